@@ -1,0 +1,46 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("large") and not os.environ.get("WAVESCALE_TEST_LARGE"):
+        pytest.skip("set WAVESCALE_TEST_LARGE=1 to run")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps cached stores out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_graphs():
+    if "WAVESCALE_TEST_DATA" not in os.environ:
+        pytest.skip("set WAVESCALE_TEST_DATA to the folder of real graphs")
+    return Path(os.environ["WAVESCALE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def pyg_root(real_graphs, tmp_path_factory):
+    """A writable copy of the PyG datasets, for `data.root`."""
+    root = tmp_path_factory.mktemp("pyg")
+    for file in (real_graphs / "pyg").rglob("*.*"):
+        copy = root / file.relative_to(real_graphs / "pyg")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return root

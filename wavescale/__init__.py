@@ -1,0 +1,5 @@
+"""Geometric scattering networks on graphs of OGB's size."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

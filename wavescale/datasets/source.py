@@ -1,0 +1,102 @@
+"""The streaming interface behind which every kind of graph is read.
+
+Nodes are numbered 0 … n − 1 in the source's own order. Opening a source and asking for its
+fingerprints are cheap, so that a cached store is found without reading the graph.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+NO_SPLIT, TRAIN, VALID, TEST = range(4)
+
+
+@dataclass(frozen=True)
+class GraphShape:
+    nodes: int
+    edges: int
+    """Edges as listed, before symmetrising and removing repeats."""
+    features: int
+    """Columns after encoding; 0 for a graph without features."""
+    weighted: bool
+
+
+class Edges(NamedTuple):
+    """A chunk of edges as listed: ends known to be nodes, weights finite and positive."""
+
+    src: np.ndarray
+    dst: np.ndarray
+    weight: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: str
+    """`multiclass` (binary too), `multilabel` or `regression`."""
+    outputs: int
+    """Classes, binary tasks or regression targets."""
+    metric: str
+    """`accuracy`, `rocauc` or `rmse`."""
+    names: list[Any]
+    """The user's own name or value for each output."""
+    evaluator: str | None = None
+    """The dataset whose OGB evaluator gives the final score."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The nodes that have a label, ascending, with every split of the dataset."""
+
+    task: Task
+    nodes: np.ndarray
+    """int64 [m]."""
+    values: np.ndarray
+    """Class indices, int64 [m]; for other tasks float32 [m, outputs], NaN where missing."""
+    splits: np.ndarray
+    """int8 [splits, m], each one of NO_SPLIT, TRAIN, VALID and TEST."""
+
+
+class Source(ABC):
+    """A graph to be read once, in chunks. Picklable, so that workers can read it too."""
+
+    name: str
+    normalize: str
+    """`none`, `row` or `standard`: what the reader of `features` is to apply."""
+    duplicates: str
+    """`max` or `sum`: how the weights of a repeated edge combine."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> GraphShape: ...
+
+    @abstractmethod
+    def graph_fingerprint(self) -> str:
+        """Changes whenever the ids, the edges or the encoded features may have."""
+
+    @abstractmethod
+    def label_fingerprint(self) -> str:
+        """Changes whenever the labels or the splits may have."""
+
+    @abstractmethod
+    def edges(self, chunk: int) -> Iterator[Edges]:
+        """All edges, about `chunk` at a time, with int32 ends and float32 weights."""
+
+    @abstractmethod
+    def features(self, chunk: int) -> Iterator[np.ndarray]:
+        """Finite float32 [rows, features] in node order, about `chunk` rows at a time."""
+
+    @abstractmethod
+    def labels(self) -> Labels | None:
+        """None for a graph that is only to be predicted on."""
+
+    def ids(self) -> pa.ChunkedArray | None:
+        """The user's own id of each node; None where the ids are 0 … n − 1."""
+        return None
+
+    def encoding(self) -> dict[str, Any]:
+        """JSON from which another snapshot's columns are encoded in the same way."""
+        return {}

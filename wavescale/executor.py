@@ -1,0 +1,43 @@
+"""How the lower layers hand out parallel work without knowing about Ray."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Executor(Protocol):
+    """Runs picklable functions on workers. A function may be run again after a failure."""
+
+    workers: int
+    """Tasks, or ranks, that run at once."""
+    workers_per_host: int
+    """How many of them share one host's memory budget."""
+    device: str
+    """`cpu` or `cuda`; a worker's GPU is its current CUDA device."""
+    overhead: int
+    """Bytes of each host's memory that the executor's own processes take."""
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yield `task(item)` for each item, in the items' order."""
+
+    def gang(self, task: Callable[[], Result]) -> Result:
+        """Run `task` on every worker in one `torch.distributed` group; return rank 0's result."""
+
+
+class InProcess:
+    """One worker: the calling process, with no process group."""
+
+    workers = 1
+    workers_per_host = 1
+    overhead = 0
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return map(task, items)
+
+    def gang(self, task: Callable[[], Result]) -> Result:
+        return task()

@@ -1,0 +1,5 @@
+"""GSAN, Sc-GCN and the baselines: tensors in, tensors out."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""Adjacency building, the partitioner, propagation plans and the Arrow store."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
