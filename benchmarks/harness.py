@@ -1,0 +1,77 @@
+"""What every benchmark shares: timing, whole commands, and a ratio beside its target."""
+
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+import torch
+
+WAVESCALE = (sys.executable, "-m", "wavescale")
+
+
+class CommandCost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+def print_hardware(device: str = "cpu") -> None:
+    gpu = f", {torch.cuda.get_device_name()}" if device == "cuda" else ""
+    cores = len(os.sched_getaffinity(0))
+    print(f"{cores} {platform.machine()} cores{gpu}, torch {torch.__version__}", flush=True)
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 3, warmups: int = 1) -> float:
+    """Wall time of `work`, including whatever it queued on the GPU."""
+    times = []
+    for _ in range(warmups + repeats):
+        _wait_for_gpu()
+        started = time.perf_counter()
+        work()
+        _wait_for_gpu()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[warmups:])
+
+
+def run_command(command: Sequence[str]) -> CommandCost:
+    """Run a command, sampling the resident memory of it and all its descendants."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, _resident_bytes(family))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.05 if len(family) == 1 else 0.5)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return CommandCost(time.perf_counter() - started, peak)
+
+
+def print_ratio(work: str, baseline: float, ours: float, target: float) -> None:
+    """One result: the baseline's seconds over ours, against the ratio aimed for."""
+    ratio = baseline / ours
+    verdict = "met" if ratio >= target else "MISSED"
+    print(
+        f"{work}: baseline {baseline:.4g} s, wavescale {ours:.4g} s, "
+        f"{ratio:.2f}x (target {target:g}x, {verdict})",
+        flush=True,
+    )
+
+
+def _resident_bytes(family: list[psutil.Process]) -> int:
+    if len(family) == 1:
+        return family[0].memory_info().rss
+    # The proportional size counts a page that several processes share once.
+    return sum(process.memory_full_info().pss for process in family)
+
+
+def _wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
