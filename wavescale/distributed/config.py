@@ -1,0 +1,29 @@
+"""Where a command's work runs."""
+
+from dataclasses import dataclass
+
+from wavescale.options import option, require, require_choice
+
+
+@dataclass
+class ClusterConfig:
+    workers: int = option(1, "Processes that share the work. More than one runs on Ray.")
+    address: str | None = option(
+        None, "A running Ray cluster, as HOST:PORT or auto. Default: a private one on this machine."
+    )
+    device: str = option("auto", "auto, cpu or cuda; auto takes the GPUs where there are any.")
+    cpus_per_worker: int | None = option(
+        None, "Cores that each Ray worker reserves and uses. Default: an equal share of all."
+    )
+
+    def __post_init__(self) -> None:
+        require("workers", self.workers, self.workers >= 1, "at least 1")
+        require_choice("device", self.device, ("auto", "cpu", "cuda"))
+        cpus = self.cpus_per_worker
+        require("cpus_per_worker", cpus, cpus is None or cpus >= 1, "at least 1")
+        require(
+            "address",
+            self.address,
+            "://" not in (self.address or ""),
+            "HOST:PORT or auto; to send a command to a URL, use `wavescale submit`",
+        )
