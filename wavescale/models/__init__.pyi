@@ -1,0 +1,10 @@
+from .attention import ScatteringAttention as ScatteringAttention
+from .base import NodeModel as NodeModel
+from .base import StoredModel as StoredModel
+from .build import build_model as build_model
+from .config import MODELS as MODELS
+from .config import DataShape as DataShape
+from .config import ModelConfig as ModelConfig
+from .gsan import Gsan as Gsan
+from .residual import ResidualConvolution as ResidualConvolution
+from .rows import gather_rows as gather_rows

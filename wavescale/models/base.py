@@ -1,0 +1,54 @@
+"""What training and prediction expect of a model."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from wavescale.errors import UserError
+from wavescale.models.config import DataShape
+from wavescale.models.residual import ResidualConvolution
+
+
+class NodeModel(nn.Module):
+    """Maps nodes to `[nodes, outputs]` scores.
+
+    Unless it is a `StoredModel`, its methods take `(x, edge_index, edge_weight)`.
+    """
+
+    def embed(self, *inputs: Tensor) -> Tensor:
+        """The last hidden layer, `[nodes, width]`."""
+        raise NotImplementedError
+
+    def attention(self, *inputs: Tensor) -> Tensor:
+        """Weights `[nodes, channels, heads]` over `attended`, summing to 1 over the channels."""
+        raise UserError("This model has no attention weights: use gsan or gsan_plus.")
+
+    @property
+    def attended(self) -> list[str]:
+        """Names of the channels that `attention` weighs; empty without attention."""
+        return []
+
+
+class StoredModel(NodeModel):
+    """A model of stored rows. Its methods take one `[rows, channels, width]` tensor a group."""
+
+    inputs: list[list[str]]
+    """The channels that it reads, in groups of equal width."""
+    output: ResidualConvolution
+
+    def calibrate(self, *groups: Tensor) -> None:
+        """Set fixed statistics from a sample of training rows, once, before training."""
+
+    def forward(self, *groups: Tensor) -> Tensor:
+        """Scores of each row by itself. With `output.alpha > 0`, pass them to `output.mix`."""
+        return self.output.project(self.embed(*groups))
+
+
+def require_channels(channels: Sequence[str], shape: DataShape) -> None:
+    """Refuse a model that reads channels which the store lacks."""
+    if missing := [channel for channel in channels if channel not in shape.widths]:
+        raise UserError(
+            f"The model reads {', '.join(missing)}, but the store holds only "
+            f"{', '.join(shape.widths)}. Raise bank.low or bank.scales, or change model.low "
+            "and model.paths."
+        )
