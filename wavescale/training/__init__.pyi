@@ -1,0 +1,2 @@
+from .config import RunSpec as RunSpec
+from .config import TrainConfig as TrainConfig
