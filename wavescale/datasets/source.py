@@ -61,7 +61,10 @@ class Labels:
 
 
 class Source(ABC):
-    """A graph to be read once, in chunks. Picklable, so that workers can read it too."""
+    """A graph to be read once, in chunks. Picklable, so that workers can read it too.
+
+    `edges` and `features` are independent, and may be read at once by two threads or tasks.
+    """
 
     name: str
     normalize: str
@@ -100,3 +103,23 @@ class Source(ABC):
     def encoding(self) -> dict[str, Any]:
         """JSON from which another snapshot's columns are encoded in the same way."""
         return {}
+
+
+class RandomAccessSource(Source):
+    """A source of which any part is cheap to read again, so that it needs no copy on disk."""
+
+    @abstractmethod
+    def edge_range(self, start: int, stop: int) -> Edges:
+        """The edges `start` … `stop` − 1."""
+
+    @abstractmethod
+    def feature_block(self, nodes: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        """float32 [len(nodes), columns], for nodes in any order and consecutive columns."""
+
+    def edges(self, chunk: int) -> Iterator[Edges]:
+        for start in range(0, self.shape.edges, chunk):
+            yield self.edge_range(start, min(start + chunk, self.shape.edges))
+
+    def features(self, chunk: int) -> Iterator[np.ndarray]:
+        for start in range(0, self.shape.nodes if self.shape.features else 0, chunk):
+            yield self.feature_block(np.arange(start, min(start + chunk, self.shape.nodes)))

@@ -1,0 +1,176 @@
+"""The `data.*` keys, and the names that `data=` takes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wavescale.errors import UserError
+from wavescale.options import option, require, require_choice
+
+TASKS = ("multiclass", "binary", "multilabel", "regression")
+METRICS = ("accuracy", "rocauc", "rmse")
+MAX_NODES = 2**31 - 1
+
+
+class PygDataset(NamedTuple):
+    loader: str
+    """The class in `torch_geometric.datasets`."""
+    name: str | None
+    """What that class calls it; None where the class has one graph and no folder of its own."""
+    normalize: str = "row"
+    metric: str | None = None
+
+
+class OgbDataset(NamedTuple):
+    archive: str
+    split: str
+    outputs: int
+    task: str = "multiclass"
+    normalize: str = "none"
+
+
+class SyntheticShape(NamedTuple):
+    nodes: int
+    edges: int
+    features: int
+    classes: int
+    split_sizes: tuple[int, int, int]
+
+
+PYG_DATASETS = {
+    "cora": PygDataset("Planetoid", "Cora"),
+    "citeseer": PygDataset("Planetoid", "CiteSeer"),
+    "pubmed": PygDataset("Planetoid", "PubMed"),
+    "texas": PygDataset("WebKB", "texas"),
+    "cornell": PygDataset("WebKB", "cornell"),
+    "wisconsin": PygDataset("WebKB", "wisconsin"),
+    "actor": PygDataset("Actor", None),
+    "chameleon": PygDataset("WikipediaNetwork", "chameleon"),
+    "squirrel": PygDataset("WikipediaNetwork", "squirrel"),
+    "tolokers": PygDataset("HeterophilousGraphDataset", "tolokers", "standard", "rocauc"),
+    "minesweeper": PygDataset("HeterophilousGraphDataset", "minesweeper", "none", "rocauc"),
+    "questions": PygDataset("HeterophilousGraphDataset", "questions", "none", "rocauc"),
+    "roman-empire": PygDataset("HeterophilousGraphDataset", "roman_empire", "none"),
+    "amazon-ratings": PygDataset("HeterophilousGraphDataset", "amazon_ratings", "none"),
+    "amazon-photo": PygDataset("Amazon", "photo", "none"),
+    "amazon-computers": PygDataset("Amazon", "computers", "none"),
+    "coauthor-cs": PygDataset("Coauthor", "cs", "none"),
+    "coauthor-physics": PygDataset("Coauthor", "physics", "none"),
+    "dblp": PygDataset("CitationFull", "dblp"),
+}
+OGB_DATASETS = {
+    "ogbn-arxiv": OgbDataset("arxiv", "time", 40),
+    "ogbn-products": OgbDataset("products", "sales_ranking", 47),
+    "ogbn-papers100M": OgbDataset("papers100M-bin", "time", 172),
+    "ogbn-proteins": OgbDataset("proteins", "species", 112, "multilabel", "standard"),
+    "ogbn-mag": OgbDataset("mag", "time", 349),
+}
+SYNTHETIC_SHAPES = {
+    "arxiv": SyntheticShape(169_343, 1_166_243, 128, 40, (90_941, 29_799, 48_603)),
+    "products": SyntheticShape(2_449_029, 61_859_140, 100, 47, (196_615, 39_323, 2_213_091)),
+    "papers100M": SyntheticShape(
+        111_059_956, 1_615_685_872, 128, 172, (1_207_179, 125_265, 214_338)
+    ),
+}
+
+
+@dataclass
+class DataConfig:
+    name: str = option("", "The dataset or kind of source; set it with data=NAME.")
+    split: int = option(0, "Which of the dataset's splits to train on.")
+    normalize: str | None = option(
+        None, "none, row (absolute values sum to 1) or standard; by default what suits the source."
+    )
+    duplicates: str = option("max", "How the weights of a repeated edge combine: max or sum.")
+    task: str | None = option(
+        None, "multiclass, binary, multilabel or regression; by default what the labels look like."
+    )
+    metric: str | None = option(None, "accuracy, rocauc or rmse; by default the dataset's own.")
+    seed: int = option(0, "Seeds a generated graph, or the split drawn for a graph without one.")
+
+    def __post_init__(self) -> None:
+        require("data.split", self.split, self.split >= 0, "0 or more")
+        require("data.seed", self.seed, self.seed >= 0, "0 or more")
+        require_choice("data.duplicates", self.duplicates, ("max", "sum"))
+        for key, choices in (
+            ("normalize", ("none", "row", "standard")),
+            ("task", TASKS),
+            ("metric", METRICS),
+        ):
+            if (value := getattr(self, key)) is not None:
+                require_choice(f"data.{key}", value, choices)
+
+
+@dataclass
+class NamedConfig(DataConfig):
+    root: str | None = option(
+        None, "Where OGB or PyG keeps its datasets; by default ~/.cache/wavescale/datasets."
+    )
+
+
+@dataclass
+class OgbFolderConfig(DataConfig):
+    path: str | None = option(None, "The folder that holds raw/ and split/.")
+
+
+@dataclass
+class ColumnsConfig(DataConfig):
+    """How the columns of an edge table and a node table are read."""
+
+    id_column: str | None = option(None, "The nodes' ids; by default `id`.")
+    label_column: str | None = option(
+        None, "The labels, by default `label`; for several targets a pattern such as `topic_*`."
+    )
+    feature_columns: list[str] | None = option(
+        None, "The features; by default all other usable columns. [] means none."
+    )
+    categorical_columns: list[str] = option(
+        [], "Columns to encode as categories whatever they hold, such as postcodes."
+    )
+    src_column: str | None = option(None, "Where an edge starts; by default `src` or `source`.")
+    dst_column: str | None = option(None, "Where an edge ends; by default `dst` or `target`.")
+    weight_column: str | None = option(
+        None, "The edges' weights, by default `weight` if it is there; '' ignores them."
+    )
+
+
+@dataclass
+class TablesConfig(ColumnsConfig):
+    edges: str | None = option(None, "CSV, TSV or Parquet: a file, a folder, a glob or a URI.")
+    nodes: str | None = option(None, "The node table, in any form that data.edges takes.")
+    encoding: str = option("utf-8", "The character encoding of text files, such as cp1252.")
+    decimal: str | None = option(
+        None, "The decimal mark in text files, point or comma; by default what the numbers show."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.decimal is not None:
+            require_choice("data.decimal", self.decimal, ("point", "comma"))
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise UserError(
+                f"data.encoding={self.encoding} is not known: try utf-8, utf-16 or cp1252."
+            ) from None
+
+
+@dataclass
+class SyntheticConfig(DataConfig):
+    shape: str = option("arxiv", "Whose size to generate: arxiv, products or papers100M.")
+    scale: float = option(1.0, "Multiplies that graph's numbers of nodes and edges.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("data.shape", self.shape, SYNTHETIC_SHAPES)
+        nodes = self.scale * SYNTHETIC_SHAPES[self.shape].nodes
+        expected = f"a factor that gives 30 to {MAX_NODES:,} nodes"
+        require("data.scale", self.scale, 30 <= nodes <= MAX_NODES, expected)
+
+
+SOURCES: dict[str, DataConfig] = {
+    **{name: NamedConfig(name) for name in (*OGB_DATASETS, *PYG_DATASETS)},
+    "ogb": OgbFolderConfig("ogb"),
+    "tables": TablesConfig("tables"),
+    "synthetic": SyntheticConfig("synthetic"),
+    "memory": ColumnsConfig("memory"),
+}

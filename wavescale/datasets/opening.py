@@ -1,0 +1,61 @@
+"""From a config to its source. Each kind's libraries are imported only when it is chosen."""
+
+from pathlib import Path
+from typing import Any
+
+from wavescale.datasets.config import (
+    OGB_DATASETS,
+    ColumnsConfig,
+    DataConfig,
+    NamedConfig,
+    OgbFolderConfig,
+    SyntheticConfig,
+    TablesConfig,
+)
+from wavescale.datasets.source import Source
+from wavescale.errors import UserError
+
+
+def open_source(
+    config: DataConfig, scratch: Path, memory: int, encoding: dict[str, Any] | None = None
+) -> Source:
+    """The graph that `config` names, downloaded first if it is a named one that is absent.
+
+    The source may keep files in `scratch` while it is in use, and sizes its buffers to a small
+    share of `memory` bytes. `encoding` is that of the graph which a model was trained on.
+    """
+    if isinstance(config, SyntheticConfig):
+        from wavescale.datasets.synthetic import SyntheticSource
+
+        return SyntheticSource(config)
+    if isinstance(config, TablesConfig):
+        from wavescale.datasets.tables import open_tables
+
+        return open_tables(config, scratch, memory, encoding)
+    if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
+        from wavescale.datasets.ogb import open_ogb
+
+        return open_ogb(config, scratch, memory)
+    if isinstance(config, NamedConfig):
+        from wavescale.datasets.pyg import open_pyg
+
+        return open_pyg(config)
+    raise UserError(f"data={config.name} has no files: from Python, pass the graph as `data`.")
+
+
+def from_memory(
+    graph: Any,
+    config: DataConfig,
+    scratch: Path,
+    memory: int,
+    encoding: dict[str, Any] | None = None,
+) -> Source:
+    """A PyG `Data` object, or a pair `(edges, nodes)` of Arrow tables, as a source."""
+    if isinstance(graph, tuple | list) and len(graph) == 2:
+        from wavescale.datasets.tables import from_arrow
+
+        columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
+        return from_arrow(graph[0], graph[1], columns, scratch, memory, encoding)
+    from wavescale.datasets.pyg import from_data
+
+    return from_data(graph, config)

@@ -1,0 +1,202 @@
+"""PyG's `Data` objects, and the named datasets that PyG downloads and parses."""
+
+import pickle
+import shutil
+import tempfile
+import zipfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wavescale.datasets.checks import (
+    check_node_count,
+    checked_features,
+    checked_nodes,
+    checked_weights,
+)
+from wavescale.datasets.config import PYG_DATASETS, DataConfig, NamedConfig
+from wavescale.datasets.downloads import dataset_root
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.labels import has_label, make_labels, split_codes
+from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
+from wavescale.errors import UserError
+from wavescale.progress import log
+
+
+class DataSource(RandomAccessSource):
+    """The arrays of a `Data` object, shared with it where their type allows."""
+
+    def __init__(
+        self, data: Any, config: DataConfig, normalize: str = "none", metric: str | None = None
+    ) -> None:
+        self.name, self.duplicates = config.name, config.duplicates
+        self.normalize = config.normalize or normalize
+        count = data.num_nodes or 0
+        check_node_count(count, "The graph")
+        self._edges = _edges(data, count)
+        x = np.empty((count, 0)) if data.x is None else _rows(data, "x", count)
+        self._x = checked_features(x, lambda row: f"Row {row} of x")
+        self._labels = _labels(data, config, count, metric)
+
+    @property
+    def shape(self) -> GraphShape:
+        src, _, weight = self._edges
+        return GraphShape(len(self._x), len(src), self._x.shape[1], weight is not None)
+
+    def graph_fingerprint(self) -> str:
+        return digest(*self._edges, self._x)
+
+    def label_fingerprint(self) -> str:
+        if (labels := self._labels) is None:
+            return digest(None)
+        return digest(vars(labels.task), labels.nodes, labels.values, labels.splits)
+
+    def edge_range(self, start: int, stop: int) -> Edges:
+        src, dst, weight = (None if a is None else a[start:stop].copy() for a in self._edges)
+        assert src is not None and dst is not None
+        return Edges(src, dst, weight)
+
+    def feature_block(self, nodes: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        return self._x[nodes, columns]
+
+    def labels(self) -> Labels | None:
+        return self._labels
+
+
+def from_data(data: Any, config: DataConfig) -> DataSource:
+    from torch_geometric.data import Data
+
+    if not isinstance(data, Data):
+        raise UserError(
+            f"A {type(data).__name__} is not a graph that can be read. Pass a PyG Data object "
+            "(dataset[0], or to_homogeneous() of a HeteroData) or Arrow tables (edges, nodes)."
+        )
+    return DataSource(data, config)
+
+
+def open_pyg(config: NamedConfig) -> DataSource:
+    """Parse the dataset's raw files afresh: PyG's `processed/` cache is an unchecked pickle."""
+    from torch_geometric import datasets
+
+    known = PYG_DATASETS[config.name]
+    root = dataset_root(config)
+    arguments = [str(root), known.name] if known.name else [str(root / config.name)]
+
+    class Unprocessed(getattr(datasets, known.loader)):  # type: ignore[misc]
+        """Keeps what `process` parses, and reads and writes nothing under `processed/`."""
+
+        def _download(self) -> None:
+            _download_if_absent(self, config.name)
+
+        def _process(self) -> None:
+            try:
+                self.process()
+            except _PARSING_ERRORS as error:
+                raise UserError(
+                    f"The files in {self.raw_dir} are damaged ({error}). Delete that folder to "
+                    "download them again."
+                ) from error
+
+        def save(self, graphs: list[Any], path: str) -> None:
+            (self.graph,) = graphs
+
+        def load(self, path: str) -> None:
+            pass
+
+    return DataSource(Unprocessed(*arguments).graph, config, known.normalize, known.metric)
+
+
+_PARSING_ERRORS = (
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    pickle.UnpicklingError,
+    zipfile.BadZipFile,
+)
+
+
+def _download_if_absent(dataset: Any, name: str) -> None:
+    """Let PyG download into a draft folder, so that an interruption leaves no partial file."""
+    absent = [path for path in map(Path, dataset.raw_paths) if not path.exists()]
+    if not absent:
+        return
+    root, raw = dataset.root, Path(dataset.raw_dir)
+    log.info("Downloading %s to %s", name, raw)
+    try:
+        raw.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=raw) as dataset.root, redirect_stdout(None):
+            Path(dataset.raw_dir).mkdir(parents=True)
+            dataset.download()
+            for path in absent:
+                shutil.move(Path(dataset.raw_dir) / path.name, path)
+    except Exception as error:  # PyG downloads with urllib or aiohttp, whose errors share no base.
+        raise UserError(
+            f"{absent[0]} is missing, and downloading {name} failed ({error}). Set data.root to "
+            "the folder where PyG keeps the dataset, or check the network and repeat."
+        ) from error
+    finally:
+        dataset.root = root
+
+
+def _array(values: Any) -> np.ndarray:
+    import torch
+
+    tensor = torch.as_tensor(values).detach().cpu().to_dense()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _rows(data: Any, key: str, count: int) -> np.ndarray:
+    """The attribute `key` as [count, columns]."""
+    values = _array(data[key])
+    if values.ndim not in (1, 2) or len(values) != count:
+        raise UserError(
+            f"{key} has the shape {list(values.shape)}, but must have {count:,} rows and at most "
+            "two dimensions."
+        )
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _edges(data: Any, count: int) -> Edges:
+    ends = None if data.edge_index is None else _array(data.edge_index)
+    if ends is None or ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
+        raise UserError("The graph needs an edge_index of integers with the shape [2, edges].")
+
+    def where(row: int) -> str:
+        return f"Edge {row} of edge_index"
+
+    src, dst = (checked_nodes(end, count, where) for end in ends)
+    if data.edge_weight is None:
+        if data.edge_attr is not None:
+            log.info("edge_attr is not used; set edge_weight to weigh the edges")
+        return Edges(src, dst, None)
+    weight = _rows(data, "edge_weight", len(src))
+    if weight.shape[1] != 1:
+        raise UserError("edge_weight must hold one number for each edge.")
+    return Edges(src, dst, checked_weights(weight[:, 0], where))
+
+
+def _labels(data: Any, config: DataConfig, count: int, metric: str | None) -> Labels | None:
+    if data.y is None:
+        return None
+    values = _rows(data, "y", count)
+    nodes = np.flatnonzero(has_label(values, config))
+    splits = _splits(data, count)
+    return make_labels(config, "the graph", nodes, values[nodes], splits, metric=metric)
+
+
+def _splits(data: Any, count: int) -> np.ndarray | None:
+    keys = ("train_mask", "valid_mask" if "valid_mask" in data else "val_mask", "test_mask")
+    if not any(key in data for key in keys):
+        return None
+    masks = [_rows(data, key, count) if key in data else np.zeros((count, 1)) for key in keys]
+    if len({mask.shape[1] for mask in masks} - {1}) > 1 or any(m.max() > 1 for m in masks):
+        raise UserError(f"{', '.join(keys)} must be boolean, with one column for each split.")
+    # A mask of one column, such as WikiCS's test mask, serves every split.
+    columns = zip(*(mask.T for mask in np.broadcast_arrays(*masks)), strict=True)
+    return np.stack(
+        [split_codes(count, [np.flatnonzero(m) for m in each], "the graph") for each in columns]
+    )
