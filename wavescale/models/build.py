@@ -9,6 +9,10 @@ def build_model(config: configs.ModelConfig, shape: configs.DataShape) -> NodeMo
     """A freshly initialised model for data of this shape."""
     config = config.resolved(shape)
     match config:
+        case configs.GsanPlusConfig():
+            from wavescale.models.gsan_plus import GsanPlus
+
+            return GsanPlus(config, shape)
         case configs.GsanConfig() if config.from_store:
             from wavescale.models.gsan import Gsan
 

@@ -107,6 +107,20 @@ class GsanConfig(ModelConfig):
         return super().optimisation(shape)
 
 
+@dataclass
+class GsanPlusConfig(ModelConfig):
+    name: str = option("gsan_plus", "GSAN extended to any kind of graph.")
+    heads: int = option(4, "Attention heads.")
+    width: int | None = option(None, "Width of each head.")
+    hidden: int | None = option(None, "Width of the dense layers after the heads.")
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        return {"width": 16, "hidden": 64, "dropout": 0.5}
+
+    def optimisation(self, shape: DataShape) -> Optimisation:
+        return super().optimisation(shape)._replace(lr=0.003)
+
+
 def require_rate(key: str, rate: float | None) -> None:
     require(key, rate, rate is None or 0 <= rate < 1, "at least 0 and below 1")
 
@@ -124,6 +138,7 @@ def require_filters(low: list[int], paths: list[list[int]]) -> None:
 
 
 MODELS: dict[str, ModelConfig] = {
+    "gsan_plus": GsanPlusConfig(),
     "gsan": GsanConfig(),
     "benchmark": GsanConfig(
         name="benchmark", width=64, hidden=512, dropout=0.3, input_dropout=0.0, alpha=0.0
