@@ -1,0 +1,12 @@
+from .bank import BYTES_PER_NODE as BYTES_PER_NODE
+from .bank import Signal as Signal
+from .bank import apply_bank as apply_bank
+from .bank import column_bytes as column_bytes
+from .config import BankConfig as BankConfig
+from .graph import IN as IN
+from .graph import OUT as OUT
+from .graph import Graph as Graph
+from .graph import RowBlock as RowBlock
+from .operators import Operator as Operator
+from .operators import hop as hop
+from .storage import to_half as to_half

@@ -1,0 +1,189 @@
+"""The filter bank on one block of columns, in bounded memory."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.errors import UserError
+from wavescale.filters.chebyshev import wavelet_series
+from wavescale.filters.config import BankConfig, numbered, path_channel
+from wavescale.filters.graph import IN, OUT, Graph
+from wavescale.filters.operators import Operator, Outputs, allocate, check_signal, slots_of, step
+
+Responses = Iterator[tuple[str, Tensor]]
+
+BYTES_PER_NODE = 8
+"""What `apply_bank` holds for each node whatever the width: its degree and its slot."""
+
+_PLAIN_SCALES = 3
+"""Beyond this a Chebyshev series takes fewer products than the walk itself."""
+_SERIES_TAIL = {"float16": 1e-5, "float32": 2e-8}
+_VALUES_PER_READ = 1 << 22
+
+
+class Signal(Protocol):
+    """A matrix [n, F] that gives slices of rows: a tensor, an array, or a reader of a file."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+def apply_bank(
+    graph: Graph,
+    x: Signal,
+    bank: BankConfig,
+    rows: Tensor | None = None,
+    channels: Collection[str] | None = None,
+    reuse: bool = False,
+) -> Responses:
+    """Yield `(channel, responses)`: signed float32 [rows, F] on the graph's device.
+
+    Args:
+        x: Read a slice at a time, once for each family of filters, so it need not be in memory.
+        rows: The distinct nodes to emit, in this order; all by default.
+        channels: Those of `bank.channels` to make; hops that none of them needs are skipped.
+        reuse: Let each result share memory with the next. It is then valid until the next one is
+            asked for, and must not be written to.
+    """
+    check_signal(graph, x.shape)
+    wanted = set(bank.channels if channels is None else channels)
+    if unknown := wanted - set(bank.channels):
+        raise UserError(
+            f"The bank has no channel {min(unknown)}: it has {', '.join(bank.channels)}."
+        )
+    for channel, responses in _Workspace(graph, x.shape[1], rows).run(x, bank, wanted):
+        if channel in wanted:
+            yield channel, responses if reuse else responses.clone()
+
+
+def column_bytes(bank: BankConfig, nodes: int, rows: int) -> int:
+    """The most memory that `apply_bank(…, reuse=True)` holds for each column, besides `x`."""
+    emitted = bank.scales + 3 if bank.scales > _PLAIN_SCALES else 2
+    return 4 * (2 * nodes + emitted * rows + (emitted * nodes if bank.second_order else 0))
+
+
+def _depth(names: list[str], wanted: set[str]) -> list[str]:
+    """`names` up to the last one that is wanted."""
+    return names[: max((i + 1 for i, name in enumerate(names) if name in wanted), default=0)]
+
+
+class _Workspace:
+    """Two states over all nodes, between which hops alternate, and buffers for the kept rows."""
+
+    def __init__(
+        self, graph: Graph, width: int, rows: Tensor | None, states: list[Tensor] | None = None
+    ) -> None:
+        self.graph, self.width = graph, width
+        self.rows = None if rows is None else torch.as_tensor(rows).to(graph.device, torch.int64)
+        self.slots = slots_of(graph, self.rows)
+        self.states = states or [allocate(graph.num_nodes, width, graph.device) for _ in range(2)]
+        self.buffers: list[Tensor] = []
+
+    def run(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
+        if "x" in wanted:
+            yield "x", self._load(x, self.graph, Operator.mean(), keep=True)
+        low = _depth(numbered("low", bank.low), wanted)
+        yield from self._powers(x, self.graph, Operator.low_pass(), low)
+        yield from self._wavelets(x, bank, _depth(bank.wavelets, wanted))
+        for prefix, direction in (("in", IN), ("out", OUT)):
+            names = _depth(numbered(prefix, bank.directed), wanted)
+            yield from self._powers(x, self.graph.neighbours(direction), Operator.mean(), names)
+        yield from self._second_order(x, bank, wanted)
+
+    def _buffers(self, count: int) -> list[Tensor]:
+        kept = self.graph.num_nodes if self.rows is None else len(self.rows)
+        while len(self.buffers) < count:
+            self.buffers.append(allocate(kept, self.width, self.graph.device))
+        return self.buffers[:count]
+
+    def _load(self, x: Signal, graph: Graph, operator: Operator, keep: bool = False) -> Tensor:
+        """Put `D⁻ᵖ x` in the first state and, with `keep`, x's kept rows in the first buffer."""
+        state, (kept,) = self.states[0], self._buffers(1)
+        at_hand = isinstance(x, Tensor) and x.is_cuda and x.dtype == torch.float32
+        stride = max(graph.num_nodes if at_hand else _VALUES_PER_READ // max(self.width, 1), 1)
+        for first in range(0, graph.num_nodes, stride):
+            nodes = slice(first, min(first + stride, graph.num_nodes))
+            part = _as_tensor(x[nodes]).to(graph.device).float()
+            if keep and self.slots is None:
+                kept[nodes] = part
+            elif keep and self.slots is not None:
+                chosen = (self.slots[nodes] >= 0).nonzero().squeeze(1)
+                kept[self.slots[nodes][chosen]] = part[chosen]
+            torch.div(part, operator.divisor(graph.degree[nodes]), out=state[nodes])
+        return kept
+
+    def _step(self, graph: Graph, operator: Operator, last: bool, **outputs: Any) -> None:
+        """Hop from the first state. The last hop of a chain computes only the kept rows."""
+        source, target = self.states
+        state = None if last else target
+        step(graph, operator, source, Outputs(state, slots=self.slots, **outputs))
+        self.states.reverse()
+
+    def _powers(self, x: Signal, graph: Graph, operator: Operator, names: list[str]) -> Responses:
+        if names:
+            power = self._load(x, graph, operator)
+        for name in names:
+            self._step(graph, operator, name == names[-1], power=power)
+            yield name, power
+
+    def _wavelets(self, x: Signal, bank: BankConfig, names: list[str]) -> Responses:
+        """The first `len(names)` of `Ψ₀ … Ψ_K, Φ`."""
+        if not names:
+            return
+        self._load(x, self.graph, Operator.walk(bank.walk), keep=True)
+        method = self._by_walking if bank.scales <= _PLAIN_SCALES else self._by_series
+        yield from zip(names, method(bank, len(names)), strict=False)
+
+    def _by_walking(self, bank: BankConfig, count: int) -> Iterator[Tensor]:
+        walk, (power, wavelet) = Operator.lazy_walk(bank.walk), self._buffers(2)
+        hops = 2 ** min(count - 1, bank.scales)
+        for done in range(1, hops + 1):
+            if done.bit_count() == 1:
+                emitted = {"power": power, "previous": power, "wavelet": wavelet}
+                self._step(self.graph, walk, done == hops, **emitted)
+                yield wavelet
+            else:
+                self._step(self.graph, walk, False)
+        yield power
+
+    def _by_series(self, bank: BankConfig, count: int) -> Iterator[Tensor]:
+        """All scales from the one recurrence `Tₖ₊₁ = 2 M Tₖ − Tₖ₋₁`."""
+        walk, series = (
+            Operator.walk(bank.walk),
+            wavelet_series(bank.scales, _SERIES_TAIL[bank.dtype]),
+        )
+        term, *sums = self._buffers(1 + count)
+        pending = list(zip(series, sums, strict=False))
+        for coefficients, total in pending:
+            torch.mul(term, coefficients[0], out=total)
+        products = len(pending[-1][0]) - 1
+        for order in range(1, products + 1):
+            operator = walk if order == 1 else replace(walk, rate=2.0, own=2.0)
+            before = None if order == 1 else self.states[1]
+            self._step(
+                self.graph, operator, order == products, power=term, addend=before, gain=-1.0
+            )
+            for coefficients, total in pending:
+                total.add_(term, alpha=coefficients[order])
+            while pending and len(pending[0][0]) == order + 1:
+                yield pending.pop(0)[1]
+
+    def _second_order(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
+        inner = _Workspace(self.graph, self.width, None, self.states)
+        for first in range(bank.scales if bank.second_order else 0):
+            names = _depth([path_channel((first, k)) for k in range(bank.scales + 1)], wanted)
+            if names:
+                *_, (_, response) = inner._wavelets(x, bank, bank.wavelets[: first + 1])
+                yield from self._wavelets(response.abs_(), bank, names)
+
+
+def _as_tensor(part: Any) -> Tensor:
+    if isinstance(part, Tensor):
+        return part.detach()
+    return torch.from_numpy(np.require(part, requirements="W"))

@@ -1,0 +1,134 @@
+"""The hop on the CPU: a row's sums stay in registers while its neighbours are prefetched."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numba import from_dtype, njit, types
+from torch import Tensor
+
+from wavescale.filters.graph import RowBlock
+from wavescale.filters.operators import Operator, Outputs
+from wavescale.filters.simd import load, prefetch, store, zeros
+
+_RUN = 32
+"""Entries that are added plainly, before their sum joins the row's compensated total."""
+_LOOK_AHEAD = 24
+_VALUES_PER_TASK = 1 << 22
+_TASKS_PER_THREAD = 8
+
+
+def step_block(
+    block: RowBlock, degree: Tensor, operator: Operator, y: Tensor, outputs: Outputs
+) -> None:
+    source = y.numpy()
+    absent = np.empty((0, 0), source.dtype)
+    matrices = (outputs.state, outputs.power, outputs.wavelet, outputs.previous, outputs.addend)
+    arguments = (
+        block.start,
+        block.offsets.numpy(),
+        block.columns.numpy(),
+        np.empty(0, np.float32) if block.weights is None else block.weights.numpy(),
+        degree.numpy(),
+        np.empty(0, np.int32) if outputs.slots is None else outputs.slots.numpy(),
+        source,
+        *(absent if matrix is None else matrix.numpy() for matrix in matrices),
+        *(operator.exponent, operator.rate, operator.own, operator.loop, operator.stays),
+        outputs.gain,
+    )
+    kernel, threads = _compiled(source.dtype), torch.get_num_threads()
+    offsets, rows = block.offsets.numpy(), block.stop - block.start
+    values = (int(offsets[-1] - offsets[0]) + rows) * y.shape[1]
+    tasks = min(threads * _TASKS_PER_THREAD, values // _VALUES_PER_TASK)
+    if threads == 1 or tasks < 2:
+        kernel(0, rows, *arguments)
+        return
+    shares = np.linspace(offsets[0], offsets[-1], tasks, endpoint=False).astype(np.int64)
+    firsts = np.searchsorted(offsets, shares).tolist()
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda a, b: kernel(a, b, *arguments), firsts, [*firsts[1:], rows]))
+
+
+@cache
+def _compiled(dtype: np.dtype) -> Any:
+    """One signature for each precision, so that the kernel is compiled once and cached."""
+    matrix = types.Array(from_dtype(dtype), 2, "A")
+    graph = (types.int64[::1], types.int32[::1], types.float32[::1], types.float32[::1])
+    signature = types.void(
+        *[types.int64] * 3, *graph, types.int32[::1], *[matrix] * 6, *[types.float64] * 6
+    )
+    return njit(signature, cache=True, nogil=True, error_model="numpy")(_step_rows)
+
+
+@njit(forceinline=True)
+def _differences(zero, own, y, column, columns, weights, first, last):  # type: ignore[no-untyped-def]
+    """`Σ w (y[j] − own)` over some entries, for one vector of columns."""
+    total, final = zero, len(columns) - 1
+    for entry in range(first, last):
+        prefetch(zero, y, columns[np.uint64(min(entry + _LOOK_AHEAD, final))], column)
+        difference = load(zero, y, columns[np.uint64(entry)], column) - own
+        if len(weights):
+            difference = difference * weights[np.uint64(entry)]
+        total = total + difference
+    return total
+
+
+@njit(forceinline=True)
+def _step_vector(zero, column, row, y, columns, weights, matrices):  # type: ignore[no-untyped-def]
+    node, slot, first, last, own_share, rate, factor, gain = row
+    state, power, wavelet, previous, addend = matrices
+    own = load(zero, y, node, column)
+    total = lost = zero
+    for begin in range(first, last, _RUN):
+        end = min(begin + _RUN, last)
+        term = _differences(zero, own, y, column, columns, weights, begin, end) - lost
+        grown = total + term
+        lost = (grown - total) - term
+        total = grown
+    result = own * own_share + total * rate
+    if len(addend):
+        result = result + load(zero, addend, node, column) * gain
+    if len(state):
+        store(result, state, node, column)
+    if slot >= 0:
+        result = result * factor
+        if len(wavelet):
+            store(load(zero, previous, slot, column) - result, wavelet, slot, column)
+        if len(power):
+            store(result, power, slot, column)
+
+
+def _step_rows(  # type: ignore[no-untyped-def]
+    first, last, start, offsets, columns, weights, degree, slots,
+    y, state, power, wavelet, previous, addend,
+    exponent, rate, own, loop, stays, gain,
+):  # fmt: skip
+    matrices, width = (state, power, wavelet, previous, addend), y.shape[1]
+    for index in range(first, last):
+        node = start + index
+        slot = np.int64(slots[node]) if len(slots) else node
+        if slot < 0 and not len(state):
+            continue
+        connected = degree[node] > 0
+        total = degree[node] + loop if connected else 1.0
+        factor = total if exponent == 1 else np.sqrt(total) if exponent else 1.0
+        share = own if connected else own * stays
+        row = (node, slot, offsets[index], offsets[index + 1], share, rate / total, factor, gain)
+        column = 0
+        while column + 32 <= width:
+            _step_vector(zeros(y, 32), column, row, y, columns, weights, matrices)
+            column += 32
+        if column + 16 <= width:
+            _step_vector(zeros(y, 16), column, row, y, columns, weights, matrices)
+            column += 16
+        if column + 8 <= width:
+            _step_vector(zeros(y, 8), column, row, y, columns, weights, matrices)
+            column += 8
+        if column + 4 <= width:
+            _step_vector(zeros(y, 4), column, row, y, columns, weights, matrices)
+            column += 4
+        while column < width:
+            _step_vector(zeros(y, 1), column, row, y, columns, weights, matrices)
+            column += 1
