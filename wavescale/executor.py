@@ -14,6 +14,8 @@ class Executor(Protocol):
     """Tasks, or ranks, that run at once."""
     workers_per_host: int
     """How many of them share one host's memory budget."""
+    local: bool
+    """Whether every worker runs on the caller's host."""
     device: str
     """`cpu` or `cuda`; a worker's GPU is its current CUDA device."""
     overhead: int
@@ -31,6 +33,7 @@ class InProcess:
 
     workers = 1
     workers_per_host = 1
+    local = True
     overhead = 0
 
     def __init__(self, device: str = "cpu") -> None:

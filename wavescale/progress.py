@@ -3,8 +3,8 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar, Self, TypeVar
 
 from tqdm import tqdm
 
@@ -17,9 +17,13 @@ T = TypeVar("T")
 class Progress:
     """Counts finished work and estimates the rest. Silent unless `log` shows INFO."""
 
+    relay: ClassVar[Callable[["Progress"], None] | None] = None
+    """In a worker: where progress goes instead of the screen."""
+
     def __init__(self, label: str, total: int | None, unit: str = "it", done: int = 0) -> None:
         self.label, self.total, self.unit = label, total, unit
-        self._initial = self._done = done
+        self._initial = self.done = done
+        self.note, self.closed = "", False
         self._started = self._last_line = time.monotonic()
         self._large = total is None or total >= 10_000
         self._bar = tqdm(
@@ -30,19 +34,25 @@ class Progress:
             unit_scale=self._large,
             leave=False,
             dynamic_ncols=True,
-            disable=not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()),
+            disable=bool(Progress.relay)
+            or not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()),
         )
+        if Progress.relay:
+            Progress.relay(self)
 
     def advance(self, count: int = 1, note: str = "") -> None:
-        self._done += count
+        self.done += count
+        self.note = note
         now = time.monotonic()
-        if not self._bar.disable:
+        if Progress.relay:
+            Progress.relay(self)
+        elif not self._bar.disable:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(count)
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             line = tqdm.format_meter(
-                self._done,
+                self.done,
                 self.total,
                 now - self._started,
                 ncols=0,
@@ -58,7 +68,10 @@ class Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.closed = True
         self._bar.close()
+        if Progress.relay:
+            Progress.relay(self)
 
 
 def track(items: Iterable[T], label: str, total: int | None, unit: str = "it") -> Iterator[T]:

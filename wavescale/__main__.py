@@ -1,0 +1,3 @@
+from wavescale.jobs.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""The commands as Python functions.
+
+Each takes the command line's words, keyword settings, or both, and returns what `--json` prints:
+
+    wavescale.train("model=gsan", data="cora", run="runs/cora", train={"epochs": 100})
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from wavescale.jobs.commands import COMMANDS
+from wavescale.jobs.compose import compose, flatten
+
+
+def _function(name: str) -> Callable[..., dict[str, Any]]:
+    command = COMMANDS[name]
+
+    def call(*words: str, **settings: Any) -> dict[str, Any]:
+        values = flatten(settings)
+        graph = None
+        if not isinstance(values.get("data.name"), str | None):
+            graph, values["data.name"] = values["data.name"], "memory"
+        config = compose(command.schema, words, values)
+        if graph is not None:
+            config.graph = graph
+        return command.load().run(config)
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = f"{command.summary}\n\n`wavescale {name} --help` lists the keys."
+    return call
+
+
+precompute = _function("precompute")
+train = _function("train")
+predict = _function("predict")
+report = _function("report")
+
+
+def inspect(path: str | os.PathLike[str], verify: bool = True) -> dict[str, Any]:
+    """Describe and verify a store or a run."""
+    return _function("inspect")(path=os.fspath(path), verify=verify)

@@ -1,0 +1,95 @@
+"""The `wavescale` command line."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from wavescale.errors import UserError
+from wavescale.jobs.commands import COMMANDS
+from wavescale.jobs.help import command_help, overview
+
+USER_ERROR, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (UserError, OSError) as error:
+        print(f"wavescale: {error}", file=sys.stderr)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("wavescale: interrupted. Repeat the command to continue.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments == ["--version"]:
+        print(version("wavescale"))
+        return 0
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(overview())
+        return 0
+    name, *words = arguments
+    if name not in COMMANDS:
+        raise UserError(f"Unknown command '{name}'. Choose from: {', '.join(COMMANDS)}.")
+    values = {}
+    if "--" in words:
+        words, values["command"] = words[: words.index("--")], words[words.index("--") + 1 :]
+    if {"-h", "--help"} & set(words):
+        print(command_help(COMMANDS[name]))
+        return 0
+
+    from wavescale.jobs.compose import compose  # Hydra is slow to import, and --help needs none.
+
+    settings = [word for word in words if word != "--json"]
+    if name == "inspect":
+        settings = _name_the_path(settings)
+    config = compose(COMMANDS[name].schema, settings, values)
+    _show_progress()
+    # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    result = COMMANDS[name].load().run(config)
+    print(json.dumps(result, indent=2) if "--json" in words else "\n".join(_readable(result)))
+    return result.get("exit_status", 0)
+
+
+def _name_the_path(words: list[str]) -> list[str]:
+    keys = ("path=", "verify=", "config=")
+    return [
+        word if index or word.startswith(keys) else f"path={word}"
+        for index, word in enumerate(words)
+    ]
+
+
+def _show_progress() -> None:
+    from tqdm import tqdm
+
+    from wavescale.progress import log
+
+    class AboveBars(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tqdm.write(self.format(record), file=sys.stderr)
+
+    log.handlers = [AboveBars()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _readable(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in result.items():
+        if isinstance(value, Mapping) and value:
+            yield f"{indent}{key}:"
+            yield from _readable(value, indent + "  ")
+        elif value not in (None, [], {}):
+            yield f"{indent}{key}: {_readable_value(value)}"
+
+
+def _readable_value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_readable_value, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

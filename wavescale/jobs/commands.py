@@ -1,0 +1,45 @@
+"""The table of commands. Each is a module of this package with `run(config) -> dict`."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from wavescale.jobs import config
+
+
+class Command(NamedTuple):
+    name: str
+    schema: type
+    usage: str
+    summary: str
+
+    def load(self) -> ModuleType:
+        """Import the command, and with it torch; left until its keys have been checked."""
+        return import_module(f"wavescale.jobs.{self.name}")
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "precompute",
+            config.PrecomputeConfig,
+            "data=SOURCE store=DIR",
+            "Partition a graph and store its filter responses.",
+        ),
+        Command(
+            "train",
+            config.TrainCommandConfig,
+            "(data=SOURCE | store=DIR) run=DIR",
+            "Train a model, precomputing first where needed.",
+        ),
+        Command(
+            "predict",
+            config.PredictConfig,
+            "run=DIR out=FILE",
+            "Write a run's predictions under the nodes' own ids.",
+        ),
+        Command("inspect", config.InspectConfig, "PATH", "Describe and verify a store or a run."),
+        Command("report", config.ReportConfig, "run=DIR", "Write one HTML page about a run."),
+    )
+}

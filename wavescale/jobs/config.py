@@ -1,0 +1,112 @@
+"""The keys of each command."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from wavescale.datasets.config import DataConfig
+from wavescale.distributed.config import ClusterConfig
+from wavescale.errors import UserError
+from wavescale.models.config import MODELS, ModelConfig
+from wavescale.options import option, require
+from wavescale.partitioning.config import StoreConfig
+from wavescale.training.config import TrainConfig
+from wavescale.training.recipes.config import RecipeConfig
+
+DEFAULT_MODEL = "gsan_plus"
+
+
+def require_given(config: object, key: str, example: str) -> None:
+    if not getattr(config, key):
+        raise UserError(f"{key} is missing: add {key}={example}.")
+
+
+@dataclass
+class GraphConfig(ClusterConfig, StoreConfig):
+    """The keys of every command that may precompute."""
+
+    data: DataConfig | None = option(None, "The graph.")
+    store: str | None = option(None, "The store: a folder, or an s3:// or gs:// URI.")
+    overwrite: bool = option(False, "Replace an output that other settings or data made.")
+    graph: Any = field(default=None, init=False, repr=False, metadata={"omegaconf_ignore": True})
+    """From Python: the PyG `Data` or the Arrow tables that `data=` was."""
+
+    def __post_init__(self) -> None:
+        ClusterConfig.__post_init__(self)
+        StoreConfig.__post_init__(self)
+
+
+@dataclass
+class PrecomputeConfig(GraphConfig):
+    dry_run: bool = option(False, "Print the plan, with its memory and disk needs, and stop.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_given(self, "data", "cora, or another source")
+        if not self.dry_run:
+            require_given(self, "store", "DIR")
+
+
+@dataclass
+class RunConfig(GraphConfig):
+    """The keys of every command that has a run folder."""
+
+    run: str | None = option(None, "The run: a folder, or an s3:// or gs:// URI.")
+    cache: str | None = option(
+        None, "Where data= is precomputed when there is no store=; by default ~/.cache/wavescale."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_given(self, "run", "DIR")
+
+
+@dataclass
+class TrainCommandConfig(RunConfig):
+    model: ModelConfig = option(MODELS[DEFAULT_MODEL], "The model.")
+    preset: str | None = option(None, "Shipped settings for this model, such as cora.")
+    train: TrainConfig = option(TrainConfig(), "The optimisation.")
+    recipe: RecipeConfig = option(RecipeConfig(), "Label inputs, self-training and smoothing.")
+    seed: int = option(0, "Seeds the weights, the order of rows and dropout.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
+        if not self.store:
+            require_given(self, "data", "cora or another source, or store=DIR")
+
+
+@dataclass
+class PredictConfig(RunConfig):
+    out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
+    ids: list[str] | None = option(None, "The nodes to predict, as [a,b]; by default all.")
+    ids_file: str | None = option(None, "A text file of the nodes to predict, one id a line.")
+    top_k: int | None = option(None, "Write only this many likeliest classes of each node.")
+    embeddings: bool = option(False, "Add each node's last hidden layer.")
+    attention: bool = option(False, "Add each node's attention over the channels.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_given(self, "out", "predictions.parquet")
+        require("top_k", self.top_k, self.top_k is None or self.top_k >= 1, "at least 1")
+        if self.ids is not None and self.ids_file:
+            raise UserError("Give ids or ids_file, not both.")
+
+
+@dataclass
+class InspectConfig:
+    path: str | None = option(None, "A store or a run; `path=` may be left out.")
+    verify: bool = option(True, "Read every file and compare its checksum.")
+
+    def __post_init__(self) -> None:
+        require_given(self, "path", "DIR")
+
+
+@dataclass
+class ReportConfig:
+    run: str | None = option(None, "A finished run.")
+    out: str | None = option(None, "The page to write; by default RUN/report.html.")
+    store: str | None = option(None, "The run's store, if it has moved.")
+    overwrite: bool = option(False, "Replace a file at out= that is not a report.")
+
+    def __post_init__(self) -> None:
+        require_given(self, "run", "DIR")
