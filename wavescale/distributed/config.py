@@ -1,5 +1,6 @@
 """Where a command's work runs."""
 
+import re
 from dataclasses import dataclass
 
 from wavescale.options import option, require, require_choice
@@ -24,6 +25,6 @@ class ClusterConfig:
         require(
             "address",
             self.address,
-            "://" not in (self.address or ""),
+            bool(re.fullmatch(r"auto|[^/]+:\d{1,5}", self.address or "auto")),
             "HOST:PORT or auto; to send a command to a URL, use `wavescale submit`",
         )

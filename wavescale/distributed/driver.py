@@ -1,0 +1,98 @@
+"""Joining a cluster as its driver, and asking what hosts it has."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, state, worker
+
+import wavescale
+from wavescale.distributed.layout import Hosts
+from wavescale.errors import UserError
+
+_CONNECT_SECONDS = 5
+_UNLIMITED_HOSTS = 10**6
+
+
+def code_environment() -> dict[str, Any]:
+    """The runtime environment in which a cluster runs this very copy of the package."""
+    return {"py_modules": [str(Path(wavescale.__file__).parent)], "excludes": ["__pycache__"]}
+
+
+@contextmanager
+def connected(address: str, runtime_env: dict[str, Any] | None = None) -> Iterator[None]:
+    """Be a driver of the cluster at `address`, without Ray's own messages."""
+    with (
+        # The address is used as given; Ray would replace 127.0.0.1 by probing a public one.
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray prints the cluster's notices on standard output, where the command's result goes.
+        patch.object(worker, "print_to_stdstream", lambda *data, **options: None),
+    ):
+        try:
+            _connect(address, runtime_env)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _connect(address: str, runtime_env: dict[str, Any] | None) -> None:
+    if address != "auto":
+        _require_listening(address)
+    try:
+        ray.init(address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError as error:
+        raise token_error(address) from error
+    except (ConnectionError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot join the cluster at address={address}: {error}\n"
+            "Run the command on one of its hosts, or send it there with `wavescale submit`."
+        ) from error
+
+
+def token_error(address: str) -> UserError:
+    return UserError(
+        f"The cluster at address={address} needs its authentication token. Put it in "
+        "RAY_AUTH_TOKEN or ~/.ray/auth_token; `ray get-auth-token` prints it on the head."
+    )
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise UserError(
+            f"No Ray cluster answers at address={address} ({error}). "
+            "Start one with `ray start --head`, or leave address out."
+        ) from error
+
+
+def running_hosts() -> list[Hosts]:
+    return [_hosts(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def possible_hosts() -> list[Hosts]:
+    """The hosts of the cluster at its largest: what its autoscaler may start, if it has one."""
+    config = state.state.get_cluster_config()
+    groups = [
+        _hosts(_UNLIMITED_HOSTS if group.max_count < 0 else group.max_count, group.resources)
+        for group in (config.node_group_configs if config else [])
+        if group.max_count
+    ]
+    return groups or running_hosts()
+
+
+def is_one_host() -> bool:
+    """Whether the cluster is this machine, and cannot grow."""
+    return sum(hosts.number for hosts in possible_hosts()) == 1
+
+
+def _hosts(number: int, resources: Any) -> Hosts:
+    return Hosts(number, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))

@@ -1,0 +1,120 @@
+"""The executor that a command's settings call for. Ray is imported only when it is needed."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from wavescale import resources
+from wavescale.distributed import layout as layouts
+from wavescale.distributed.config import ClusterConfig
+from wavescale.distributed.failures import explaining_memory_errors
+from wavescale.distributed.layout import Layout
+from wavescale.distributed.private import PrivateCluster
+from wavescale.errors import UserError
+from wavescale.executor import Executor, InProcess, Item, Result
+
+# Resident size of Ray's services on a host.
+_SERVICE_BYTES = 250_000_000
+
+
+class RayExecutor:
+    overhead = _SERVICE_BYTES + layouts.OBJECT_STORE_BYTES
+
+    def __init__(
+        self, layout: Layout, workers_per_host: int, local: bool, connect: Callable[[], object]
+    ) -> None:
+        self.layout, self.connect = layout, connect
+        self.workers, self.device = layout.workers, layout.device
+        self.workers_per_host, self.local = workers_per_host, local
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        from wavescale.distributed.tasks import map_tasks
+
+        self.connect()
+        return map_tasks(self.layout, task, items)
+
+    def gang(self, task: Callable[[], Result]) -> Result:
+        from wavescale.distributed.gang import run_gang
+
+        self.connect()
+        return run_gang(self.layout, task)
+
+
+@contextmanager
+def open_executor(config: ClusterConfig) -> Iterator[Executor]:
+    """This process for one worker; otherwise Ray, which is left as it was found."""
+    with explaining_memory_errors():
+        if config.workers == 1 and not _address(config):
+            yield InProcess(_local_device(config))
+        else:
+            with open_ray(config) as executor:
+                yield executor
+
+
+@contextmanager
+def open_ray(config: ClusterConfig) -> Iterator[RayExecutor]:
+    """The cluster that this program has joined, the one at `address`, or a private one."""
+    with ExitStack() as stack:
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            yield _on_joined_cluster(config)
+        elif address := _address(config):
+            from wavescale.distributed import driver
+
+            # A job has brought its code along.
+            code = None if _is_job() else driver.code_environment()
+            stack.enter_context(driver.connected(address, code))
+            yield _on_joined_cluster(config)
+        else:
+            yield _on_private_cluster(config, stack)
+
+
+def _is_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def _address(config: ClusterConfig) -> str | None:
+    return config.address or ("auto" if _is_job() else None)
+
+
+def _on_joined_cluster(config: ClusterConfig) -> RayExecutor:
+    from wavescale.distributed import driver
+
+    cluster = driver.possible_hosts()
+    layout = layouts.fit_layout(config, cluster)
+    per_host = min(config.workers, max(map(layout.room_on, cluster)))
+    if _is_job():  # Ray starts a job's driver with one thread.
+        resources.set_threads(resources.usable_cores())
+    return RayExecutor(layout, per_host, driver.is_one_host(), connect=lambda: None)
+
+
+def _on_private_cluster(config: ClusterConfig, stack: ExitStack) -> RayExecutor:
+    cpus = layouts.cores_per_local_worker(config, resources.usable_cores())
+    cluster = PrivateCluster(config.workers, cpus)
+    stack.callback(cluster.close)
+    gpus = 0.0
+    if _local_device(config) == "cuda":
+        import torch
+
+        gpus = layouts.gpus_per_local_worker(config.workers, torch.cuda.device_count())
+
+    @cache
+    def connect() -> None:
+        from wavescale.distributed import driver
+
+        stack.enter_context(driver.connected(cluster.address))
+
+    return RayExecutor(Layout(config.workers, cpus, gpus), config.workers, True, connect)
+
+
+def _local_device(config: ClusterConfig) -> str:
+    if config.device == "cpu":
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if config.device == "cuda":
+        raise UserError("device=cuda, but PyTorch finds no GPU on this machine. Use device=cpu.")
+    return "cpu"

@@ -1,0 +1,123 @@
+"""`Executor.gang` on Ray Train: one process group, started again when a member is lost."""
+
+import ipaddress
+import os
+import pickle
+import re
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray import cloudpickle, exceptions, train
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.exceptions import (
+    WorkerGroupStartupTimeoutError,
+    WorkerHealthCheckFailedError,
+)
+
+from wavescale.distributed import driver, failures, relay, worker
+from wavescale.distributed.layout import Layout
+from wavescale.distributed.trainer import LeanTrainer
+from wavescale.progress import log
+
+# How torch's collectives fail in the other ranks, often before Ray knows that one has died.
+_PEER_LOST = re.compile(r"gloo|NCCL|TCPStore|Connection (closed|reset)")
+
+
+def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
+    """Ray Train's own retries are off: they would also repeat a user's mistake."""
+    payload, losses = cloudpickle.dumps(task), 0
+    while losses <= failures.RETRIES:
+        layout = _what_still_fits(layout)
+        try:
+            return pickle.loads(_attempt(layout, payload))
+        except train.WorkerGroupError as error:
+            _raise_unless_lost(error)
+        except train.ControllerError as error:
+            if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+                log.info(f"Waiting until the cluster has room for {layout.workers} workers.")
+                continue
+            if losses == failures.RETRIES:
+                raise
+        losses += 1
+        log.warning("A worker was lost. Starting again from the last checkpoint.")
+    raise failures.kept_dying()
+
+
+def _what_still_fits(layout: Layout) -> Layout:
+    room = layout.room(driver.possible_hosts())
+    if room == 0:
+        raise failures.no_hosts_left()
+    if room < layout.workers:
+        log.warning(f"The cluster has lost a host. Going on with workers={room}.")
+    return replace(layout, workers=min(room, layout.workers))
+
+
+def _raise_unless_lost(failure: train.WorkerGroupError) -> None:
+    for error in failure.worker_failures.values():
+        if isinstance(error, WorkerHealthCheckFailedError):
+            if isinstance(error.health_check_failure, exceptions.OutOfMemoryError):
+                raise failures.killed_for_memory() from failure
+        elif not (isinstance(error, RuntimeError) and _PEER_LOST.search(str(error))):
+            raise error from failure
+
+
+def _attempt(layout: Layout, payload: bytes) -> bytes:
+    with (
+        tempfile.TemporaryDirectory(prefix="wavescale-") as folder,
+        relay.Receiver() as receiver,
+        patch.dict(os.environ, worker.TRAIN_SETTINGS),
+    ):
+        channel = receiver.channel
+        trainer = LeanTrainer(
+            lambda: _rank(payload, layout, channel),
+            scaling_config=train.ScalingConfig(
+                num_workers=layout.workers,
+                use_gpu=bool(layout.gpus),
+                resources_per_worker={"CPU": layout.cpus, "GPU": layout.gpus},
+            ),
+            # Checkpoints go to the run's folder; this one holds only Ray's bookkeeping.
+            run_config=train.RunConfig(
+                storage_path=folder,
+                failure_config=train.FailureConfig(
+                    max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+                ),
+                worker_runtime_env=worker.runtime_env(layout),
+            ),
+        )
+        return trainer.fit().return_value
+
+
+def _rank(payload: bytes, layout: Layout, channel: relay.Channel) -> bytes:
+    import torch.distributed as dist
+
+    rank = train.get_context().get_world_rank()
+    with relay.sending(channel, warnings_only=rank > 0), worker.working(layout):
+        host = ray.util.get_node_ip_address()
+        _use_interface_of(host)
+        meeting = broadcast_from_rank_zero(_meeting_point(host) if rank == 0 else None)
+        dist.init_process_group(layout.backend, meeting, rank=rank, world_size=layout.workers)
+        result = pickle.loads(payload)()
+        return cloudpickle.dumps(result if rank == 0 else None)
+
+
+def _meeting_point(host: str) -> str:
+    """A file where the cluster is on loopback, as torch's TCP store listens on all interfaces."""
+    if ipaddress.ip_address(host).is_loopback:
+        session = ray._private.worker.global_worker.node.get_session_dir_path()
+        return f"file://{tempfile.mkdtemp(dir=session)}/group"
+    with socket.create_server((host, 0)) as probe:
+        return f"tcp://{host}:{probe.getsockname()[1]}"
+
+
+def _use_interface_of(host: str) -> None:
+    """gloo would follow the host's name, which often resolves to an address no peer can reach."""
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == host for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)

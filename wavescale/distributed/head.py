@@ -1,0 +1,95 @@
+"""The process that runs a private cluster for as long as its standard input stays open.
+
+`python -m wavescale.distributed.head CPUS WORKERS` prints the cluster's address. The pipe closes
+when the command ends, even by `kill -9`; then every Ray process and temporary file is removed.
+"""
+
+import ctypes
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any
+
+import psutil
+from ray._private import utils
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from wavescale.distributed.layout import OBJECT_STORE_BYTES
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class _QuietNode(Node):
+    def start_api_server(self, **options: Any) -> None:
+        """Leave out the dashboard: even when disabled, it asks cloud metadata addresses."""
+
+
+def _start(cpus: int, workers: int, folder: str) -> Node:
+    # Ray runs its minimal agent, which is small and opens no port, when it lacks its extras.
+    utils.get_dashboard_dependency_error = ImportError
+    parameters = RayParams(
+        node_ip_address="127.0.0.1",
+        num_cpus=cpus,
+        object_store_memory=OBJECT_STORE_BYTES,
+        temp_dir=folder,
+        no_monitor=True,
+        include_log_monitor=False,
+        _system_config={
+            # Prestarted processes would lack the workers' environment, and never be used.
+            "enable_worker_prestart": False,
+            "prestart_worker_first_driver": False,
+            "num_workers_soft_limit": workers,
+            "worker_maximum_startup_concurrency": workers + 2,
+            "worker_niceness": 0,
+            "task_oom_retries": 1,
+            "enable_metrics_collection": False,
+            "task_events_report_interval_ms": 0,
+        },
+    )
+    return _QuietNode(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+
+
+def _wait_for_end_of_input() -> None:
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _kill_descendants() -> None:
+    while family := psutil.Process().children(recursive=True):
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(family, timeout=1)
+
+
+def main(cpus: int, workers: int) -> None:
+    if sys.platform == "linux":  # Adopt orphaned workers, so that none is overlooked.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    # Not TMPDIR, which may be too long for the paths of Ray's sockets.
+    folder = tempfile.mkdtemp(prefix="wavescale-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+
+    def end(status: int) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _kill_descendants()
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(status)
+
+    signal.signal(signal.SIGTERM, lambda *_: end(0))
+    threading.Thread(target=_wait_for_end_of_input, daemon=True).start()
+    try:
+        node = _start(cpus, workers, folder)
+        print(node.gcs_address, flush=True)
+        threading.Event().wait()
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        end(1)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

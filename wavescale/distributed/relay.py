@@ -1,0 +1,126 @@
+"""Workers' log lines and progress, shown by the driver as if they were its own.
+
+They travel through the cluster's key-value store, which costs no further process or port.
+"""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+from ray.experimental import internal_kv
+
+from wavescale.progress import Progress, log
+
+_NAMESPACE = "wavescale"
+_SECONDS_BETWEEN_UPDATES = 0.1
+
+
+class Channel(NamedTuple):
+    name: str
+    level: int
+    """The least level that the driver shows."""
+
+
+class Receiver:
+    """Shows what is sent to `channel` for as long as it is entered."""
+
+    def __init__(self) -> None:
+        self.channel = Channel(uuid.uuid4().hex, log.getEffectiveLevel())
+        self._bars: dict[str, Progress] = {}
+        self._warnings: set[str] = set()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._listen, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        self.show_pending()
+        for bar in self._bars.values():
+            bar.__exit__()
+
+    def show_pending(self) -> None:
+        with self._lock:
+            for key in sorted(
+                internal_kv._internal_kv_list(self.channel.name, namespace=_NAMESPACE)
+            ):
+                event = json.loads(internal_kv._internal_kv_get(key, namespace=_NAMESPACE))
+                internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
+                (self._show_bar if "bar" in event else self._show_line)(**event)
+
+    def _listen(self) -> None:
+        while not self._closed.wait(_SECONDS_BETWEEN_UPDATES):
+            self.show_pending()
+
+    def _show_line(self, level: int, text: str) -> None:
+        if text not in self._warnings:
+            log.log(level, text)
+        if level >= logging.WARNING:  # Every worker tends to warn of the same thing.
+            self._warnings.add(text)
+
+    def _show_bar(self, bar: str, start: list[Any], done: int, note: str, closed: bool) -> None:
+        if bar not in self._bars:
+            label, total, unit = start
+            self._bars[bar] = Progress(label, total, unit, done)
+        else:
+            self._bars[bar].advance(done - self._bars[bar].done, note)
+        if closed:
+            self._bars.pop(bar).__exit__()
+
+
+class _Sender(logging.Handler):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+        self._id = uuid.uuid4().hex
+        self._last_sent: dict[int, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(level=record.levelno, text=self.format(record))
+
+    def update(self, progress: Progress) -> None:
+        now, last = time.monotonic(), self._last_sent.get(id(progress))
+        if not progress.closed and last is not None and now - last < _SECONDS_BETWEEN_UPDATES:
+            return
+        self._last_sent[id(progress)] = now
+        if progress.closed:
+            del self._last_sent[id(progress)]
+        self._send(
+            bar=f"{self._id}/{id(progress)}",
+            start=[progress.label, progress.total and int(progress.total), progress.unit],
+            done=int(progress.done),
+            note=progress.note,
+            closed=progress.closed,
+        )
+
+    def _send(self, **event: Any) -> None:
+        key = f"{self._channel.name}/{time.time_ns()}/{self._id}"
+        internal_kv._internal_kv_put(key, json.dumps(event), namespace=_NAMESPACE)
+
+
+@contextmanager
+def sending(channel: Channel, warnings_only: bool = False) -> Iterator[None]:
+    """In a worker: send the log and the progress of the block to the driver."""
+    sender = _Sender(channel)
+
+    def relay(progress: Progress) -> None:
+        if log.isEnabledFor(logging.INFO):
+            sender.update(progress)
+
+    log.setLevel(max(channel.level, logging.WARNING if warnings_only else 0))
+    log.addHandler(sender)
+    Progress.relay = relay
+    try:
+        yield
+    finally:
+        Progress.relay = None
+        log.removeHandler(sender)

@@ -1,0 +1,50 @@
+"""Ray Train's trainer, without the helper processes that training from a store never uses.
+
+Each of them takes seconds to start and about 150 MB. This module overrides private methods of
+Ray, whose version the project therefore pins. Ray's controller imports it, so it stays light.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+_ABORT_SECONDS = 10
+
+
+class _PlacementOnly(FixedScalingPolicy):
+    """An autoscaler sees the workers' placement group, so it needs no separate request."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
+class LeanTrainer(DataParallelTrainer):
+    _controller: Any = None
+
+    def fit(self) -> ray.train.Result:
+        try:
+            return super().fit()
+        except KeyboardInterrupt:
+            if self._controller:
+                with suppress(ray.exceptions.RayError):
+                    ray.get(self._controller.abort.remote(), timeout=_ABORT_SECONDS)
+            raise
+        finally:
+            self._controller = None
+
+    def _create_default_callbacks(self) -> list[Any]:
+        return []
+
+    def _initialize_and_run_controller(self, **options: Any) -> ray.train.Result:
+        options["scaling_policy"] = _PlacementOnly(self.scaling_config)
+        return super()._initialize_and_run_controller(**options)
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Leave Ctrl-C alone: Ray's handler would exit with status 0, and stay installed."""
+        self._controller = controller
