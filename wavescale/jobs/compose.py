@@ -15,8 +15,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from wavescale.errors import UserError
-from wavescale.jobs.config import DEFAULT_MODEL
-from wavescale.jobs.keys import GROUPS, declared_keys, option_fields
+from wavescale.jobs.config import DEFAULT_MODEL, FROM_STORE
+from wavescale.jobs.keys import GROUPS, declared_keys, offered, option_fields
 
 
 class Typed(NamedTuple):
@@ -34,6 +34,9 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
     if "preset" in top and (preset := _text(given.get("preset"))):
         model = _choose("model", given.get("model.name", DEFAULT_MODEL)).name
         given = _over(_read_preset(model, preset), given)
+
+    if "data.split" in given and given.get("data.name") is None:
+        given["data.name"] = FROM_STORE
 
     groups = {
         group: _choose(group, name)
@@ -118,7 +121,7 @@ def _choose(group: str, value: Any) -> Any:
     for choice, config in GROUPS[group].items():
         if choice.lower() == name.lower():
             return config
-    raise UserError(f"{group}={name} is not known. Choose from: {', '.join(GROUPS[group])}.")
+    raise UserError(f"{group}={name} is not known. Choose from: {', '.join(offered(group))}.")
 
 
 def _text(value: Any) -> str:

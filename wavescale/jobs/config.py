@@ -13,6 +13,8 @@ from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.config import RecipeConfig
 
 DEFAULT_MODEL = "gsan_plus"
+FROM_STORE = "store"
+"""The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
 
 
 def require_given(config: object, key: str, example: str) -> None:
@@ -34,6 +36,18 @@ class GraphConfig(ClusterConfig, StoreConfig):
         ClusterConfig.__post_init__(self)
         StoreConfig.__post_init__(self)
 
+    @property
+    def has_source(self) -> bool:
+        return self.data is not None and self.data.name != FROM_STORE
+
+    @property
+    def split(self) -> int:
+        return self.data.split if self.data else 0
+
+    def require_source(self, remedy: str) -> None:
+        if not self.has_source:
+            raise UserError(f"data is missing: add data=cora or another source{remedy}.")
+
 
 @dataclass
 class PrecomputeConfig(GraphConfig):
@@ -41,7 +55,7 @@ class PrecomputeConfig(GraphConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_given(self, "data", "cora, or another source")
+        self.require_source("")
         if not self.dry_run:
             require_given(self, "store", "DIR")
 
@@ -72,7 +86,7 @@ class TrainCommandConfig(RunConfig):
         super().__post_init__()
         require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
         if not self.store:
-            require_given(self, "data", "cora or another source, or store=DIR")
+            self.require_source(", or store=DIR")
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from wavescale.jobs.commands import COMMANDS, Command
-from wavescale.jobs.keys import GROUPS, Key, declared_keys, option_fields
+from wavescale.jobs.keys import GROUPS, Key, declared_keys, offered, option_fields
 
 _WIDTH, _INDENT = 100, 32
 
@@ -40,7 +40,7 @@ def command_help(command: Command) -> str:
 
 def _group_help(group: str) -> Iterator[str]:
     """The group's choices, and each of its keys once, under the choices that take it."""
-    choices = {name: config for name, config in GROUPS[group].items() if name != "memory"}
+    choices = offered(group)
     takers: dict[tuple[str, str], list[str]] = defaultdict(list)
     keys: dict[tuple[str, str], Key] = {}
     for name, config in choices.items():

@@ -4,11 +4,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, NamedTuple
 
-from wavescale.datasets.config import SOURCES
+from wavescale.datasets.config import SOURCES, DataConfig
+from wavescale.jobs.config import FROM_STORE
 from wavescale.models.config import MODELS
 
-GROUPS: dict[str, Mapping[str, Any]] = {"data": SOURCES, "model": MODELS}
+GROUPS: dict[str, Mapping[str, Any]] = {
+    "data": SOURCES | {FROM_STORE: DataConfig(FROM_STORE)},
+    "model": MODELS,
+}
 """Keys whose value, as in `model=gsan`, chooses the config that holds the keys below them."""
+
+
+def offered(group: str) -> dict[str, Any]:
+    """The choices of a group that a user types; the others follow from how data is given."""
+    return {
+        name: config for name, config in GROUPS[group].items() if name not in ("memory", FROM_STORE)
+    }
 
 
 class Key(NamedTuple):
