@@ -23,9 +23,8 @@ class PygDataset(NamedTuple):
 class OgbDataset(NamedTuple):
     archive: str
     split: str
-    outputs: int
-    task: str = "multiclass"
-    normalize: str = "none"
+    classes: int | None
+    """None for a dataset of binary tasks."""
 
 
 class SyntheticShape(NamedTuple):
@@ -61,7 +60,7 @@ OGB_DATASETS = {
     "ogbn-arxiv": OgbDataset("arxiv", "time", 40),
     "ogbn-products": OgbDataset("products", "sales_ranking", 47),
     "ogbn-papers100M": OgbDataset("papers100M-bin", "time", 172),
-    "ogbn-proteins": OgbDataset("proteins", "species", 112, "multilabel", "standard"),
+    "ogbn-proteins": OgbDataset("proteins", "species", None),
     "ogbn-mag": OgbDataset("mag", "time", 349),
 }
 SYNTHETIC_SHAPES = {

@@ -7,10 +7,10 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from wavescale.datasets.config import NamedConfig
-from wavescale.datasets.fingerprints import cache_home
 from wavescale.errors import UserError
 from wavescale.options import format_size
 from wavescale.progress import Progress, log
+from wavescale.resources import cache_folder, free_disk
 
 BLOCK_BYTES = 2**16
 TIMEOUT_SECONDS = 30
@@ -19,7 +19,7 @@ RETRY_SECONDS = (0.5, 2.0)
 
 
 def dataset_root(config: NamedConfig) -> Path:
-    return Path(config.root).expanduser().absolute() if config.root else cache_home() / "datasets"
+    return Path(config.root).expanduser().absolute() if config.root else cache_folder() / "datasets"
 
 
 def fetch_folder(url: str, top: str, folder: Path) -> None:
@@ -138,7 +138,7 @@ def _members_under(zipped: zipfile.ZipFile, top: str) -> list[tuple[zipfile.ZipI
 
 
 def _require_room(folder: Path, size: int, what: str) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
+    if size > (free := free_disk(folder)):
         raise UserError(
             f"{what} needs {format_size(size)}, but {folder} has {format_size(free)} free. "
             "Make room, or set data.root to a folder on a larger disk."

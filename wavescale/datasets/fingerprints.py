@@ -1,7 +1,6 @@
 """Digests of content, remembered for large files for as long as those are untouched."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pyarrow import fs
 
 from wavescale.errors import UserError
 from wavescale.folders import Folder
+from wavescale.resources import cache_folder
 
 REMEMBER_FROM_BYTES = 32 * 2**20
 # Within a tick of the file system's clock, a second edit would leave the same time stamp.
@@ -29,10 +29,6 @@ class File(NamedTuple):
     @classmethod
     def local(cls, path: Path) -> "File":
         return cls(fs.LocalFileSystem(), str(path.absolute()), str(path))
-
-
-def cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wavescale"
 
 
 def digest(*parts: Any) -> str:
@@ -66,7 +62,7 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
     small = sum(stamp.size for stamp in stamps) < REMEMBER_FROM_BYTES
     if small or any(time.time() - stamp.changed < SETTLED_SECONDS for stamp in stamps):
         return answer()
-    cache, name = Folder(cache_home() / "files"), f"{digest(stamps, question)}.json"
+    cache, name = Folder(cache_folder() / "files"), f"{digest(stamps, question)}.json"
     with suppress(OSError, UserError):
         return cache.read_json(name)
     result = answer()

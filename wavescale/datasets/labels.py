@@ -127,6 +127,6 @@ def _splits(
         bounds = [round(0.6 * len(nodes)), round(0.8 * len(nodes))]
         return (TRAIN + np.searchsorted(bounds, rank, side="right")).astype(np.int8)[None]
     labelled = np.ascontiguousarray(splits[:, nodes], np.int8)
-    if ignored := np.count_nonzero(splits.any(axis=0)) - np.count_nonzero(labelled.any(axis=0)):
-        log.info("Nodes of %s that have a split but no label are ignored: %d", origin, ignored)
+    if ignored := np.count_nonzero(splits) - np.count_nonzero(labelled):
+        log.info("Split entries of %s that have no label are ignored: %d", origin, ignored)
     return labelled

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import pyarrow as pa
+from wavescale.resources import threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -13,15 +13,15 @@ Result = TypeVar("Result")
 
 def buffer_count(memory: int, size: int) -> int:
     """How many buffers of `size` bytes one stream may have in flight: a twentieth of `memory`."""
-    return max(1, min(2 * pa.cpu_count(), memory // 20 // size))
+    return max(1, min(2 * threads(), memory // 20 // size))
 
 
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
-    """`map` on Arrow's number of threads, at most `ahead` items in front of the consumer."""
+    """`map` on this process's threads, at most `ahead` items in front of the consumer."""
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(min(ahead, pa.cpu_count()))
+    pool = ThreadPoolExecutor(min(ahead, threads()))
     try:
         for item in items:
             pending.append(pool.submit(work, item))
@@ -48,10 +48,10 @@ def read_ahead(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
 
 def for_slices(work: Callable[[slice], object], length: int, grain: int) -> None:
     """Call `work` on slices that cover `length` items, on threads unless they are under `grain`."""
-    threads = min(pa.cpu_count(), length // grain)
-    if threads <= 1:
+    count = min(threads(), length // grain) if length > grain else 1
+    if count <= 1:
         work(slice(0, length))
         return
-    step = -(-length // threads)
-    with ThreadPoolExecutor(threads) as pool:
+    step = -(-length // count)
+    with ThreadPoolExecutor(count) as pool:
         list(pool.map(work, (slice(at, at + step) for at in range(0, length, step))))

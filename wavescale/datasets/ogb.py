@@ -1,0 +1,164 @@
+"""OGB's node datasets, and any folder in their raw layout, streamed from the files."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from wavescale.datasets.checks import Where, checked_features, checked_nodes
+from wavescale.datasets.chunks import edge_chunks, row_chunks
+from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, OgbFolderConfig
+from wavescale.datasets.downloads import dataset_root, fetch_folder
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split_codes
+from wavescale.datasets.matrices import Matrix
+from wavescale.datasets.ogb_layout import Relation, missing, read_layout, required_csv
+from wavescale.datasets.source import Edges, GraphShape, Labels, Source
+from wavescale.datasets.threads import ordered_map
+from wavescale.errors import UserError
+
+OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
+
+
+def open_ogb(config: DataConfig, scratch: Path, memory: int) -> "OgbSource":
+    if isinstance(config, NamedConfig):
+        return OgbSource(_named_folder(config), config, scratch, memory)
+    if not isinstance(config, OgbFolderConfig) or not config.path:
+        raise UserError("data=ogb needs data.path=DIR, the folder that holds raw/ and split/.")
+    return OgbSource(Path(config.path).expanduser().absolute(), config, scratch, memory)
+
+
+def _named_folder(config: NamedConfig) -> Path:
+    """Where ogb's loaders keep the dataset, or where its archive unpacks to."""
+    root, archive = dataset_root(config), OGB_DATASETS[config.name].archive
+    usual = config.name.replace("-", "_")
+    for name in (usual, f"{usual}_pyg", f"{usual}_dgl", archive):
+        if (root / name / "raw").is_dir():
+            return root / name
+    fetch_folder(f"{OGB_URL}/{archive}.zip", archive, root / usual)
+    return root / usual
+
+
+class OgbSource(Source):
+    def __init__(self, folder: Path, config: DataConfig, scratch: Path, memory: int) -> None:
+        self.folder, self.config, self.scratch, self.memory = folder, config, scratch, memory
+        self._known = known = OGB_DATASETS.get(config.name)
+        self.name, self.duplicates = config.name if known else folder.name, config.duplicates
+        self.layout = layout = read_layout(folder, scratch)
+        self._feature_files = [
+            part.features for part in (*layout.types, *layout.relations) if part.features
+        ]
+        from_edges = any(relation.features for relation in layout.relations)
+        self.normalize = config.normalize or ("standard" if from_edges else "none")
+        if known and not self._feature_files:
+            raise missing(f"The feature file of {folder / 'raw'}")
+        if len({matrix.width for matrix in self._feature_files}) > 1:
+            raise UserError(f"The node types in {folder} must have features of one width.")
+        self._splits = self._split_files()
+        if layout.labels is None and (known or self._splits):
+            raise missing(f"The node-label file of {folder / 'raw'}")
+
+    @cached_property
+    def shape(self) -> GraphShape:
+        nodes = sum(kind.count for kind in self.layout.types)
+        edges = sum(relation.count for relation in self.layout.relations)
+        width = self._feature_files[0].width if self._feature_files else 0
+        return GraphShape(nodes, edges, width, weighted=False)
+
+    def graph_fingerprint(self) -> str:
+        return self._graph_digest
+
+    @cached_property
+    def _graph_digest(self) -> str:
+        types, relations = self.layout.types, self.layout.relations
+        files = [*(relation.ends for relation in relations), *self._feature_files]
+        return digest(
+            [(kind.count, kind.features is None) for kind in types],
+            [(each.head.start, each.tail.start, each.count) for each in relations],
+            list(ordered_map(lambda matrix: matrix.fingerprint(), files, len(files))),
+        )
+
+    def label_fingerprint(self) -> str:
+        files = [self.layout.labels, *(part for split in self._splits for part in split)]
+        settings = self.config.name, self.config.task, self.config.metric
+        seed = None if self._splits else self.config.seed
+        return digest(settings, seed, [matrix and matrix.fingerprint() for matrix in files])
+
+    def edges(self, chunk: int) -> Iterator[Edges]:
+        pieces = (piece for each in self.layout.relations for piece in self._edges_of(each))
+        return edge_chunks(pieces, chunk)
+
+    def _edges_of(self, relation: Relation) -> Iterator[Edges]:
+        ends = relation.ends
+        for start, block in ends.exactly(relation.count, "edges", np.int64, self.memory):
+            src, dst = (
+                checked_nodes(column, kind.count, _rows(ends, start)) + np.int32(kind.start)
+                for column, kind in zip(block.T, (relation.head, relation.tail), strict=True)
+            )
+            yield Edges(src, dst, None)
+
+    def features(self, chunk: int) -> Iterator[np.ndarray]:
+        if all(kind.features for kind in self.layout.types):
+            pieces = (
+                piece
+                for kind in self.layout.types
+                if kind.features
+                for piece in self._features_of(kind.features, kind.count, "nodes")
+            )
+            yield from row_chunks(pieces, chunk)
+        elif self._feature_files:
+            from wavescale.datasets.ogb_means import NeighbourMeans
+
+            means = NeighbourMeans(self.layout, self.shape, self._edges_of, self._features_of)
+            yield from means.rows(chunk, self.scratch, self.memory)
+
+    def _features_of(self, matrix: Matrix, rows: int, what: str) -> Iterator[np.ndarray]:
+        for start, block in matrix.exactly(rows, what, np.float32, self.memory):
+            yield checked_features(block, _rows(matrix, start), lambda column: str(column + 1))
+
+    def labels(self) -> Labels | None:
+        matrix, count, known = self.layout.labels, self.layout.types[0].count, self._known
+        if matrix is None:
+            return None
+        pieces = [
+            (start + (rows := np.flatnonzero(has_label(block, self.config))), block[rows])
+            for start, block in matrix.exactly(count, "nodes", np.float64, self.memory)
+        ]
+        nodes, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+        splits = (
+            np.stack([_codes(split, count) for split in self._splits]) if self._splits else None
+        )
+        if known is None:
+            return make_labels(self.config, matrix.name, nodes, values, splits)
+        classes = list(range(known.classes)) if known.classes else None
+        if classes and not np.isin(values, classes).all():
+            raise UserError(f"{matrix.name} has labels that are not 0 to {classes[-1]}.")
+        metric = "accuracy" if classes else "rocauc"
+        official = {"metric": metric, "evaluator": self.name}
+        return make_labels(
+            self.config, matrix.name, nodes, values, splits, classes=classes, **official
+        )
+
+    def _split_files(self) -> list[list[Matrix]]:
+        """The train, valid and test files of each split, in the order of their folders' names."""
+        if self._known:
+            folders = [self.folder / "split" / self._known.split]
+        else:
+            folders = sorted(path for path in self.folder.glob("split/[!.]*") if path.is_dir())
+            if not folders and any(self.folder.glob("split/train.csv*")):
+                folders = [self.folder / "split"]
+        kind = self.layout.types[0].name
+        return [
+            [required_csv(folder / kind, part, 1) for part in SPLIT_NAMES.values()]
+            for folder in folders
+        ]
+
+
+def _codes(split: list[Matrix], count: int) -> np.ndarray:
+    members = [checked_nodes(part.read(np.int64)[:, 0], count, _rows(part, 0)) for part in split]
+    return split_codes(count, members, str(Path(split[0].name).parent))
+
+
+def _rows(matrix: Matrix, start: int) -> Where:
+    return lambda row: f"Row {start + row + 1} of {matrix.name}"
