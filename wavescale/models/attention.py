@@ -1,13 +1,28 @@
 """GSAN's node-wise attention over filter responses."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wavescale.models.fusion import compute_dtype, should_fuse
+
 SLOPE = 0.2
 """Of the scores' LeakyReLU."""
+WIDEST_ON_CHIP = 128
+"""Wider heads leave `Θ` to cuBLAS: their tiles outgrow a small GPU's shared memory."""
+MOST_FUSED_CHANNELS = 63
+
+
+class Channels(NamedTuple):
+    """How a head treats its channels."""
+
+    modulus: tuple[bool, ...]
+    first: int
+    """The first attended channel."""
+    relu: bool
 
 
 class ScatteringAttention(nn.Module):
@@ -41,12 +56,12 @@ class ScatteringAttention(nn.Module):
         relu: bool = True,
     ) -> None:
         super().__init__()
-        self.heads, self.width, self.relu = heads, width, relu
-        self.modulus = (False, *modulus)
-        self.first = 0 if attend_self else 1
+        self.heads, self.width = heads, width
+        self.channels = Channels((False, *modulus), 0 if attend_self else 1, relu)
+        self.activations = (1 + len(modulus)) * heads * width
         self.theta = nn.Parameter(torch.empty(in_channels, heads * width))
         self.a = nn.Parameter(torch.empty(2, heads, width))
-        prior = torch.empty(len(self.modulus) - self.first, heads)
+        prior = torch.empty(len(modulus) + attend_self, heads)
         self.prior = nn.Parameter(prior) if channel_bias else None
         self.reset_parameters()
 
@@ -61,6 +76,13 @@ class ScatteringAttention(nn.Module):
 
     def forward(self, responses: Tensor) -> Tensor:
         """`[rows, channels, in_channels]` signed responses to `[rows, heads * width]`."""
+        self._check(responses, len(self.theta))
+        dtype = compute_dtype(responses)
+        on_chip = responses.is_cuda and dtype.itemsize == 2 and self.width <= WIDEST_ON_CHIP
+        if on_chip and self._fused(responses):
+            from wavescale.models.fused.head_gpu import attend
+
+            return attend(responses.to(dtype), self.theta, self.a, self.prior, self.channels)
         return self.combine(self.project(responses))
 
     def project(self, x: Tensor) -> Tensor:
@@ -69,7 +91,16 @@ class ScatteringAttention(nn.Module):
 
     def combine(self, projected: Tensor) -> Tensor:
         """The output from signed, projected responses `[rows, channels, heads * width]`."""
-        return self.plain(projected)[0]
+        self._check(projected, self.heads * self.width)
+        if not self._fused(projected):
+            return self.plain(projected)[0]
+        if projected.is_cuda:
+            from wavescale.models.fused import head_gpu
+
+            return head_gpu.attend(projected, None, self.a, self.prior, self.channels)
+        from wavescale.models.fused import head_cpu
+
+        return head_cpu.attend(projected, self.a, self.prior, self.channels)
 
     def weights(self, projected: Tensor) -> Tensor:
         """`α`, as `[rows, attended channels, heads]`."""
@@ -77,11 +108,21 @@ class ScatteringAttention(nn.Module):
 
     def plain(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """The output and `α`, by the formula."""
+        modulus, first, relu = self.channels
         z = projected.unflatten(-1, (self.heads, self.width)).unbind(1)
-        attended = [z[c].abs() if self.modulus[c] else z[c] for c in range(self.first, len(z))]
+        attended = [z[c].abs() if modulus[c] else z[c] for c in range(first, len(z))]
         values = torch.stack(attended, dim=1)
         own = (z[0] * self.a[0]).sum(-1)
         scores = F.leaky_relu(own.unsqueeze(1) + (values * self.a[1]).sum(-1), SLOPE)
         weights = (scores if self.prior is None else scores + self.prior).softmax(dim=1)
         out = (weights.unsqueeze(-1) * values).sum(1).flatten(1)
-        return out.relu() / len(attended) if self.relu else out, weights
+        return out.relu() / len(attended) if relu else out, weights
+
+    def _fused(self, x: Tensor) -> bool:
+        supported = x.shape[1] <= MOST_FUSED_CHANNELS and self.a.dtype == torch.float32
+        return supported and should_fuse(x, len(x) * self.activations)
+
+    def _check(self, x: Tensor, columns: int) -> None:
+        channels = len(self.channels.modulus)
+        if x.shape[1:] != (channels, columns):
+            raise ValueError(f"Expected [rows, {channels}, {columns}], not {list(x.shape)}.")

@@ -1,16 +1,44 @@
 """Dense layers and dropout."""
 
+import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from wavescale.models.fusion import compute_dtype, should_fuse
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x Wᵀ + b`."""
-    return F.linear(x, weight, bias)
+    spare = -len(weight) % 8
+    if not (spare and x.is_cuda and should_fuse(x, x.numel())):
+        return F.linear(x, weight, bias)
+    # cuBLAS keeps its fast kernels for rows that are multiples of 16 bytes.
+    bias = None if bias is None else F.pad(bias, (0, spare))
+    return F.linear(x, F.pad(weight, (0, 0, 0, spare)), bias)[..., :-spare]
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
-    return F.dropout(x, rate, training) if rate else x
+    """Dropout that follows torch's seed; on a CPU its masks come several times faster."""
+    if not (rate and training):
+        return x
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return F.dropout(x, rate)
+    return x * _keep_mask(x, rate).to(x.dtype).mul_(1 / (1 - rate))
+
+
+def _keep_mask(x: Tensor, rate: float) -> Tensor:
+    """Bytes that are 0 with probability `rate`, from 16 random bits each."""
+    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
+    kept = words.view(np.uint16)[: x.numel()] >= int(rate * 2**16)
+    return torch.from_numpy(kept.view(np.uint8)).view(x.shape)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout` on the faster masks of `dropout`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p, self.training)
 
 
 class HiddenLayer(nn.Linear):
@@ -19,6 +47,12 @@ class HiddenLayer(nn.Linear):
     def __init__(self, in_channels: int, out_channels: int, dropout: float = 0.0) -> None:
         super().__init__(in_channels, out_channels)
         self.dropout = dropout
+        self.activations = out_channels
 
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(dense(x, self.weight, self.bias).relu(), self.dropout, self.training)
+        if x.is_cuda and x.dim() == 2 and should_fuse(x, len(x) * self.activations):
+            from wavescale.models.fused.layers_gpu import Hidden
+
+            rate = float(self.dropout * self.training)
+            return Hidden.apply(x.to(compute_dtype(x)), self.weight, self.bias, rate)
+        return dropout(super().forward(x).relu_(), self.dropout, self.training)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel, require_channels
 from wavescale.models.config import DataShape, GsanConfig
-from wavescale.models.dense import HiddenLayer, dropout
+from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.residual import ResidualConvolution
 
 
@@ -41,5 +41,5 @@ class Gsan(StoredModel):
 def readout(config: GsanConfig, outputs: int) -> tuple[nn.Module, ResidualConvolution]:
     """The layers after the heads of a resolved config, shared with the whole-graph form."""
     width, rate = config.heads * (config.width or 0), config.dropout or 0.0
-    hidden = HiddenLayer(width, config.hidden, rate) if config.hidden else nn.Dropout(rate)
+    hidden = HiddenLayer(width, config.hidden, rate) if config.hidden else Dropout(rate)
     return hidden, ResidualConvolution(config.hidden or width, outputs, config.alpha or 0.0)

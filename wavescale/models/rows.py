@@ -3,7 +3,19 @@
 import torch
 from torch import Tensor
 
+from wavescale.models.fusion import compute_dtype, should_fuse
+
 
 def gather_rows(table: Tensor, index: Tensor | None, scales: Tensor) -> Tensor:
-    """`table[index] * scales`: `[rows, channels, width]` in true units; all rows for `None`."""
-    return (table if index is None else torch.index_select(table, 0, index)) * scales
+    """`table[index] * scales`: `[rows, channels, width]` in true units; all rows for `None`.
+
+    `scales` is float32 `[channels, width]`, and the result has the type that the model computes in.
+    """
+    size = len(table if index is None else index) * scales.numel()
+    dtype = compute_dtype(scales)
+    if table.is_cuda and table.is_contiguous() and should_fuse(scales, size):
+        from wavescale.models.fused.layers_gpu import gather
+
+        return gather(table, index, scales, dtype)
+    rows = table.clone() if index is None else torch.index_select(table, 0, index)
+    return rows.float().mul_(scales).to(dtype)

@@ -1,0 +1,57 @@
+"""When the compiled kernels run: only for work that earns back the seconds they take to build."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
+"""Activations on which the plain layers lose about as much time as compiling takes."""
+EXPECTED_CALLS = {"cpu": 100, "cuda": 2000}
+"""How often a layer is taken to be called when nobody has said how long the job is."""
+
+_choice: ContextVar[bool | None] = ContextVar("fusion", default=None)
+
+
+@contextmanager
+def fusion(enabled: bool) -> Iterator[None]:
+    """Turn the compiled kernels on or off, whatever the size of the work."""
+    token = _choice.set(enabled)
+    try:
+        yield
+    finally:
+        _choice.reset(token)
+
+
+def fusion_for(model: nn.Module, rows: float) -> AbstractContextManager[None]:
+    """Decide once for a job that takes `rows` rows through `model`, all epochs counted."""
+    activations = rows * sum(getattr(layer, "activations", 0) for layer in model.modules())
+    worthwhile = activations >= JOB_ACTIVATIONS[next(model.parameters()).device.type]
+    chosen = _choice.get()
+    return fusion(worthwhile if chosen is None else chosen)
+
+
+def should_fuse(x: Tensor, activations: int) -> bool:
+    """Whether a layer that makes this many activations from `x` uses its kernel."""
+    if torch.compiler.is_compiling() or not activations:
+        return False
+    if x.is_cuda:
+        supported = has_tensor_cores(x.device) and x.dtype != torch.float64
+    else:
+        supported = x.is_cpu and compute_dtype(x) == torch.float32
+    if not supported or (chosen := _choice.get()) is not None:
+        return supported and bool(chosen)
+    return activations * EXPECTED_CALLS[x.device.type] >= JOB_ACTIVATIONS[x.device.type]
+
+
+def has_tensor_cores(device: torch.device) -> bool:
+    """Whether this is a GPU from Ampere on, as bfloat16 and Triton require."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The type in which autocast would multiply `x`."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
