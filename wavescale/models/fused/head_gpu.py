@@ -31,7 +31,7 @@ def choose_tile(features: int, width: int, backward: bool) -> Tile:
     """The tile for `features` input columns, 0 if projected, and a padded head `width`."""
     heads = max(1, 64 // width)
     if not features:
-        return Tile(max(1, 1024 // (heads * width)), 0, heads, 4, 2, waves=8)
+        return Tile(16, 0, heads, min(16, max(4, width // 64)), 2, waves=4)
     block = max(16, triton.next_power_of_2(features)) if features <= RESIDENT_COLUMNS else 64
     return Tile(64, block, heads, 4 if width <= 64 else 8, 3)
 

@@ -159,7 +159,8 @@ def backward(
         d_theta = tl.zeros((BLOCK_F, BLOCK_H * BLOCK_W), tl.float32)
     key = tl.load(a + H * W + columns, exist, 0.0)[None, :]
     sums += split * ((2 + F if d_z is None else 2) * H * W) + columns
-    d_key = tl.zeros((BLOCK_N, BLOCK_H * BLOCK_W), tl.float32)
+    # A thread holds rows r and r + 8 of a product: adding them at once halves this sum's registers.
+    d_key = tl.zeros((BLOCK_N // 16, 8, BLOCK_H * BLOCK_W), tl.float32)
 
     start = split * BLOCK_N
     while start < n:
@@ -192,7 +193,9 @@ def backward(
                 tl.store(d_scores + at, d_score, scored & (c >= FIRST))
             d_raw = tl.where(raw > 0, d_score, SLOPE * d_score)
             d_own += d_raw
-            d_key += _spread(d_raw, BLOCK_W) * y
+            d_key += tl.sum(
+                (_spread(d_raw, BLOCK_W) * y).reshape(BLOCK_N // 16, 2, 8, y.shape[1]), 1
+            )
             d = _flip(_spread(weight, BLOCK_W) * g + _spread(d_raw, BLOCK_W) * key, signs)
             if c == 0:
                 # Summed in memory, since registers are short.
@@ -207,7 +210,7 @@ def backward(
                 tl.store(d_z + (row * C + c) * (H * W) + columns[None, :], d, inside)
         start += splits * BLOCK_N
 
-    tl.store(sums + H * W, tl.sum(d_key, 0), exist)
+    tl.store(sums + H * W, tl.sum(tl.sum(d_key, 0), 0), exist)
     if d_z is None:
         f = tl.arange(0, BLOCK_F)[:, None]
         tl.store(sums[None, :] + (2 + f) * (H * W), d_theta, (f < F) & exist[None, :])

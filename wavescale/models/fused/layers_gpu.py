@@ -68,7 +68,7 @@ def _activate(
         bits = cell.to(tl.uint32) + tl.load(seeds).to(tl.uint32)
         bits = (bits ^ (bits >> 16)) * 0x85EBCA6B + tl.load(seeds + 1).to(tl.uint32)
         bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
-        kept = (bits >> 8).to(tl.int32) >= (rate * 16777216.0).to(tl.int32)
+        kept = (bits >> 8).to(tl.float32) >= rate * 16777216.0
         values = tl.where(kept, values * (1 / (1 - rate)), 0.0)
     tl.store(h + cell, values, inside)
 
