@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
@@ -12,25 +11,26 @@ JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
 EXPECTED_CALLS = {"cpu": 100, "cuda": 2000}
 """How often a layer is taken to be called when nobody has said how long the job is."""
 
-_choice: ContextVar[bool | None] = ContextVar("fusion", default=None)
+# One for the process: autograd recomputes checkpointed layers on threads of its own.
+_choice: bool | None = None
 
 
 @contextmanager
 def fusion(enabled: bool) -> Iterator[None]:
     """Turn the compiled kernels on or off, whatever the size of the work."""
-    token = _choice.set(enabled)
+    global _choice
+    before, _choice = _choice, enabled
     try:
         yield
     finally:
-        _choice.reset(token)
+        _choice = before
 
 
 def fusion_for(model: nn.Module, rows: float) -> AbstractContextManager[None]:
     """Decide once for a job that takes `rows` rows through `model`, all epochs counted."""
     activations = rows * sum(getattr(layer, "activations", 0) for layer in model.modules())
     worthwhile = activations >= JOB_ACTIVATIONS[next(model.parameters()).device.type]
-    chosen = _choice.get()
-    return fusion(worthwhile if chosen is None else chosen)
+    return fusion(worthwhile if _choice is None else _choice)
 
 
 def should_fuse(x: Tensor, activations: int) -> bool:
@@ -41,8 +41,8 @@ def should_fuse(x: Tensor, activations: int) -> bool:
         supported = has_tensor_cores(x.device) and x.dtype != torch.float64
     else:
         supported = x.is_cpu and compute_dtype(x) == torch.float32
-    if not supported or (chosen := _choice.get()) is not None:
-        return supported and bool(chosen)
+    if not supported or _choice is not None:
+        return supported and bool(_choice)
     return activations * EXPECTED_CALLS[x.device.type] >= JOB_ACTIVATIONS[x.device.type]
 
 
