@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from wavescale.models.attention import SLOPE, Channels
 
-_SLOPE, _ZERO = np.float32(SLOPE), np.float32(0)
+_SLOPE, _ZERO, _ONE = np.float32(SLOPE), np.float32(0), np.float32(1)
 _BLOCK_ROWS = 64
 """Rows whose share of `da` is summed apart, so that the threads' number changes nothing."""
 # Reassociation lets sums use vector registers; NaN and infinity keep their meaning.
@@ -59,7 +59,7 @@ def _forward(width: int) -> Callable[..., None]:
                     values = z[base + (c + first) * steps[1], h]
                     _add(result, weights[row, h, c] * scale, values, modulus[c + first], width)
                 if relu:
-                    _mask(result, result, result, np.float32(1), width)
+                    _mask(result, result, result, _ONE, width)
 
     return _compile(kernel)
 
@@ -128,9 +128,9 @@ def _mask(target, values, gate, factor, width):  # type: ignore[no-untyped-def]
 def _signed_sum(target, p, first, q, second, values, modulus, width):  # type: ignore[no-untyped-def]
     """`p first + q second`, times the sign of `values` under a modulus."""
     for w in range(width):
-        total = p * first[w] + q * second[w]
-        sign = np.float32(values[w] > 0) - np.float32(values[w] < 0)
-        target[w] = total * sign if modulus else total
+        total, value = p * first[w] + q * second[w], values[w] if modulus else _ONE
+        flipped = -total if value < 0 else total
+        target[w] = _ZERO if value == 0 else flipped
 
 
 def _vectors(z: Tensor, a: Tensor) -> tuple[np.ndarray, np.ndarray]:
