@@ -54,12 +54,6 @@ def _start(cpus: int, workers: int, folder: str) -> Node:
     return _QuietNode(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 
 
-def _wait_for_end_of_input() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def _kill_descendants() -> None:
     while family := psutil.Process().children(recursive=True):
         for process in family:
@@ -68,27 +62,34 @@ def _kill_descendants() -> None:
         psutil.wait_procs(family, timeout=1)
 
 
+def _end(folder: str) -> None:
+    _kill_descendants()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _end_with_input(folder: str) -> None:
+    while os.read(0, 1):
+        pass
+    _end(folder)
+
+
 def main(cpus: int, workers: int) -> None:
     if sys.platform == "linux":  # Adopt orphaned workers, so that none is overlooked.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     # Not TMPDIR, which may be too long for the paths of Ray's sockets.
     folder = tempfile.mkdtemp(prefix="wavescale-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
-
-    def end(status: int) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _kill_descendants()
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(status)
-
-    signal.signal(signal.SIGTERM, lambda *_: end(0))
-    threading.Thread(target=_wait_for_end_of_input, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: _end(folder))
+    watcher = threading.Thread(target=_end_with_input, args=(folder,))
+    watcher.start()
     try:
         node = _start(cpus, workers, folder)
         print(node.gcs_address, flush=True)
-        threading.Event().wait()
+        watcher.join()
     except Exception as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
-        end(1)
+    finally:
+        _end(folder)
 
 
 if __name__ == "__main__":
