@@ -125,6 +125,8 @@ class ColumnsConfig(DataConfig):
     categorical_columns: list[str] = option(
         [], "Columns to encode as categories whatever they hold, such as postcodes."
     )
+    ignored_columns: list[str] = option([], "Columns of the node table that are not features.")
+    match_case: bool = option(False, "Whether labels and categories differ by letter case.")
     src_column: str | None = option(None, "Where an edge starts; by default `src` or `source`.")
     dst_column: str | None = option(None, "Where an edge ends; by default `dst` or `target`.")
     weight_column: str | None = option(

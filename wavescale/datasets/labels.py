@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from wavescale.datasets.config import DataConfig
+from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import NO_SPLIT, TEST, TRAIN, VALID, Labels, Task
 from wavescale.errors import UserError
 from wavescale.options import require
@@ -71,6 +72,12 @@ def make_labels(
     require("data.metric", chosen, chosen in allowed, f"{' or '.join(allowed)} for these labels")
     task = Task(kind, len(names), chosen, names, evaluator if chosen == metric else None)
     return Labels(task, nodes.astype(np.int64), values, _splits(config, origin, nodes, splits))
+
+
+def labels_digest(labels: Labels | None) -> str:
+    if labels is None:
+        return digest(None)
+    return digest(vars(labels.task), labels.nodes, labels.values, labels.splits)
 
 
 def _whole(values: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ POWERS = np.array([float(f"1e{exponent}") for exponent in range(MAX_EXPONENT + 1
 
 
 @intrinsic
-def _word(typing_context: Any, text: Any, at: Any) -> Any:
+def load_word(typing_context: Any, text: Any, at: Any) -> Any:
     """The eight bytes from `text[at]` on, the first one lowest."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -44,7 +44,7 @@ def _trailing_zeros(typing_context: Any, word: Any) -> Any:
 @njit(inline="always")
 def _eight_digits(text: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
     """The value and the length of the run of at most eight digits at `at`."""
-    x = _word(text, at) ^ U64(0x3030303030303030)
+    x = load_word(text, at) ^ U64(0x3030303030303030)
     not_digits = (x | (x + U64(0x7676767676767676))) & U64(0x8080808080808080)
     count = _trailing_zeros(not_digits) >> U64(3)
     half = U64(32) - U64(4) * count  # Two shifts, since one by 64 bits is undefined.

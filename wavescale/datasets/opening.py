@@ -29,9 +29,9 @@ def open_source(
 
         return SyntheticSource(config)
     if isinstance(config, TablesConfig):
-        from wavescale.datasets.tables import open_tables
+        from wavescale.datasets.tables.source import TableSource
 
-        return open_tables(config, scratch, memory, encoding)
+        return TableSource(config, memory, encoding)
     if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
         from wavescale.datasets.ogb import open_ogb
 
@@ -52,10 +52,10 @@ def from_memory(
 ) -> Source:
     """A PyG `Data` object, or a pair `(edges, nodes)` of Arrow tables, as a source."""
     if isinstance(graph, tuple | list) and len(graph) == 2:
-        from wavescale.datasets.tables import from_arrow
+        from wavescale.datasets.tables.source import from_arrow
 
         columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
-        return from_arrow(graph[0], graph[1], columns, scratch, memory, encoding)
+        return from_arrow(graph[0], graph[1], columns, memory, encoding)
     from wavescale.datasets.pyg import from_data
 
     return from_data(graph, config)

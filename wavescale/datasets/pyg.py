@@ -19,7 +19,7 @@ from wavescale.datasets.checks import (
 from wavescale.datasets.config import PYG_DATASETS, DataConfig, NamedConfig
 from wavescale.datasets.downloads import dataset_root
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.labels import has_label, make_labels, split_codes
+from wavescale.datasets.labels import has_label, labels_digest, make_labels, split_codes
 from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
 from wavescale.errors import UserError
 from wavescale.progress import log
@@ -49,9 +49,7 @@ class DataSource(RandomAccessSource):
         return digest(*self._edges, self._x)
 
     def label_fingerprint(self) -> str:
-        if (labels := self._labels) is None:
-            return digest(None)
-        return digest(vars(labels.task), labels.nodes, labels.values, labels.splits)
+        return labels_digest(self._labels)
 
     def edge_range(self, start: int, stop: int) -> Edges:
         src, dst, weight = (None if a is None else a[start:stop].copy() for a in self._edges)

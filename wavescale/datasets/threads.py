@@ -30,7 +30,7 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def read_ahead(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
@@ -43,7 +43,7 @@ def read_ahead(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
             pending.append(pool.submit(next, iterator, None))
             yield item
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def for_slices(work: Callable[[slice], object], length: int, grain: int) -> None:

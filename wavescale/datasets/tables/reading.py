@@ -1,0 +1,229 @@
+"""A table of one or more parts, read a batch at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wavescale.datasets.fingerprints import File, digest, file_digest
+from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_text
+from wavescale.datasets.threads import buffer_count, ordered_map, read_ahead
+from wavescale.errors import UserError
+
+BATCH_CELLS = 2**21
+MAX_BATCH_ROWS = 2**17
+Result = TypeVar("Result")
+
+
+class Part(ABC):
+    """One file of a table."""
+
+    name: str
+    columns: list[str]
+    """Empty for a column that has no name."""
+    rows: int | None = None
+    decimal = Decimal()
+    constants: dict[str, str] = {}  # noqa: RUF012 (never changed in place)
+    """Columns with one value for the whole part, from folders such as `split=train`."""
+
+    @abstractmethod
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        """Those columns, then each row's number as a person counts, in about `rows` rows."""
+
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+    def count_rows(self) -> int:
+        if self.rows is None:
+            self.rows = sum(len(batch) for batch in self.batches([], MAX_BATCH_ROWS))
+        return self.rows
+
+
+def numbered(columns: Iterable[pa.Array], rows: np.ndarray) -> pa.RecordBatch:
+    arrays = [*map(_plain, columns), pa.array(rows)]
+    return pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """Without the encodings that only change how values are stored."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values
+
+
+def _named(names: list[str]) -> list[str]:
+    return ["" if name.startswith("__index_level_") else name.strip() for name in names]
+
+
+class ArrowPart(Part):
+    def __init__(self, table: pa.Table, name: str) -> None:
+        self.table, self.name, self.columns = table, name, _named(table.column_names)
+        self.rows = len(table)
+
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        start = 1
+        for batch in self.table.to_batches(rows):
+            yield numbered(batch.select(columns).columns, np.arange(start, start + len(batch)))
+            start += len(batch)
+
+    def fingerprint(self) -> str:
+        used = [index for index, name in enumerate(self.columns) if name]
+        batches = _recut(self.batches(used, MAX_BATCH_ROWS), MAX_BATCH_ROWS)
+        return digest([[values_digest(column) for column in each.columns] for each in batches])
+
+
+class ParquetPart(Part):
+    def __init__(self, file: File) -> None:
+        self.file, self.name = file, file.name
+        try:
+            with self._open() as parquet:
+                self._fields, self.rows = parquet.schema_arrow.names, parquet.metadata.num_rows
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(self.name, error) from error
+        self.columns = _named(self._fields)
+
+    def _open(self) -> pq.ParquetFile:
+        # With these settings memory holds a page of each column, not a whole row group.
+        path, filesystem = self.file.path, self.file.filesystem
+        buffer = 2**16 if filesystem.type_name == "local" else 2**20
+        return pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False, buffer_size=buffer)
+
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        start, fields = 1, [self._fields[index] for index in columns]
+        try:
+            with self._open() as parquet:
+                for batch in parquet.iter_batches(rows, columns=fields):
+                    numbers = np.arange(start, start + len(batch))
+                    yield numbered(batch.select(fields).columns, numbers)
+                    start += len(batch)
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(self.name, error) from error
+
+    def fingerprint(self) -> str:
+        return file_digest(self.file)
+
+
+def unreadable(name: str, error: Exception) -> UserError:
+    return UserError(f"{name} cannot be read ({error}). If it is damaged, save it again.")
+
+
+def values_digest(values: pa.Array) -> str:
+    """A digest of the values alone, however they are sliced and padded in memory."""
+    nulls = np.packbits(values.is_null().to_numpy(zero_copy_only=False))
+    if is_text(values):
+        offsets, content = string_buffers(values.fill_null(""))
+        return digest(nulls, np.diff(offsets), content[offsets[0] : offsets[-1]])
+    if pa.types.is_primitive(values.type) and not pa.types.is_null(values.type):
+        return digest(nulls, values.drop_null().to_numpy(zero_copy_only=False))
+    return digest(repr(values.to_pylist()))
+
+
+def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """int64 offsets [n + 1] into the bytes of the strings."""
+    strings = strings.cast(pa.large_string())
+    _, offsets, content = strings.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return starts, np.frombuffer(content or b"", np.uint8)
+
+
+class Table:
+    """Parts with the same columns, in any order and letter case."""
+
+    def __init__(self, name: str, parts: Sequence[Part], memory: int) -> None:
+        self.name, self.parts, self.memory = name, parts, memory
+        self.columns = _all_columns(parts[0])
+        self._by_key = {column_key(column): column for column in self.columns}
+        for part in parts:
+            keys = [column_key(column) for column in _all_columns(part)]
+            if len(set(keys)) < len(keys):
+                twice = next(key for key in keys if keys.count(key) > 1)
+                raise UserError(f"{part.name} has two columns named {twice}: rename one.")
+            if different := set(keys) ^ set(self._by_key):
+                raise UserError(
+                    f"{part.name} and {parts[0].name} differ in the columns "
+                    f"{listing(sorted(different))}. The files of one table must have the same "
+                    "columns; a glob such as DIR/edges*.csv picks some of a folder's files."
+                )
+
+    def find(self, *names: str) -> str | None:
+        """The first of `names` that the table has, in the table's own spelling."""
+        return next(filter(None, (self._by_key.get(column_key(name)) for name in names)), None)
+
+    def require(self, key: str, pattern: str) -> list[str]:
+        """The column `pattern`, or else all that match it; `key` is the setting that names it."""
+        if found := self.find(pattern):
+            return [found]
+        wanted = column_key(pattern)
+        if matches := [name for name in self.columns if fnmatchcase(column_key(name), wanted)]:
+            return matches
+        raise UserError(
+            f"{self.name} has no column {pattern}; its columns are {listing(self.columns)}. "
+            f"Name the right one with {key}."
+        )
+
+    def count_rows(self) -> int:
+        return sum(part.count_rows() for part in self.parts)
+
+    def map(
+        self, work: Callable[[list[Cells]], Result], columns: Sequence[str], cells: int = 0
+    ) -> Iterator[Result]:
+        """`work` on each batch of `columns`, in order and on threads; a row has `cells` values.
+
+        Where batches begin depends only on the arguments, so sums over them are reproducible.
+        """
+        width = max(cells, len(columns))
+        rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // width))
+        batches = (batch for part in self.parts for batch in _cells(part, columns, rows))
+        ahead = buffer_count(self.memory, 24 * rows * width)
+        return ordered_map(work, read_ahead(batches), ahead)
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:40] for name in names[:most]) + more
+
+
+def _all_columns(part: Part) -> list[str]:
+    named = [name for name in part.columns if name]
+    return [*named, *(name for name in part.constants if name not in named)]
+
+
+def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells]]:
+    position = {column_key(name): index for index, name in enumerate(part.columns)}
+    constants = {column_key(name): value for name, value in part.constants.items()}
+    keys = [column_key(name) for name in columns]
+    stored = list(dict.fromkeys(key for key in keys if key in position))
+    count = 0
+    for batch in _recut(part.batches([position[key] for key in stored], rows), rows):
+        count += len(batch)
+        *arrays, numbers = batch.columns
+        values = dict(zip(stored, arrays, strict=True))
+
+        def where(row: int, numbers: pa.Array = numbers) -> str:
+            return f"Row {numbers[int(row)]} of {part.name}"
+
+        for key in set(keys) - set(stored):
+            values[key] = pa.repeat(constants[key], len(batch))
+        yield [
+            Cells(name, values[key], where, part.decimal)
+            for name, key in zip(columns, keys, strict=True)
+        ]
+    part.rows = count
+
+
+def _recut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        while len(batch):
+            held.append(batch.slice(0, rows - count))
+            batch, count = batch.slice(len(held[-1])), count + len(held[-1])
+            if count == rows:
+                yield held[0] if len(held) == 1 else pa.concat_batches(held)
+                held, count = [], 0
+    if held:
+        yield pa.concat_batches(held)
