@@ -14,6 +14,7 @@ from wavescale.distributed.layout import Layout
 from wavescale.distributed.private import PrivateCluster
 from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess, Item, Result
+from wavescale.options import format_size, parse_size
 
 # Resident size of Ray's services on a host.
 _SERVICE_BYTES = 250_000_000
@@ -43,12 +44,13 @@ class RayExecutor:
 
 
 @contextmanager
-def open_executor(config: ClusterConfig) -> Iterator[Executor]:
+def open_executor(config: ClusterConfig, memory: str | None = None) -> Iterator[Executor]:
     """This process for one worker; otherwise Ray, which is left as it was found."""
     with explaining_memory_errors():
         if config.workers == 1 and not _address(config):
             yield InProcess(_local_device(config))
         else:
+            _require_room_for_ray(memory)
             with open_ray(config) as executor:
                 yield executor
 
@@ -68,6 +70,14 @@ def open_ray(config: ClusterConfig) -> Iterator[RayExecutor]:
             yield _on_joined_cluster(config)
         else:
             yield _on_private_cluster(config, stack)
+
+
+def _require_room_for_ray(memory: str | None) -> None:
+    if memory and parse_size("memory", memory) <= RayExecutor.overhead:
+        raise UserError(
+            f"memory={memory} leaves nothing for workers: Ray itself takes "
+            f"{format_size(RayExecutor.overhead)}. Raise it, or use workers=1."
+        )
 
 
 def _is_job() -> bool:
