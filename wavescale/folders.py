@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from wavescale.errors import UserError
+from wavescale.resources import scratch_folder
 
 
 class Folder:
@@ -21,8 +22,24 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location)
         # Workers run in other folders, so local paths are made absolute at once.
-        self.local = None if "://" in text else Path(text).expanduser().absolute()
+        self.local = None if "://" in text else Path(text).expanduser().resolve()
+        if text.startswith("file://"):
+            self.local = Path(fs.FileSystem.from_uri(text)[1]).resolve()
         self.location = str(self.local or text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each host connects with its own credentials.
+        return Folder, (self.location,)
+
+    @classmethod
+    def of_file(cls, location: str) -> tuple["Folder", str]:
+        """The folder that holds a file, and the file's name."""
+        file = cls(location)
+        if file.local:
+            return cls(file.local.parent), file.local.name
+        base, mark, query = location.partition("?")
+        parent, _, name = base.rpartition("/")
+        return cls(parent + mark + query), name
 
     def __str__(self) -> str:
         return self.location
@@ -38,9 +55,10 @@ class Folder:
         if self.local:
             return fs.LocalFileSystem(), self.location
         try:
-            return fs.FileSystem.from_uri(self.location)
+            filesystem, path = fs.FileSystem.from_uri(self.location)
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"Cannot open {self}: {error}") from error
+        return filesystem, path.rstrip("/")
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -58,6 +76,13 @@ class Folder:
         selector = fs.FileSelector(self.path(), allow_not_found=True)
         return sorted(entry.base_name for entry in self.filesystem.get_file_info(selector))
 
+    def sizes(self) -> dict[str, int]:
+        """The size of every file at any depth, by its path from here."""
+        selector = fs.FileSelector(self.path(), allow_not_found=True, recursive=True)
+        entries = self.filesystem.get_file_info(selector)
+        skip = len(self.path()) + 1
+        return {entry.path[skip:]: entry.size for entry in entries if entry.is_file}
+
     def read_bytes(self, name: str) -> bytes:
         with self.filesystem.open_input_file(self.path(name)) as file:
             return file.read()
@@ -72,27 +97,26 @@ class Folder:
     def create(self, name: str) -> Iterator[pa.NativeFile]:
         """Write a file that appears under `name` whole or not at all."""
         final = self.path(name)
-        parent, _, base = final.rpartition("/")
-        # An upload appears only when it is closed, so it needs no rename.
-        draft = f"{parent}/.{base}.{uuid.uuid4().hex}.draft" if self.local else final
-        if self.local:
-            self.filesystem.create_dir(parent or "/")
+        # Arrow completes an upload even when its writer fails, so uploads start as local drafts.
+        parent = Path(final).parent if self.local else scratch_folder(None)
+        parent.mkdir(parents=True, exist_ok=True)
+        draft = parent / f".{Path(final).name}.{uuid.uuid4().hex}.draft"
         try:
-            with self.filesystem.open_output_stream(draft, compression=None) as file:
+            with pa.OSFile(str(draft), "wb") as file:
                 yield file
-        except BaseException:
-            with suppress(OSError):
-                self.filesystem.delete_file(draft)
-            raise
-        if self.local:
-            self.filesystem.move(draft, final)
+            if self.local:
+                draft.replace(final)
+            else:
+                fs.copy_files(str(draft), final, destination_filesystem=self.filesystem)
+        finally:
+            draft.unlink(missing_ok=True)
 
-    def write_bytes(self, name: str, content: bytes) -> None:
+    def write_bytes(self, name: str, content: bytes | pa.Buffer) -> None:
         with self.create(name) as file:
             file.write(content)
 
-    def write_json(self, name: str, content: Any) -> None:
-        self.write_bytes(name, json.dumps(content, indent=2).encode() + b"\n")
+    def write_json(self, name: str, content: Any, indent: int | None = 2) -> None:
+        self.write_bytes(name, json.dumps(content, indent=indent).encode() + b"\n")
 
     def remove(self, name: str) -> None:
         """Delete a file or a subfolder, if it is there."""

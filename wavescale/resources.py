@@ -1,7 +1,9 @@
 """What this machine, or the container on it, really has."""
 
+import ctypes
 import math
 import os
+import platform
 import shutil
 import sys
 from collections.abc import Iterator
@@ -25,6 +27,15 @@ def usable_memory() -> int:
 
 def resident_memory() -> int:
     return psutil.Process().memory_info().rss
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system: allocators keep it, and it counts as resident."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def memory_budget(memory: str | None) -> int:

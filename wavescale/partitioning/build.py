@@ -1,0 +1,207 @@
+"""From a source to a finished store: reusing, continuing, relabelling or refusing what is there."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wavescale.datasets import Labels, Source
+from wavescale.datasets.fingerprints import digest
+from wavescale.errors import UserError
+from wavescale.executor import Executor
+from wavescale.folders import Folder
+from wavescale.partitioning.config import StoreConfig
+from wavescale.partitioning.features import check_like, feature_count
+from wavescale.partitioning.files import check_present
+from wavescale.partitioning.job import Job, locked, open_job, spill_folder
+from wavescale.partitioning.manifest import (
+    GROUPS,
+    MANIFEST,
+    VERSION,
+    WORK,
+    Manifest,
+    listed_files,
+    write_sealed,
+)
+from wavescale.partitioning.ownership import check_destination, discard, sweep
+from wavescale.partitioning.plan import Plan, default_parts, make_plan
+from wavescale.partitioning.rows import split_nodes, write_labels
+from wavescale.partitioning.stages import Stages
+from wavescale.partitioning.store import Store, open_store
+from wavescale.progress import log
+
+_ALWAYS_WHOLE_VALUES = 1 << 28
+"""A cached store with fewer values is taken to fit any disk, so that `halo` makes no difference."""
+
+
+def store_settings(
+    source: Source, config: StoreConfig, like: dict[str, Any] | None
+) -> dict[str, Any]:
+    """What a store's responses and order depend on, under the names of the keys that set it."""
+    return {
+        "data": {
+            "graph": source.graph_fingerprint(),
+            "duplicates": source.duplicates,
+            "normalize": like["normalize"] if like else source.normalize,
+            "encoding": like and digest(like),
+        },
+        "bank": asdict(config.bank),
+        "partition": {
+            "parts": config.partition.parts or default_parts(source.shape.nodes),
+            "method": config.partition.method,
+        },
+    }
+
+
+def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None = None) -> str:
+    """A folder name for a cached store. Other labels or splits share it."""
+    values = source.shape.nodes * feature_count(source, config.bank) * len(config.bank.channels)
+    whole = config.keep == "all" or (config.keep is None and values < _ALWAYS_WHOLE_VALUES)
+    rows = None if whole else (config.keep, config.halo or 0, config.unlabelled)
+    name = "".join(letter if letter.isalnum() else "-" for letter in source.name)[-40:].strip("-")
+    return f"{name}-{digest(VERSION, store_settings(source, config, like), rows)[:16]}"
+
+
+def build_store(
+    source: Source,
+    config: StoreConfig,
+    location: str,
+    executor: Executor,
+    overwrite: bool = False,
+    like: dict[str, Any] | None = None,
+) -> Store:
+    """The store of `source` at `location`, doing only the work that is still needed.
+
+    `like` is the encoding of another store, whose normalising is to be repeated.
+    """
+    folder = Folder(location)
+    check_like(source, like)
+    check_destination(folder)
+    request = _Request(source, config, folder, executor, like)
+    if not overwrite and (store := request.existing()) and request.is_met_by(store):
+        log.info("Reusing the store %s", folder)
+        return store
+    if overwrite or not folder.exists(MANIFEST):
+        request.plan()  # A job that cannot fit leaves nothing behind.
+    with locked(folder, config.scratch):
+        try:
+            return request.fulfil(overwrite)
+        except FileNotFoundError:
+            # On an object store, a job on another host may have finished and cleared up first.
+            if not folder.local and (store := request.existing()) and request.is_met_by(store):
+                return store
+            raise
+
+
+class _Request:
+    def __init__(
+        self,
+        source: Source,
+        config: StoreConfig,
+        folder: Folder,
+        executor: Executor,
+        like: dict[str, Any] | None,
+    ) -> None:
+        self.source, self.config, self.folder = source, config, folder
+        self.executor, self.like = executor, like
+        self.settings = store_settings(source, config, like)
+        self.spills = spill_folder(folder, config.scratch, executor)
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        return self.source.labels()
+
+    def plan(self) -> Plan:
+        return make_plan(self.source, self.config, self.folder, self.executor, self.labels)
+
+    def existing(self) -> Store | None:
+        """The store that is there, which may differ from the request only in its labels."""
+        if not self.folder.exists(MANIFEST):
+            return None
+        store = open_store(self.folder.location)
+        if difference := next(self._differences(store), None):
+            raise UserError(
+                f"{self.folder} holds a store that was made {difference}. "
+                "Name another folder, or replace it with overwrite=true."
+            )
+        return store
+
+    def _differences(self, store: Store) -> Iterator[str]:
+        stored, config = store.manifest["settings"], self.config
+        for section, keys in self.settings.items():
+            for key, value in keys.items():
+                if stored[section].get(key) == value:
+                    continue
+                if key in ("graph", "encoding"):
+                    yield "from other edges or features"
+                yield f"with {section}.{key}={stored[section].get(key)}, not {value}"
+        rows = store.manifest["rows"]
+        if config.keep not in (None, rows["keep"]):
+            yield f"with keep={rows['keep']}, not {config.keep}"
+        for key, value in (("halo", config.halo or 0), ("unlabelled", config.unlabelled)):
+            if not store.complete and (had := dict(rows)[key]) < value:
+                yield f"with {key}={had}, not {value}"
+
+    def is_met_by(self, store: Store) -> bool:
+        return store.label_fingerprint == self.source.label_fingerprint()
+
+    def fulfil(self, overwrite: bool) -> Store:
+        before = self._published()
+        old = None if overwrite else self.existing()
+        if old is None or not self.is_met_by(old):
+            key = self.settings, self.source.label_fingerprint(), before
+            with open_job(self.folder, self.spills, key) as job:
+                covered = old is not None and self._covers(old)
+                manifest = self._relabel(old) if old and covered else self._compute(job, old)
+                if not overwrite and self._published() != before:
+                    old = self.existing()
+                if old is None or not self.is_met_by(old):
+                    old = self._publish(manifest)
+            if self.folder.local:
+                self.folder.remove(WORK)
+                self.spills.remove("")
+        return old
+
+    def _published(self) -> str | None:
+        there = self.folder.exists(MANIFEST)
+        return digest(np.frombuffer(self.folder.read_bytes(MANIFEST), np.uint8)) if there else None
+
+    def _covers(self, store: Store) -> bool:
+        needed = store.order.positions()[split_nodes(self.labels)]
+        return store.complete or bool(np.isin(needed, store.targets).all())
+
+    def _relabel(self, store: Store) -> Manifest:
+        log.info("The labels or splits have changed: updating them in %s", self.folder)
+        manifest = store.manifest.copy()
+        manifest["labels"] = write_labels(store, self.labels)
+        manifest["label_fingerprint"] = self.source.label_fingerprint()
+        return manifest
+
+    def _compute(self, job: Job, old: Store | None) -> Manifest:
+        if old:
+            log.info("The splits name nodes that %s lacks: computing its rows again", self.folder)
+            rows = old.manifest["rows"]
+            kept = {"keep": rows["keep"], "halo": rows["halo"], "unlabelled": rows["unlabelled"]}
+            self.config = replace(self.config, **kept)
+        plan = self.plan()
+        log.info("Precomputing %s into %s", self.source.name, self.folder)
+        job.spill.limit(plan.hold)
+        stages = Stages(job, self.source, self.config, plan, self.executor, self.like)
+        return stages.run(self.settings, self.labels, old)
+
+    def _publish(self, manifest: Manifest) -> Store:
+        replaced = [f"{GROUPS}/{name}" for name in (self.folder / GROUPS).names()]
+        with suppress(UserError):
+            old = open_store(self.folder.location)
+            replaced += [file["path"] for file in listed_files([old.manifest, old.added])]
+        check_present(self.folder, listed_files(manifest))
+        write_sealed(self.folder, MANIFEST, manifest)
+        store = Store(self.folder, manifest)
+        if self.folder.local:
+            sweep(store)
+        else:
+            discard(store, replaced)  # Without a lock, other files may be another host's.
+        return store

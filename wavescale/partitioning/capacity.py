@@ -1,0 +1,163 @@
+"""How `memory=` and the GPU's memory divide among a job's processes and its blocks of columns."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from wavescale.errors import UserError
+from wavescale.executor import Executor, InProcess
+from wavescale.options import format_size
+from wavescale.resources import memory_budget, threads, usable_memory
+
+# Resident size of a process with torch, Arrow and Numba loaded, and what a CUDA context adds.
+_PROCESS_BYTES = 480_000_000 if torch.version.cuda is None else 900_000_000
+_CUDA_BYTES = 1_200_000_000
+_SAFE_SHARE = 0.92
+"""Of what the processes leave; the rest is for the allocators' slack."""
+_GPU_SHARE = 0.85
+_PREFERRED_WIDTHS = (32, 16, 8, 4)
+
+
+def is_in_process(executor: Executor) -> bool:
+    return isinstance(executor, InProcess) and executor.workers == 1
+
+
+class _Host(NamedTuple):
+    budget: int
+    usable: int
+    threads: int
+    gpu: int
+    """Free bytes that fall to one worker."""
+
+
+def _probe(request: tuple[str | None, str, int]) -> _Host:
+    memory, device, neighbours = request
+    gpu = 0
+    if device == "cuda":
+        gpu = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+        gpu -= torch.cuda.memory_allocated()
+        gpu //= math.ceil(neighbours / torch.cuda.device_count())
+    return _Host(memory_budget(memory), usable_memory(), threads(), int(gpu * _GPU_SHARE))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    budget: int
+    fixed: int
+    """What the job's processes take on a host before they hold any data."""
+    workers: int
+    workers_per_host: int
+    threads: int
+    gpu: int
+    """Bytes that a worker may use on its GPU; 0 on the CPU."""
+    in_process: bool
+
+    @classmethod
+    def measure(cls, executor: Executor, memory: str | None) -> "Capacity":
+        request = memory, executor.device, executor.workers_per_host
+        hosts = [_probe(request)] if executor.local else executor.map(_probe, [request])
+        (host,) = hosts
+        in_process = is_in_process(executor)
+        each = _PROCESS_BYTES + _CUDA_BYTES * (executor.device == "cuda")
+        return cls(
+            budget=min(host.budget, host.usable),
+            fixed=executor.overhead + each * (executor.workers_per_host + (not in_process)),
+            workers=executor.workers,
+            workers_per_host=executor.workers_per_host,
+            threads=host.threads,
+            gpu=host.gpu,
+            in_process=in_process,
+        )
+
+    @property
+    def host(self) -> int:
+        """Bytes for data on a host."""
+        return int((self.budget - self.fixed) * _SAFE_SHARE)
+
+    @property
+    def worker(self) -> int:
+        return self.host // self.workers_per_host
+
+    def lanes(self, shared: int, each: int) -> int:
+        """How many tasks of `each` bytes a worker runs at once, besides `shared` bytes."""
+        return max(1, min(self.threads, (self.worker - shared) // max(each, 1)))
+
+    def total(self, data: int) -> int:
+        """A host's resident memory with `data` bytes of arrays."""
+        return self.fixed + math.ceil(data / _SAFE_SHARE)
+
+    def require(self, data: int, work: str, *remedies: str) -> None:
+        """Refuse `work` that needs `data` bytes on one host."""
+        if data > self.host:
+            enough = math.ceil(self.total(data) / 1e8) * 100
+            fewer = ("fewer workers on each host",) * (self.workers_per_host > 1)
+            choices = (f"memory={enough}MB on a host that has it free", *fewer, *remedies)
+            raise UserError(
+                f"{work} needs {format_size(self.total(data))} of memory on a host, but only "
+                f"{format_size(self.budget)} may be used. Use {', or '.join(choices)}."
+            )
+
+
+@dataclass(frozen=True)
+class ColumnCosts:
+    """Bytes that a worker needs to take a block of columns through the graph."""
+
+    columns: int
+    column: int
+    """On the device, for each column of the block."""
+    fixed: int
+    """On the device, whatever the width."""
+    host_column: int
+    host_fixed: int
+    adjacency: int
+
+    def host_bytes(self, width: int, on_gpu: bool) -> int:
+        device = 0 if on_gpu else self.fixed + width * self.column
+        return self.host_fixed + width * self.host_column + device
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    width: int
+    resident: bool
+    """Whether the adjacency stays on the device, or is streamed for every hop."""
+    host_bytes: int
+    gpu_bytes: int
+
+
+def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
+    """The fewest blocks that fit and keep every worker busy."""
+    on_gpu = capacity.gpu > 0
+    least = costs.host_bytes(1, on_gpu)
+    capacity.require(least * capacity.workers_per_host, "Propagating one column at a time")
+    each = max(costs.host_bytes(2, on_gpu) - least, 1)
+    widest = 1 + (capacity.worker - least) // each
+    # Streaming is cheap from the page cache, and dear over the link to a GPU.
+    resident = on_gpu and costs.adjacency + costs.fixed + 4 * costs.column <= capacity.gpu
+    on_device = costs.fixed + resident * costs.adjacency
+    if on_gpu:
+        widest = min(widest, (capacity.gpu - on_device) // costs.column)
+        if widest < 1:
+            raise UserError(
+                f"One column needs {format_size(on_device + costs.column)} on the GPU, but only "
+                f"{format_size(capacity.gpu)} is free. Use device=cpu, or a larger GPU."
+            )
+    width = _even_width(costs.columns, widest, capacity.workers)
+    host = costs.host_bytes(width, on_gpu)
+    if on_gpu:
+        return ColumnPlan(width, resident, host, on_device + width * costs.column)
+    resident = host + costs.adjacency <= capacity.worker
+    return ColumnPlan(width, resident, host + resident * costs.adjacency, 0)
+
+
+def _even_width(columns: int, widest: int, workers: int) -> int:
+    if workers == 1 and columns <= widest:
+        return columns
+    step = next((step for step in _PREFERRED_WIDTHS if step <= widest // 2 * 2), 1)
+    rounds = math.ceil(columns / (widest // step * step * workers))
+    share = math.ceil(columns / (rounds * workers))
+    # Rows that fill whole vectors are faster, unless that leaves a worker much more than its share.
+    fitting = (math.ceil(share / size) * size for size in _PREFERRED_WIDTHS if size <= step)
+    return next((width for width in fitting if width <= share * 1.15), share)

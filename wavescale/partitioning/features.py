@@ -1,0 +1,195 @@
+"""Reading the features once, normalising them, and handing them out by blocks of columns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.datasets import RandomAccessSource, Source
+from wavescale.datasets.threads import ordered_map, read_ahead
+from wavescale.errors import UserError
+from wavescale.filters.bank import apply_bank
+from wavescale.filters.config import BankConfig
+from wavescale.filters.graph import IN, OUT, Graph
+from wavescale.filters.operators import allocate
+from wavescale.partitioning.job import Job
+from wavescale.partitioning.spill import exact_pieces, spans
+from wavescale.partitioning.store import Store
+from wavescale.progress import Progress
+
+AHEAD = 2
+"""Pieces that are written or fetched while another is being worked on."""
+
+
+def feature_count(source: Source, bank: BankConfig) -> int:
+    return source.shape.features or (6 if bank.directed else 4)
+
+
+def structural_features(store: Store) -> np.ndarray:
+    """1, log(1 + d), its square and (1 + d)^-½ for the degree d, in the source's order.
+
+    With directed channels, log(1 + in-degree) and log(1 + out-degree) follow.
+    """
+    graph = store.graph(directions=bool(store.bank.directed))
+    logarithm = graph.degree.double().log1p()
+    columns = [torch.ones_like(logarithm), logarithm, logarithm**2, (-logarithm / 2).exp()]
+    for direction in (IN, OUT) if store.bank.directed else ():
+        columns.append(graph.neighbours(direction).degree.log1p())
+    return np.stack([column.float().numpy() for column in columns], 1)[store.order.positions()]
+
+
+@dataclass
+class FeaturePieces:
+    """Pieces of rows, spilled as tiles of columns: gzip and npz cannot be read by column."""
+
+    job: Job
+    source: Source
+    columns: int
+    rows: int
+    """Of a piece."""
+    tile: int
+    like: dict[str, Any] | None
+    """The encoding to repeat, for another snapshot of a graph."""
+
+    @property
+    def normalize(self) -> str:
+        return self.like["normalize"] if self.like else self.source.normalize
+
+    @property
+    def direct(self) -> bool:
+        """Whether any block can be had from the source itself."""
+        plain = self.source.shape.features > 0 and self.normalize == "none"
+        return plain and isinstance(self.source, RandomAccessSource)
+
+    @property
+    def spans(self) -> list[range]:
+        return spans(self.source.shape.nodes, self.rows)
+
+    def load(self, store: Store | None = None) -> None:
+        """Spill the pieces unless they are there. Structural features need the `store`'s graph."""
+        if self.direct or not (self.source.shape.features or store):
+            return
+        receipt = self.job.receipt("features")
+        if receipt and self.job.spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
+            self.tile = receipt["tile"]
+            return
+        has_own = store is None or self.source.shape.features
+        chunks = self.source.features(self.rows) if has_own else [structural_features(store)]
+        moments = self._spill(chunks)
+        self.job.record("features", {"tile": self.tile, "moments": moments})
+
+    def encoding(self) -> dict[str, Any]:
+        """Everything that turns the source's columns into `x`."""
+        if self.like:
+            return self.like
+        receipt = self.job.receipt("features")
+        return {
+            "source": self.source.encoding(),
+            "features": self.source.shape.features,
+            "normalize": self.normalize,
+            "moments": receipt and receipt["moments"],
+        }
+
+    def _spill(self, chunks: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
+        nodes = self.source.shape.nodes
+        pieces = exact_pieces(([np.asarray(c, np.float32)] for c in chunks), nodes, self.rows)
+        count, mean, squares = 0, np.zeros(self.columns), np.zeros(self.columns)
+        with Progress("Reading features", nodes, "node") as progress:
+            numbered = zip(self.spans, pieces, strict=True)
+            for rows, own_mean, own_squares in ordered_map(self._put, numbered, AHEAD):
+                # Chan's update, which a large mean cannot swamp.
+                shift, count = own_mean - mean, count + rows
+                mean += shift * rows / count
+                squares += own_squares + shift**2 * rows * (count - rows) / count
+                progress.advance(rows)
+        if self.normalize != "standard":
+            return None
+        deviation = np.sqrt(squares / count)
+        return {"mean": mean.tolist(), "deviation": np.where(deviation > 0, deviation, 1).tolist()}
+
+    def _put(self, item: tuple[range, list[np.ndarray]]) -> tuple[int, Any, Any]:
+        span, (piece,) = item
+        mean: Any = 0.0
+        squares: Any = 0.0
+        if self.normalize == "row":
+            totals = np.abs(piece).sum(1, np.float64, keepdims=True)
+            np.divide(piece, np.where(totals > 0, totals, 1), out=piece, casting="same_kind")
+        elif self.normalize == "standard":
+            mean = piece.mean(0, np.float64)
+            centred = piece - mean
+            squares = np.einsum("ij,ij->j", centred, centred)
+        if self.tile < self.columns:
+            tiled = np.empty(piece.size, np.float32)
+            for tile in spans(self.columns, self.tile):
+                target = tiled[tile.start * len(span) : tile.stop * len(span)]
+                target.reshape(len(span), -1)[:] = piece[:, tile.start : tile.stop]
+            piece = tiled
+        self.job.spill.put(_name(self.tile, span), piece)
+        return len(span), mean, squares
+
+    def block(self, store: Store, columns: range, device: torch.device) -> Tensor:
+        """float32 [n, len(columns)] in the store's order."""
+        x = allocate(store.num_nodes, len(columns), device)
+        if self.direct:
+            parts = spans(store.num_nodes, self.rows * self.columns // len(columns))
+            fetched = read_ahead(map(partial(self._fetch, store, columns), parts), AHEAD)
+            for span, values in zip(parts, fetched, strict=True):
+                x[span.start : span.stop] = values
+            return x
+        positions = torch.from_numpy(store.order.positions())
+        tiles = ordered_map(
+            partial(self._get, columns, store.encoding["moments"]), self.spans, AHEAD
+        )
+        for span, values in zip(self.spans, tiles, strict=True):
+            x.index_copy_(0, positions[span.start : span.stop].to(device).long(), values.to(device))
+        return x
+
+    def _fetch(self, store: Store, columns: range, span: range) -> Tensor:
+        assert isinstance(self.source, RandomAccessSource)
+        nodes = store.order.sources()[span.start : span.stop]
+        return torch.from_numpy(
+            self.source.feature_block(nodes, slice(columns.start, columns.stop))
+        )
+
+    def _get(self, columns: range, moments: dict[str, list[float]] | None, span: range) -> Tensor:
+        parts = []
+        for first in range(columns.start // self.tile * self.tile, columns.stop, self.tile):
+            start, stop = first * len(span), min(first + self.tile, self.columns) * len(span)
+            tile = self.job.spill.get(_name(self.tile, span), np.float32, start, stop)
+            inside = slice(max(columns.start - first, 0), columns.stop - first)
+            parts.append(tile.reshape(len(span), -1)[:, inside])
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        if moments:
+            own = slice(columns.start, columns.stop)
+            values = values - np.array(moments["mean"][own])
+            values = np.divide(values, moments["deviation"][own], out=values).astype(np.float32)
+        return torch.from_numpy(values)
+
+
+def _name(tile: int, span: range) -> str:
+    return f"features-{tile}-{span.start}"
+
+
+@dataclass
+class BankResponses:
+    """What `write_group` computes for the features."""
+
+    pieces: FeaturePieces
+
+    def __call__(
+        self, store: Store, graph: Graph, columns: range, rows: Tensor | None
+    ) -> Iterator[tuple[str, Tensor]]:
+        x = self.pieces.block(store, columns, graph.device)
+        return apply_bank(graph, x, store.bank, rows, reuse=True)
+
+
+def check_like(source: Source, like: dict[str, Any] | None) -> None:
+    if like and like["features"] != source.shape.features:
+        raise UserError(
+            f"{source.name} has {source.shape.features} feature columns, but the graph that the "
+            f"model was trained on has {like['features']}."
+        )

@@ -1,0 +1,177 @@
+"""Writing a group of channels: blocks of columns are propagated, then regrouped into shards."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from wavescale.datasets.fingerprints import digest
+from wavescale.executor import Executor
+from wavescale.filters.graph import Graph
+from wavescale.filters.storage import to_half
+from wavescale.partitioning.capacity import Capacity, ColumnPlan
+from wavescale.partitioning.files import from_matrix, write_file
+from wavescale.partitioning.job import Job
+from wavescale.partitioning.manifest import File, Group
+from wavescale.partitioning.spill import spans
+from wavescale.partitioning.store import Store
+
+BATCH_BYTES = 16 << 20
+"""Of a record batch: what a reader maps at a time."""
+SHARD_TASK_BYTES = 3 * BATCH_BYTES
+
+Compute = Callable[[Store, Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
+"""Gives each channel's float32 [stored rows, len(columns)]; `rows` is None where all are stored."""
+
+
+class _Finished(TypedDict):
+    """The receipt of a block of columns."""
+
+    start: int
+    stop: int
+    prefix: str
+    """Of its arrays in the spill, one for each channel."""
+    exponents: list[list[int]]
+
+
+@dataclass
+class GroupWriter:
+    job: Job
+    store: Store
+    name: str
+    channels: list[str]
+    width: int
+    plan: ColumnPlan
+
+    @cached_property
+    def _key(self) -> str:
+        return digest(self.name, self.store.fingerprint)[:12]
+
+    def pending(self) -> list[range]:
+        """The blocks still to be propagated, whatever width earlier attempts used."""
+        blocks, done = [], 0
+        for start, stop in [
+            *((b["start"], b["stop"]) for b in self._finished()),
+            (self.width,) * 2,
+        ]:
+            gap = range(done, start)
+            blocks += [gap[span.start : span.stop] for span in spans(len(gap), self.plan.width)]
+            done = stop
+        return blocks
+
+    def _finished(self) -> list[_Finished]:
+        """Blocks that do not overlap, ascending, whose results are still there."""
+        steps = [
+            step for step in self.job.receipts.names() if step.startswith(f"columns-{self._key}")
+        ]
+        present, finished = self.job.spill.names(), list[_Finished]()
+        for block in sorted(map(self.job.receipt, steps), key=lambda block: block["start"]):
+            follows = not finished or finished[-1]["stop"] <= block["start"]
+            if follows and present.issuperset(self._arrays(block["prefix"])):
+                finished.append(block)
+        return finished
+
+    def _arrays(self, prefix: str) -> list[str]:
+        return [f"{prefix}-{index}" for index in range(len(self.channels))]
+
+    def write(
+        self, executor: Executor, capacity: Capacity, compute: Compute, directions: bool
+    ) -> Group:
+        task = _Propagation(self, compute, executor.device, directions)
+        self.job.run("propagation", executor, task, self.pending(), 1)
+        del task
+        if executor.device == "cuda":
+            torch.cuda.empty_cache()
+        blocks = self._finished()
+        if self.pending():
+            raise FileNotFoundError(f"Finished blocks have vanished from {self.job.spill.folder}.")
+        exponents = {
+            channel: [value for block in blocks for value in block["exponents"][index]]
+            for index, channel in enumerate(self.channels)
+        }
+        row_bytes = len(self.channels) * self.width * self.store.dtype.itemsize
+        batch_rows = max(1, BATCH_BYTES // row_bytes)
+        group = Group(width=self.width, batch_rows=batch_rows, exponents=exponents, shards=[])
+        lanes = capacity.lanes(self.job.spill.held + 16 * self.store.num_rows, SHARD_TASK_BYTES)
+        shard = partial(self._shard, group, blocks)
+        shards = self.job.run("writing", executor, shard, range(self.store.parts), lanes)
+        self.job.spill.drop(name for block in blocks for name in self._arrays(block["prefix"]))
+        return Group(**{**group, "shards": shards})  # type: ignore[typeddict-item]
+
+    def keep(self, columns: range, responses: Iterator[tuple[str, Tensor]]) -> None:
+        """Spill a block's responses in the stored precision."""
+        prefix = f"responses-{uuid.uuid4().hex[:12]}"
+        names, exponents = dict(zip(self.channels, self._arrays(prefix), strict=True)), {}
+        for channel, values in responses:
+            if self.store.dtype == torch.float16:
+                values, scale = to_half(values)
+                exponents[channel] = (torch.frexp(scale.cpu()).exponent - 1).tolist()
+            else:
+                exponents[channel] = [0] * len(columns)
+            stored = values.to("cpu", copy=values.dtype == torch.float32).contiguous().numpy()
+            # The only block is written out at once, so a file of it would save no work.
+            self.job.spill.put(names[channel], stored, durable=len(columns) < self.width)
+            del values, stored
+        ordered = [exponents[channel] for channel in self.channels]
+        receipt = _Finished(
+            start=columns.start, stop=columns.stop, prefix=prefix, exponents=ordered
+        )
+        self.job.record(f"columns-{self._key}-{columns.start}-{columns.stop}", receipt)
+
+    def _shard(self, group: Group, blocks: list[_Finished], shard: int) -> File:
+        step = f"shard-{self._key}-{digest(group)[:12]}-{shard}"
+        return self.job.once(step, partial(self._write_shard, group, blocks, shard))
+
+    def _write_shard(self, group: Group, blocks: list[_Finished], shard: int) -> File:
+        store, rows = self.store, self.store.shard_rows(shard)
+        kind = pa.list_(pa.from_numpy_dtype(store.bank.dtype), self.width)
+        fields = [("node", pa.int32()), ("id", store.ids([]).type)]
+        for channel, exponents in group["exponents"].items():
+            fields.append(pa.field(channel, kind, metadata={"exponents": json.dumps(exponents)}))
+        schema = pa.schema(fields)
+
+        def batch(part: range) -> pa.RecordBatch:
+            nodes = store.nodes_at(part)
+            values = [from_matrix(self._join(blocks, c, part)) for c in range(len(self.channels))]
+            return pa.record_batch([nodes.astype(np.int32), store.ids(nodes), *values], schema)
+
+        parts = (rows[span.start : span.stop] for span in spans(len(rows), group["batch_rows"]))
+        stem = f"channels/{self.name}/shard-{shard:04}"
+        return write_file(store.folder, stem, schema, map(batch, parts))
+
+    def _join(self, blocks: list[_Finished], channel: int, rows: range) -> np.ndarray:
+        parts = []
+        for block in blocks:
+            width, name = block["stop"] - block["start"], self._arrays(block["prefix"])[channel]
+            flat = self.job.spill.get(
+                name, self.store.bank.dtype, rows.start * width, rows.stop * width
+            )
+            parts.append(flat.reshape(len(rows), width))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+
+
+@dataclass
+class _Propagation:
+    """The task for one block. In a single process, blocks share its copy of the graph."""
+
+    writer: GroupWriter
+    compute: Compute
+    device: str
+    directions: bool
+
+    @cached_property
+    def _graph(self) -> Graph:
+        graph = self.writer.store.graph(self.device, self.directions)
+        return graph.to(graph.device) if self.writer.plan.resident else graph
+
+    def __call__(self, columns: range) -> Any:
+        store = self.writer.store
+        rows = None if store.complete else torch.from_numpy(store.nodes)
+        self.writer.keep(columns, self.compute(store, self._graph, columns, rows))

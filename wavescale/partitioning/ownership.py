@@ -1,0 +1,52 @@
+"""Which files in a folder are a store's own. Nothing else is ever deleted."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from wavescale.errors import UserError
+from wavescale.folders import Folder
+from wavescale.partitioning.files import DATA_FILE, GROUP_NAME
+from wavescale.partitioning.manifest import FORMAT, GROUPS, LOCK, MANIFEST, WORK, listed_files
+from wavescale.partitioning.store import Store
+
+_GROUP_FILE = re.compile(rf"{GROUPS}/{GROUP_NAME}\.json")
+_DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{32}\.draft$")
+
+
+def check_destination(folder: Folder) -> None:
+    """Refuse a place that holds anything but a store, finished, damaged or begun."""
+    if folder.local and folder.local.is_file():
+        raise UserError(f"store={folder} is a file. Name a new or empty folder.")
+    names = folder.names()
+    begun = WORK in names or LOCK in names
+    if not names or (begun and MANIFEST not in names):
+        return
+    if MANIFEST in names and (
+        FORMAT.encode() in folder.read_bytes(MANIFEST)[:64]
+        or any(map(DATA_FILE.fullmatch, folder.sizes()))
+    ):
+        return
+    raise UserError(
+        f"{folder} is not a store, and holds other files, such as {names[-1]}. "
+        "Name a new or empty folder: overwrite=true replaces only stores."
+    )
+
+
+def discard(store: Store, paths: Iterable[str]) -> None:
+    """Delete those of `paths` that a job wrote and that `store` does not need."""
+    needed = {file["path"] for file in listed_files([store.manifest, store.added])}
+    needed |= {MANIFEST, *(f"{GROUPS}/{name}.json" for name in store.added)}
+    for path in set(paths) - needed:
+        final = _DRAFT.sub(r"\1", path)
+        if DATA_FILE.fullmatch(final) or _GROUP_FILE.fullmatch(final) or final == MANIFEST:
+            store.folder.remove(path)
+
+
+def sweep(store: Store) -> None:
+    """Delete what replaced stores and failed attempts left. No other job may be at work."""
+    discard(store, store.folder.sizes())
+    channels = store.folder / "channels"
+    for group in channels.names():
+        if Path(channels.path(group)).is_dir() and not (channels / group).names():
+            channels.remove(group)

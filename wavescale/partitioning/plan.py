@@ -1,0 +1,231 @@
+"""What a precompute will store and need, worked out from the graph's shape before it starts."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from wavescale.datasets import Labels, RandomAccessSource, Source
+from wavescale.errors import UserError
+from wavescale.executor import Executor
+from wavescale.filters.bank import BYTES_PER_NODE, column_bytes
+from wavescale.folders import Folder
+from wavescale.options import format_size
+from wavescale.partitioning.capacity import Capacity, ColumnCosts, ColumnPlan, plan_columns
+from wavescale.partitioning.config import MAX_PARTS, StoreConfig
+from wavescale.partitioning.features import AHEAD, feature_count
+from wavescale.partitioning.groups import SHARD_TASK_BYTES
+from wavescale.partitioning.job import spill_folder
+from wavescale.partitioning.manifest import MANIFEST, WORK
+from wavescale.partitioning.rows import split_nodes
+from wavescale.resources import free_disk, nearest_existing
+
+# Pieces follow from the shape alone, never from the machine, so that any attempt can continue.
+EDGES_PER_PIECE = (1 << 20, 1 << 23)
+ENTRIES_PER_BLOCK = (1 << 21, 1 << 24)
+VALUES_PER_PIECE = (1 << 21, 1 << 25)
+
+_PARTITION_BYTES = {"ranges": (32, 0), "locality": (84, 0), "metis": (64, 190)}
+"""For each node and each listed edge."""
+_SMALL_PARTITION_BYTES = 150_000_000
+_READER_BYTES = 150_000_000
+_DISK_SHARE = 0.97
+
+
+@dataclass(frozen=True)
+class Pieces:
+    edges: int
+    entries: int
+    feature_rows: int
+
+    @classmethod
+    def of(cls, edges: int, nodes: int, columns: int) -> "Pieces":
+        def share(total: int, limits: tuple[int, int]) -> int:
+            return max(1, min(total, max(limits[0], total // 128), limits[1]))
+
+        return cls(
+            share(edges, EDGES_PER_PIECE),
+            share(2 * edges + nodes, ENTRIES_PER_BLOCK),
+            max(1, share(nodes * columns, VALUES_PER_PIECE) // columns),
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    nodes: int
+    edges: int
+    features: int
+    channels: list[str]
+    parts: int
+    method: str
+    keep: str
+    halo: int
+    rows: int
+    """Stored rows; with a halo, an estimate."""
+    device: str
+    capacity: Capacity
+    pieces: Pieces
+    columns: ColumnPlan
+    lanes: int
+    """Blocks of the adjacency that a worker builds at once."""
+    hold: int
+    """Bytes of temporary arrays that stay in memory."""
+    memory_bytes: int
+    store_bytes: int
+    scratch_bytes: int
+
+    def __str__(self) -> str:
+        blocks, size = -(-self.features // self.columns.width), format_size
+        rows = f"{'about ' * self.halo}{self.rows:,} (keep={self.keep} halo={self.halo})"
+        lines = {
+            "Graph": f"{self.name}: {self.nodes:,} nodes, {self.edges:,} edges",
+            "Channels": f"{' '.join(self.channels)}, of {self.features:,} columns each",
+            "Rows": rows,
+            "Shards": f"{self.parts} ({self.method})",
+            "Blocks": f"{blocks} of {self.columns.width:,} columns",
+            "Workers": f"{self.capacity.workers} ({self.device})",
+            "Memory": f"{size(self.memory_bytes)} of {size(self.capacity.budget)} on each host",
+            "GPU memory": self.capacity.gpu
+            and f"{size(self.columns.gpu_bytes)} of {size(self.capacity.gpu)}",
+            "Disk": f"{size(self.store_bytes)} of store, {size(self.scratch_bytes)} of scratch",
+        }
+        return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
+
+
+def default_parts(nodes: int) -> int:
+    """One for a graph that fits the cache anyway; else a power of 2, each of up to 1M nodes."""
+    return 1 if nodes < 1 << 15 else min(MAX_PARTS, max(8, 1 << (nodes >> 20).bit_length()))
+
+
+def plan_store(source: Source, config: StoreConfig, location: str, executor: Executor) -> Plan:
+    """The plan for a new store, or a refusal that says what would make it fit."""
+    return make_plan(source, config, Folder(location), executor, source.labels())
+
+
+def make_plan(
+    source: Source, config: StoreConfig, folder: Folder, executor: Executor, labels: Labels | None
+) -> Plan:
+    capacity, shape = Capacity.measure(executor, config.memory), source.shape
+    spills = spill_folder(folder, config.scratch, executor)
+    targets = min(shape.nodes, len(split_nodes(labels)) + config.unlabelled)
+    if config.keep == "labelled" and not targets:
+        raise UserError(f"keep=labelled would store nothing: {source.name} has no split nodes.")
+    if config.keep != "labelled":
+        plan = plan_rows(source, config, capacity, executor.device, "all", shape.nodes)
+        shortage = disk_shortage(folder, plan.store_bytes, spills, plan.scratch_bytes)
+        if not shortage:
+            return plan
+        if config.keep == "all" or not targets:
+            raise UserError(f"{shortage} Free some, or use {_savings(config, bool(targets))}.")
+    rows = min(shape.nodes, targets * (1 + (config.halo or 0) * -(-2 * shape.edges // shape.nodes)))
+    plan = plan_rows(source, config, capacity, executor.device, "labelled", rows)
+    if shortage := disk_shortage(folder, plan.store_bytes, spills, plan.scratch_bytes):
+        raise UserError(f"{shortage} Free some, or use {_savings(config, False)}.")
+    return plan
+
+
+def _savings(config: StoreConfig, can_keep_fewer: bool) -> str:
+    choices = {
+        "keep=labelled": can_keep_fewer,
+        "halo=0": config.halo,
+        "bank.dtype=float16": config.bank.dtype != "float16",
+        "another disk for store= or scratch=": True,
+    }
+    return ", or ".join(choice for choice, helps in choices.items() if helps)
+
+
+def plan_rows(
+    source: Source, config: StoreConfig, capacity: Capacity, device: str, keep: str, rows: int
+) -> Plan:
+    """The plan for a given number of stored rows, if memory allows one."""
+    shape, bank = source.shape, config.bank
+    nodes, features = shape.nodes, feature_count(source, bank)
+    parts = config.partition.parts or default_parts(nodes)
+    if parts > nodes:
+        raise UserError(f"partition.parts={parts} is more than the graph's {nodes} nodes.")
+    pieces = Pieces.of(shape.edges, nodes, features)
+    weighted = shape.weighted or source.duplicates == "sum"
+    value = 2 if bank.dtype == "float16" else 4
+    adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
+    piece = 4 * pieces.feature_rows * features * (3 if source.normalize == "standard" else 1)
+
+    method = config.partition.method if parts > 1 else "ranges"
+    reading = _reading_bytes(source, method, pieces, piece)
+    lane = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
+    costs = ColumnCosts(
+        columns=features,
+        column=4 * nodes + column_bytes(bank, nodes, rows) + value * rows * (device == "cuda"),
+        fixed=BYTES_PER_NODE * nodes + 12 * rows + pieces.entries * (12 if bank.directed else 8),
+        host_column=value * rows,
+        host_fixed=12 * nodes + (AHEAD + 2) * piece,
+        adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
+    )
+    building = max(8 * nodes + lane, 16 * rows + SHARD_TASK_BYTES)
+    least = max(building, costs.host_bytes(1, device == "cuda")) * capacity.workers_per_host
+    lighter = {"metis": ["partition.method=locality"], "locality": ["partition.method=ranges"]}
+    remedies = lighter.get(method, []) if reading > least else []
+    capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
+    columns, lanes = plan_columns(capacity, costs), capacity.lanes(8 * nodes, lane)
+    busiest = max(columns.host_bytes, 8 * nodes + lanes * lane) * capacity.workers_per_host
+    working = max(reading, busiest)
+
+    responses = rows * len(bank.channels) * features * value
+    direct = isinstance(source, RandomAccessSource)
+    spilled = 0 if direct and source.normalize == "none" else 4 * nodes * features
+    buckets = 2 * shape.edges * (8 + 4 * shape.weighted)
+    hold = capacity.in_process * min(capacity.host - working, spilled + max(buckets, responses))
+    durable = responses if columns.width < features else 0
+    return Plan(
+        name=source.name,
+        nodes=nodes,
+        edges=shape.edges,
+        features=features,
+        channels=bank.channels,
+        parts=parts,
+        method=config.partition.method,
+        keep=keep,
+        halo=(config.halo or 0) if keep == "labelled" else 0,
+        rows=rows,
+        device=device,
+        capacity=capacity,
+        pieces=pieces,
+        columns=columns,
+        lanes=lanes,
+        hold=hold,
+        memory_bytes=capacity.total(working + hold),
+        store_bytes=adjacency + 4 * nodes + responses + 12 * rows,
+        scratch_bytes=max(
+            spilled + max(buckets, responses) - hold, max(spilled - hold, 0) + durable
+        ),
+    )
+
+
+def _reading_bytes(source: Source, method: str, pieces: Pieces, piece: int) -> int:
+    """The driver reads edges and features at once, and partitions while features still come in."""
+    shape, (per_node, per_edge) = source.shape, _PARTITION_BYTES[method]
+    whole = 16 * shape.edges + 4 * shape.nodes * shape.features
+    partition = per_node * shape.nodes + per_edge * shape.edges
+    partition += min(_SMALL_PARTITION_BYTES, 150 * shape.edges) * (method == "locality")
+    return min(_READER_BYTES, 4 * whole) + (2 * AHEAD + 4) * piece + 48 * pieces.edges + partition
+
+
+def disk_shortage(folder: Folder, store: int, spills: Folder, scratch: int) -> str | None:
+    """What is lacking on the disks at hand. An unfinished attempt's files count as free space."""
+    needs: list[tuple[Path, int]] = []
+    if spills.local:
+        needs.append((spills.local, scratch - sum(spills.sizes().values())))
+    if folder.local:
+        unfinished = folder.exists(WORK) and not folder.exists(MANIFEST)
+        sizes = folder.sizes() if unfinished else {}
+        own = sum(size for path, size in sizes.items() if not path.startswith(WORK))
+        needs.append((folder.local, store - own))
+    totals = Counter[int]()
+    for path, size in needs:
+        disk = nearest_existing(path).stat().st_dev
+        totals[disk] += max(size, 0)
+        if totals[disk] > (free := free_disk(path) * _DISK_SHARE):
+            return (
+                f"The job needs {format_size(totals[disk])} on the disk of {path}, "
+                f"which has {format_size(free)} free."
+            )
+    return None

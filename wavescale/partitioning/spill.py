@@ -1,0 +1,122 @@
+"""Temporary arrays, kept in memory while the budget allows and in files beyond that."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from wavescale.folders import Folder
+
+
+class Spill:
+    """Named arrays, each written whole and read by ranges of its flattened values.
+
+    A copy sent to another process sees only the files, so raise `limit` only if there is none.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.hold, self.held = folder, 0, 0
+        self._arrays: dict[str, np.ndarray] = {}
+        self._lock = threading.Lock()
+        self._cancelled = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spill, (self.folder,)
+
+    def limit(self, hold: int) -> None:
+        """Keep up to `hold` bytes in memory from now on."""
+        self.hold = hold
+        while self.held > hold:
+            name, values = self._arrays.popitem()
+            self.held -= values.nbytes
+            self.put(name, values, durable=True)
+
+    def put(self, name: str, values: np.ndarray, durable: bool = False) -> None:
+        """Take over `values`. A `durable` array always goes to a file, to outlive the process."""
+        self._check()
+        values = values.reshape(-1)
+        with self._lock:
+            if not durable and self.held + values.nbytes <= self.hold and name not in self._arrays:
+                self.held += values.nbytes
+                self._arrays[name] = values
+                return
+        self.folder.write_bytes(name, pa.py_buffer(values.view(np.uint8)))
+
+    def get(self, name: str, dtype: DTypeLike, start: int, stop: int) -> np.ndarray:
+        """Values that must not be written to."""
+        if name in self._arrays:
+            self._check()
+            return self._arrays[name][start:stop]
+        values = np.empty(stop - start, dtype)
+        self.read_into(name, start, values)
+        return values
+
+    def read_into(self, name: str, start: int, values: np.ndarray) -> None:
+        """Fill the flat `values` from position `start` on."""
+        self._check()
+        if name in self._arrays:
+            values[:] = self._arrays[name][start : start + len(values)]
+        elif len(values):
+            with self.folder.filesystem.open_input_file(self.folder.path(name)) as file:
+                file.seek(start * values.itemsize)
+                unread = values.view(np.uint8)
+                while len(unread) and (count := file.readinto(unread)):
+                    unread = unread[count:]
+            if len(unread):
+                raise OSError(f"{self.folder / name} is truncated. Delete it and run again.")
+
+    def has(self, name: str) -> bool:
+        return name in self._arrays or self.folder.exists(name)
+
+    def names(self) -> set[str]:
+        return {*self._arrays, *self.folder.names()}
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._lock:
+                values = self._arrays.pop(name, None)
+                self.held -= 0 if values is None else values.nbytes
+            self.folder.remove(name)
+
+    def cancel(self) -> None:
+        """Stop the threads that still use this, after one of them has failed."""
+        self._cancelled = True
+
+    def _check(self) -> None:
+        if self._cancelled:
+            raise CancelledError
+
+
+def exact_pieces(
+    chunks: Iterable[list[np.ndarray]], total: int, size: int
+) -> Iterator[list[np.ndarray]]:
+    """Copy parallel arrays of `total` rows into pieces of `size` rows, however they are chunked.
+
+    A piece is then the same in every attempt, whatever its memory and threads.
+    """
+    piece: list[np.ndarray] = []
+    done = 0
+    for chunk in chunks:
+        while len(chunk[0]):
+            if done == total:
+                raise OSError(f"The source has grown beyond its {total:,} rows while being read.")
+            filled = done % size
+            if not filled:
+                rows = min(size, total - done)
+                piece = [np.empty((rows, *part.shape[1:]), part.dtype) for part in chunk]
+            count = min(len(piece[0]) - filled, len(chunk[0]))
+            for target, part in zip(piece, chunk, strict=True):
+                target[filled : filled + count] = part[:count]
+            chunk, done = [part[count:] for part in chunk], done + count
+            if filled + count == len(piece[0]):
+                yield piece
+    if done < total:
+        raise OSError(f"The source ended after {done:,} of its {total:,} rows.")
+
+
+def spans(total: int, size: int) -> list[range]:
+    return [range(start, min(start + size, total)) for start in range(0, total, size)]
