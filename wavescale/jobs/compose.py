@@ -54,6 +54,7 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
             raise _unknown_key(key, known.keys() | (top & GROUPS.keys()), groups)
         try:
             OmegaConf.update(config, key, _literal(_read(key, value, known[key])), merge=False)
+            OmegaConf.to_container(config, throw_on_missing=True)
         except OmegaConfBaseException as error:
             reason = str(error).splitlines()[0]
             raise UserError(f"{key}={_text(value)} is not valid: {reason}.") from None
