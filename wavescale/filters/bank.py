@@ -1,7 +1,6 @@
 """The filter bank on one block of columns, in bounded memory."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,9 +18,7 @@ Responses = Iterator[tuple[str, Tensor]]
 BYTES_PER_NODE = 8
 """What `apply_bank` holds for each node whatever the width: its degree and its slot."""
 
-_PLAIN_SCALES = 3
-"""Beyond this a Chebyshev series takes fewer products than the walk itself."""
-_SERIES_TAIL = {"float16": 1e-5, "float32": 2e-8}
+_SERIES_TAIL = 1e-5
 _VALUES_PER_READ = 1 << 22
 
 
@@ -64,8 +61,13 @@ def apply_bank(
 
 def column_bytes(bank: BankConfig, nodes: int, rows: int) -> int:
     """The most memory that `apply_bank(…, reuse=True)` holds for each column, besides `x`."""
-    emitted = bank.scales + 3 if bank.scales > _PLAIN_SCALES else 2
+    emitted = bank.scales + 3 if _takes_series(bank) else 2
     return 4 * (2 * nodes + emitted * rows + (emitted * nodes if bank.second_order else 0))
+
+
+def _takes_series(bank: BankConfig) -> bool:
+    """A Chebyshev series saves products beyond 8 hops, but rounds too much for float32's bound."""
+    return bank.scales > 3 and bank.dtype == "float16"
 
 
 def _depth(names: list[str], wanted: set[str]) -> list[str]:
@@ -82,7 +84,7 @@ class _Workspace:
         self.graph, self.width = graph, width
         self.rows = None if rows is None else torch.as_tensor(rows).to(graph.device, torch.int64)
         self.slots = slots_of(graph, self.rows)
-        self.states = states or [allocate(graph.num_nodes, width, graph.device) for _ in range(2)]
+        self.states = states or [allocate((graph.num_nodes, width), graph.device) for _ in range(2)]
         self.buffers: list[Tensor] = []
 
     def run(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
@@ -99,7 +101,7 @@ class _Workspace:
     def _buffers(self, count: int) -> list[Tensor]:
         kept = self.graph.num_nodes if self.rows is None else len(self.rows)
         while len(self.buffers) < count:
-            self.buffers.append(allocate(kept, self.width, self.graph.device))
+            self.buffers.append(allocate((kept, self.width), self.graph.device))
         return self.buffers[:count]
 
     def _load(self, x: Signal, graph: Graph, operator: Operator, keep: bool = False) -> Tensor:
@@ -137,7 +139,7 @@ class _Workspace:
         if not names:
             return
         self._load(x, self.graph, Operator.walk(bank.walk), keep=True)
-        method = self._by_walking if bank.scales <= _PLAIN_SCALES else self._by_series
+        method = self._by_series if _takes_series(bank) else self._by_walking
         yield from zip(names, method(bank, len(names)), strict=False)
 
     def _by_walking(self, bank: BankConfig, count: int) -> Iterator[Tensor]:
@@ -156,7 +158,7 @@ class _Workspace:
         """All scales from the one recurrence `Tₖ₊₁ = 2 M Tₖ − Tₖ₋₁`."""
         walk, series = (
             Operator.walk(bank.walk),
-            wavelet_series(bank.scales, _SERIES_TAIL[bank.dtype]),
+            wavelet_series(bank.scales, _SERIES_TAIL),
         )
         term, *sums = self._buffers(1 + count)
         pending = list(zip(series, sums, strict=False))
@@ -164,7 +166,7 @@ class _Workspace:
             torch.mul(term, coefficients[0], out=total)
         products = len(pending[-1][0]) - 1
         for order in range(1, products + 1):
-            operator = walk if order == 1 else replace(walk, rate=2.0, own=2.0)
+            operator = walk if order == 1 else walk.times(2)
             before = None if order == 1 else self.states[1]
             self._step(
                 self.graph, operator, order == products, power=term, addend=before, gain=-1.0

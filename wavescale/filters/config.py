@@ -9,6 +9,7 @@ WALKS = {"column": 1.0, "row": 0.0, "symmetric": 0.5}
 """The exponent p for which each walk is `Dᵖ (D⁻¹ W) D⁻ᵖ`."""
 
 MAX_SCALES = 10
+MAX_FOURIER_NODES = 10_000
 
 
 @dataclass

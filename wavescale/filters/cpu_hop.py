@@ -11,13 +11,17 @@ from torch import Tensor
 
 from wavescale.filters.graph import RowBlock
 from wavescale.filters.operators import Operator, Outputs
-from wavescale.filters.simd import load, prefetch, store, zeros
+from wavescale.filters.simd import load, narrow, prefetch, store, widen, zeros
 
 _RUN = 32
-"""Entries that are added plainly, before their sum joins the row's compensated total."""
-_LOOK_AHEAD = 24
+"""Entries that are added plainly, before their sum joins the row's total."""
+_LONG_ROW = 512
+"""Longer rows are added in float64: rounding that leans one way would swamp their small mean."""
+_LOOK_AHEAD = 80
 _VALUES_PER_TASK = 1 << 22
 _TASKS_PER_THREAD = 8
+_BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+"""No reference counting, which threads would contend for, and no checks for division by zero."""
 
 
 def step_block(
@@ -59,34 +63,50 @@ def _compiled(dtype: np.dtype) -> Any:
     signature = types.void(
         *[types.int64] * 3, *graph, types.int32[::1], *[matrix] * 6, *[types.float64] * 6
     )
-    return njit(signature, cache=True, nogil=True, error_model="numpy")(_step_rows)
+    return njit(signature, cache=True, nogil=True, **_BARE)(_step_rows)
 
 
-@njit(forceinline=True)
+@njit(forceinline=True, **_BARE)
+def _neighbour(zero, y, column, columns, entry):  # type: ignore[no-untyped-def]
+    # Unsigned indices spare Numba its check for negative ones.
+    prefetch(zero, y, columns[np.uint64(min(entry + _LOOK_AHEAD, len(columns) - 1))], column)
+    return load(zero, y, columns[np.uint64(entry)], column)
+
+
+@njit(forceinline=True, **_BARE)
+def _precise_differences(zero, own, y, column, columns, weights, first, last):  # type: ignore[no-untyped-def]
+    total, weight_sum = widen(zero), 0.0
+    for entry in range(first, last):
+        weight = np.float64(weights[np.uint64(entry)]) if len(weights) else 1.0
+        total = total + widen(_neighbour(zero, y, column, columns, entry)) * weight
+        weight_sum += weight
+    return narrow(total - widen(own) * weight_sum, zero)
+
+
+@njit(forceinline=True, **_BARE)
 def _differences(zero, own, y, column, columns, weights, first, last):  # type: ignore[no-untyped-def]
     """`Σ w (y[j] − own)` over some entries, for one vector of columns."""
-    total, final = zero, len(columns) - 1
+    total = zero
     for entry in range(first, last):
-        prefetch(zero, y, columns[np.uint64(min(entry + _LOOK_AHEAD, final))], column)
-        difference = load(zero, y, columns[np.uint64(entry)], column) - own
+        difference = _neighbour(zero, y, column, columns, entry) - own
         if len(weights):
             difference = difference * weights[np.uint64(entry)]
         total = total + difference
     return total
 
 
-@njit(forceinline=True)
+@njit(forceinline=True, **_BARE)
 def _step_vector(zero, column, row, y, columns, weights, matrices):  # type: ignore[no-untyped-def]
     node, slot, first, last, own_share, rate, factor, gain = row
     state, power, wavelet, previous, addend = matrices
     own = load(zero, y, node, column)
-    total = lost = zero
-    for begin in range(first, last, _RUN):
-        end = min(begin + _RUN, last)
-        term = _differences(zero, own, y, column, columns, weights, begin, end) - lost
-        grown = total + term
-        lost = (grown - total) - term
-        total = grown
+    if last - first > _LONG_ROW:
+        total = _precise_differences(zero, own, y, column, columns, weights, first, last)
+    else:
+        total = zero
+        for begin in range(first, last, _RUN):
+            end = min(begin + _RUN, last)
+            total = total + _differences(zero, own, y, column, columns, weights, begin, end)
     result = own * own_share + total * rate
     if len(addend):
         result = result + load(zero, addend, node, column) * gain

@@ -7,6 +7,7 @@ onto hubs, and multiplies by `Dᵖ` in the hops that emit a result. A step adds 
 """
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from wavescale.errors import UserError
 from wavescale.filters.config import WALKS
 from wavescale.filters.graph import Graph
 from wavescale.options import require_choice
+
+CPU_BLOCK_WIDTH = 32
+"""The width at which a CPU hop costs least for each column: two whole cache lines a row."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,9 @@ class Operator:
     def mean() -> "Operator":
         """The weighted mean over neighbours, 0 where there are none."""
         return Operator(0.0, stays=False)
+
+    def times(self, factor: float) -> "Operator":
+        return replace(self, rate=self.rate * factor, own=self.own * factor)
 
     def transposed(self) -> "Operator":
         return replace(self, exponent=1.0 - self.exponent)
@@ -101,21 +108,21 @@ def hop(graph: Graph, x: Tensor, operator: Operator, rows: Tensor | None = None)
     check_signal(graph, x.shape)
     x = x.detach().to(graph.device, torch.promote_types(x.dtype, torch.float32)).contiguous()
     y = x / operator.divisor(graph.degree, x.dtype) if operator.exponent else x
-    result = allocate(len(x if rows is None else rows), x.shape[1], x.device, x.dtype)
+    result = allocate((len(x if rows is None else rows), x.shape[1]), x.device, x.dtype)
     step(graph, operator, y, Outputs(power=result, slots=slots_of(graph, rows)))
     return result
 
 
 def allocate(
-    rows: int, width: int, device: torch.device, dtype: torch.dtype = torch.float32
+    shape: tuple[int, ...], device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """An uninitialised matrix. NumPy asks for huge pages, which halve a random gather's cost."""
-    if device.type != "cpu":
-        return torch.empty(rows, width, dtype=dtype, device=device)
-    size, line = rows * width * dtype.itemsize, 128
-    memory = torch.from_numpy(np.empty(size + line, np.uint8))
-    skip = -memory.data_ptr() % line
-    return memory[skip : skip + size].view(dtype).view(rows, width)
+    """Like `torch.empty`. NumPy asks for huge pages, which spare a gather its TLB misses."""
+    size, line = prod(shape) * dtype.itemsize, 128
+    if device.type != "cpu" or not size:
+        return torch.empty(shape, dtype=dtype, device=device)
+    memory = np.empty(size + line, np.uint8)
+    aligned = memory[-memory.ctypes.data % line :][:size]
+    return torch.from_numpy(aligned.view(f"f{dtype.itemsize}").reshape(shape))
 
 
 def slots_of(graph: Graph, rows: Tensor | None) -> Tensor | None:

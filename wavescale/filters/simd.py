@@ -79,6 +79,27 @@ def prefetch(_: Any, like: Any, matrix: Any, row: Any, column: Any) -> Any:
     return types.void(like, matrix, types.intp, types.intp), generate
 
 
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """The vector in float64."""
+    return _conversion(vector, Vector(types.float64, vector.lanes), "fpext", vector)
+
+
+@intrinsic
+def narrow(_: Any, vector: Any, like: Any) -> Any:
+    """The vector in the precision of `like`."""
+    return _conversion(vector, like, "fptrunc", vector, like)
+
+
+def _conversion(source: Vector, target: Vector, instruction: str, *arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if source == target:
+            return args[0]
+        return getattr(builder, instruction)(args[0], context.get_value_type(target))
+
+    return target(*arguments), generate
+
+
 def _define(python_operator: Callable[..., Any], instruction: str) -> None:
     """Give vectors an arithmetic operator, whose right side is a vector or a scalar."""
 

@@ -1,7 +1,7 @@
 """The hop on a GPU.
 
 A program takes a few rows and a tile of columns, and adds each row's neighbours in order. Long
-rows would stall it, so they are cut into segments, summed side by side and then added in float64.
+rows would stall it, so they are cut into segments, which are summed side by side, in float64.
 """
 
 from math import gcd
@@ -111,16 +111,18 @@ def _write(matrix, rows, present, tile, values):
 
 
 @triton.jit
-def _differences(own, y, tile, columns, weights, first, length, UNROLL: tl.constexpr):
+def _differences(
+    own, y, tile, columns, weights, first, length, UNROLL: tl.constexpr, DTYPE: tl.constexpr
+):
     """`Σ w (y[j] − own)` over each row's `length` entries from `first`."""
-    total = tl.zeros_like(own)
+    total = tl.zeros(own.shape, DTYPE)
     done, longest = 0, tl.max(length)
     while done < longest:
-        run = tl.zeros_like(own)
+        run = tl.zeros_like(total)
         for offset in tl.static_range(UNROLL):
             present = offset < length - done
             neighbour = tl.load(columns + first + done + offset, present, 0).to(tl.int64)
-            difference = _read(y, neighbour, present, tile, own) - own
+            difference = _read(y, neighbour, present, tile, own).to(DTYPE) - own
             if weights is not None:
                 difference *= tl.load(weights + first + done + offset, present, 0.0)[:, None]
             run += difference
@@ -153,7 +155,7 @@ def _sum_segments(
     first = tl.load(segment_first + segment, live, 0)
     length = tl.minimum(tl.load(offsets + row + 1, live, 0) - first, SEGMENT).to(tl.int32)
     own = _read(y, start + row, live, tile, 0.0)
-    total = _differences(own, y, tile, columns, weights, first, length, UNROLL)
+    total = _differences(own, y, tile, columns, weights, first, length, UNROLL, tl.float64)
     _write(partials, segment, live, tile, total)
 
 
@@ -184,7 +186,7 @@ def _finish_rows(
     own = _read(y, node, live, tile, 0.0)
     weight = tl.load(degree + node, live, 0.0).to(own.dtype)
     if long_rows is None:
-        total = _differences(own, y, tile, columns, weights, first, length, UNROLL)
+        total = _differences(own, y, tile, columns, weights, first, length, UNROLL, own.dtype)
     else:
         total = _add_partials(own, partials, tile, first, length, UNROLL)
     share = tl.where(weight > 0, own_share, isolated_share)

@@ -5,6 +5,16 @@ from .build import build_model as build_model
 from .config import MODELS as MODELS
 from .config import DataShape as DataShape
 from .config import ModelConfig as ModelConfig
+from .footprint import require_whole_graph_fits as require_whole_graph_fits
 from .gsan import Gsan as Gsan
+from .layers import GSANConv as GSANConv
+from .layers import HybridConv as HybridConv
+from .layers import ResidualConv as ResidualConv
+from .layers import ScatteringConv as ScatteringConv
+from .layers import SpectralConv as SpectralConv
 from .residual import ResidualConvolution as ResidualConvolution
 from .rows import gather_rows as gather_rows
+from .scgcn import ScGcn as ScGcn
+from .sign import Sign as Sign
+from .whole_graph import WholeGraphGsan as WholeGraphGsan
+from .whole_graph import WholeGraphScGcn as WholeGraphScGcn

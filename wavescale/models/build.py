@@ -17,4 +17,24 @@ def build_model(config: configs.ModelConfig, shape: configs.DataShape) -> NodeMo
             from wavescale.models.gsan import Gsan
 
             return Gsan(config, shape)
+        case configs.ScGcnConfig() if config.from_store:
+            from wavescale.models.scgcn import ScGcn
+
+            return ScGcn(config, shape)
+        case configs.GsanConfig():
+            from wavescale.models.whole_graph import WholeGraphGsan
+
+            return WholeGraphGsan(config, shape)
+        case configs.ScGcnConfig():
+            from wavescale.models.whole_graph import WholeGraphScGcn
+
+            return WholeGraphScGcn(config, shape)
+        case configs.SignConfig():
+            from wavescale.models.sign import Sign
+
+            return Sign(config, shape)
+        case configs.BaselineConfig():
+            from wavescale.models.baselines import Baseline
+
+            return Baseline(config, shape)
     raise UserError(f"model={config.name} is unknown: choose from {', '.join(configs.MODELS)}.")

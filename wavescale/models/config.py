@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from wavescale.filters.config import path_channel
 from wavescale.options import option, require
 
 FEW_LABELS = 5_000
 """Up to this many training rows, defaults regularise as the paper does on citation graphs."""
+_PATHS_HELP = "Wavelet paths of the band-pass channels."
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class DataShape:
     task: str = "multiclass"
     extra: list[list[str]] = field(default_factory=list)
     """Groups of channels beyond the bank, such as propagated labels, for models that take them."""
+    walk: str = "column"
+    """The bank's walk, for models that filter while they train."""
 
 
 class Optimisation(NamedTuple):
@@ -65,35 +69,56 @@ class ModelConfig:
     def optimisation(self, shape: DataShape) -> Optimisation:
         if shape.train_rows <= FEW_LABELS:
             return Optimisation(lr=0.01, weight_decay=5e-4, epochs=200)
+        if not self.from_store:
+            # An epoch on the whole graph is a single step.
+            return Optimisation(lr=0.01, weight_decay=0.0, epochs=300)
         return Optimisation(lr=0.003, weight_decay=0.0, epochs=50)
 
 
 @dataclass
-class GsanConfig(ModelConfig):
-    name: str = option("gsan", "The paper's geometric scattering attention network.")
-    heads: int = option(8, "Attention heads.")
-    width: int | None = option(None, "Width of each head.")
-    hidden: int | None = option(None, "Width of a dense layer after the heads; 0 for none.")
+class ScatteringConfig(ModelConfig):
+    """What the paper's two models share."""
+
     input_dropout: float | None = option(None, "Dropout on the input features or responses.")
     alpha: float | None = option(None, "Weight of the neighbours in the residual convolution.")
     low: list[int] = option([1, 2, 3], "Powers of A in the low-pass channels.")
-    paths: list[list[int]] = option([[1], [2], [3]], "Wavelet paths of the band-pass channels.")
-    layers: int = option(1, "GSAN layers; several, or longer paths, train on the whole graph.")
+    paths: list[list[int]] = option([[1], [2], [3]], _PATHS_HELP)
+    layers: int = option(1, "Scattering layers; several, or longer paths, need the whole graph.")
+    whole_graph: bool = option(False, "Train on the whole graph, with dropout before the filters.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_rate("model.input_dropout", self.input_dropout)
-        for key, least in (("heads", 1), ("width", 1), ("layers", 1), ("hidden", 0), ("alpha", 0)):
-            require_at_least(f"model.{key}", getattr(self, key), least)
+        require_at_least("model.alpha", self.alpha, 0)
+        require_at_least("model.layers", self.layers, 1)
         require_filters(self.low, self.paths)
 
     @property
+    def channels(self) -> list[str]:
+        """The filters' names, low-pass first."""
+        return [*(f"low{r}" for r in self.low), *(path_channel(tuple(p)) for p in self.paths)]
+
+    @property
     def from_store(self) -> bool:
-        return self.layers == 1 and all(len(path) == 1 for path in self.paths)
+        exact = self.layers == 1 and all(len(path) == 1 for path in self.paths)
+        return exact and not self.whole_graph
 
     @property
     def needs_halo(self) -> bool:
         return self.from_store and bool(self.alpha)
+
+
+@dataclass
+class GsanConfig(ScatteringConfig):
+    name: str = option("gsan", "The paper's geometric scattering attention network.")
+    heads: int = option(8, "Attention heads.")
+    width: int | None = option(None, "Width of each head.")
+    hidden: int | None = option(None, "Width of a dense layer after the heads; 0 for none.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key, least in (("heads", 1), ("width", 1), ("hidden", 0)):
+            require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         if shape.train_rows <= FEW_LABELS:
@@ -121,6 +146,105 @@ class GsanPlusConfig(ModelConfig):
         return super().optimisation(shape)._replace(lr=0.003)
 
 
+@dataclass
+class ScGcnConfig(ScatteringConfig):
+    name: str = option("scgcn", "The paper's hybrid scattering GCN.")
+    paths: list[list[int]] = option([[1], [3]], _PATHS_HELP)
+    widths: list[int] = option(
+        [10, 10, 10, 13, 25], "Width of each low-pass, then band-pass channel."
+    )
+    q: float | None = option(None, "The exponent of the activation |·|^q.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("model.q", self.q, 1)
+        fits = len(self.widths) == len(self.channels) and min(self.widths) >= 1
+        require(
+            "model.widths", self.widths, fits, f"a width for each of {', '.join(self.channels)}"
+        )
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        few = shape.train_rows <= FEW_LABELS
+        # Powers compound from layer to layer.
+        q = 4.0 if few and self.layers == 1 else 1.0
+        alpha = 0.5 if few and shape.halo else 0.0
+        return {"q": q, "alpha": alpha, "dropout": 0.5 if few else 0.1, "input_dropout": 0.0}
+
+
+@dataclass
+class SignConfig(ModelConfig):
+    name: str = option("sign", "SIGN: dense layers on the concatenated channels.")
+    width: int | None = option(None, "Width of each channel's own layer.")
+    hidden: int | None = option(None, "Width of the layers after the concatenation.")
+    layers: int = option(1, "Hidden layers after the concatenation.")
+    input_dropout: float | None = option(None, "Dropout on the stored responses.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_rate("model.input_dropout", self.input_dropout)
+        for key, least in (("width", 1), ("hidden", 1), ("layers", 0)):
+            require_at_least(f"model.{key}", getattr(self, key), least)
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        if shape.train_rows <= FEW_LABELS:
+            return {"width": 64, "hidden": 64, "dropout": 0.5, "input_dropout": 0.2}
+        return {"width": 128, "hidden": 512, "dropout": 0.3, "input_dropout": 0.0}
+
+
+@dataclass
+class BaselineConfig(ModelConfig):
+    name: str = option("gcn", "PyG's GCN, on the whole graph.")
+    layers: int = option(2, "Graph convolutions.")
+    hidden: int = option(64, "Width between them.")
+    input_dropout: float | None = option(None, "Dropout on the input features.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_rate("model.input_dropout", self.input_dropout)
+        require_at_least("model.layers", self.layers, 1)
+        require_at_least("model.hidden", self.hidden, 1)
+
+    @property
+    def from_store(self) -> bool:
+        return False
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        return {"dropout": 0.5, "input_dropout": 0.5 if shape.train_rows <= FEW_LABELS else 0.0}
+
+
+@dataclass
+class GatConfig(BaselineConfig):
+    name: str = option("gat", "PyG's GAT, on the whole graph; it ignores edge weights.")
+    heads: int = option(8, "Attention heads, which share the hidden width.")
+    attention_dropout: float = option(0.5, "Dropout on the attention weights.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_rate("model.attention_dropout", self.attention_dropout)
+        divides = self.heads >= 1 and self.hidden % self.heads == 0
+        require("model.heads", self.heads, divides, f"a divisor of model.hidden={self.hidden}")
+
+
+@dataclass
+class ChebNetConfig(BaselineConfig):
+    name: str = option("chebnet", "PyG's ChebNet, on the whole graph.")
+    order: int = option(2, "Degree of each layer's polynomial, which is its reach in hops.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("model.order", self.order, 1)
+
+
+@dataclass
+class SpectralConfig(BaselineConfig):
+    name: str = option("spectral", "Learned filters in the graph's Fourier basis; small graphs.")
+    knots: int = option(16, "Learned points of each frequency response.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("model.knots", self.knots, 2)
+
+
 def require_rate(key: str, rate: float | None) -> None:
     require(key, rate, rate is None or 0 <= rate < 1, "at least 0 and below 1")
 
@@ -143,4 +267,10 @@ MODELS: dict[str, ModelConfig] = {
     "benchmark": GsanConfig(
         name="benchmark", width=64, hidden=512, dropout=0.3, input_dropout=0.0, alpha=0.0
     ),
+    "scgcn": ScGcnConfig(),
+    "sign": SignConfig(),
+    "gcn": BaselineConfig(),
+    "gat": GatConfig(),
+    "chebnet": ChebNetConfig(),
+    "spectral": SpectralConfig(),
 }
