@@ -133,7 +133,7 @@ class FeaturePieces:
 
     def block(self, store: Store, columns: range, device: torch.device) -> Tensor:
         """float32 [n, len(columns)] in the store's order."""
-        x = allocate(store.num_nodes, len(columns), device)
+        x = allocate((store.num_nodes, len(columns)), device)
         if self.direct:
             parts = spans(store.num_nodes, self.rows * self.columns // len(columns))
             fetched = read_ahead(map(partial(self._fetch, store, columns), parts), AHEAD)
