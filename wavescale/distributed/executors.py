@@ -16,8 +16,8 @@ from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess, Item, Result
 from wavescale.options import format_size, parse_size
 
-# Resident size of Ray's services on a host.
-_SERVICE_BYTES = 250_000_000
+# Ray's services on a host, and Ray Train's controller and its barrier.
+_SERVICE_BYTES = 350_000_000
 
 
 class RayExecutor:

@@ -25,6 +25,12 @@ from wavescale.distributed.layout import Layout
 from wavescale.distributed.trainer import LeanTrainer
 from wavescale.progress import log
 
+_TRAIN_SETTINGS = {
+    # Ray Train notices a finished or failed worker only this often.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    # A preempted host is handled like any lost one, which saves the process that watches for it.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 # How torch's collectives fail in the other ranks, often before Ray knows that one has died.
 _PEER_LOST = re.compile(r"gloo|NCCL|TCPStore|Connection (closed|reset)")
 
@@ -71,7 +77,7 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
     with (
         tempfile.TemporaryDirectory(prefix="wavescale-") as folder,
         relay.Receiver() as receiver,
-        patch.dict(os.environ, worker.TRAIN_SETTINGS),
+        patch.dict(os.environ, _TRAIN_SETTINGS),
     ):
         channel = receiver.channel
         trainer = LeanTrainer(

@@ -15,23 +15,42 @@ from contextlib import suppress
 from typing import Any
 
 import psutil
-from ray._private import utils
+from ray import _raylet
+from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from wavescale.distributed.layout import OBJECT_STORE_BYTES
 
 _PR_SET_CHILD_SUBREAPER = 36
+_AGENT_PORTS = (
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+)
+_start_process = services.start_ray_process
 
 
 class _QuietNode(Node):
+    """A head without the dashboard's processes, which Ray has no setting to leave out."""
+
     def start_api_server(self, **options: Any) -> None:
-        """Leave out the dashboard: even when disabled, it asks cloud metadata addresses."""
+        """Even when disabled, the dashboard asks cloud metadata addresses about the machine."""
+
+    def start_raylet(self, *arguments: Any, **options: Any) -> None:
+        for port in _AGENT_PORTS:  # The raylet waits to learn them; -1 means "not in use".
+            _raylet.persist_port(self._session_dir, self._node_id, port, -1)
+        services.start_ray_process = _with_idle_agent
+        super().start_raylet(*arguments, **options)
+
+
+def _with_idle_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
+    """The raylet insists on a dashboard agent; `cat` too lives until the raylet's pipe closes."""
+    # The shell swallows the options that the raylet appends.
+    return _start_process([*command, "--dashboard_agent_command=sh -c cat"], *arguments, **options)
 
 
 def _start(cpus: int, workers: int, folder: str) -> Node:
-    # Ray runs its minimal agent, which is small and opens no port, when it lacks its extras.
-    utils.get_dashboard_dependency_error = ImportError
     parameters = RayParams(
         node_ip_address="127.0.0.1",
         num_cpus=cpus,
@@ -43,8 +62,8 @@ def _start(cpus: int, workers: int, folder: str) -> Node:
             # Prestarted processes would lack the workers' environment, and never be used.
             "enable_worker_prestart": False,
             "prestart_worker_first_driver": False,
-            "num_workers_soft_limit": workers,
-            "worker_maximum_startup_concurrency": workers + 2,
+            # Ray would start spare processes while the first ones are still starting.
+            "worker_maximum_startup_concurrency": workers,
             "worker_niceness": 0,
             "task_oom_retries": 1,
             "enable_metrics_collection": False,

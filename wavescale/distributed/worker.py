@@ -9,21 +9,12 @@ import ray
 from wavescale import resources
 from wavescale.distributed.layout import Layout
 
-TRAIN_SETTINGS = {
-    # Ray Train notices a finished or failed worker only this often.
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-    # A preempted host is handled like any lost one, which saves the process that watches for it.
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
-}
-
 
 def runtime_env(layout: Layout) -> dict[str, dict[str, str]]:
-    """One environment for tasks and ranks, so that Ray gives a rank the warm process of a task."""
     threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
     # A reused process may be given another GPU, which CUDA could not see if Ray had hidden it.
     all_gpus = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
-    return {"env_vars": TRAIN_SETTINGS | all_gpus | dict.fromkeys(threads, str(layout.cpus))}
+    return {"env_vars": all_gpus | dict.fromkeys(threads, str(layout.cpus))}
 
 
 @contextmanager
