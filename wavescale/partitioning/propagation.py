@@ -19,12 +19,15 @@ _NODES_PER_TASK = 1 << 13
 _VOTERS = 256
 """Neighbours of a hub that are heard."""
 _SLOTS = 1024
+_STRIDE = 128
 
 
 def propagate_labels(
     sample: Sample, labels: np.ndarray, weights: np.ndarray, capacity: np.ndarray, rounds: int
 ) -> None:
     """Move each node to its neighbours' commonest label, keeping every label within `capacity`.
+
+    In the first round ties go to the heaviest label, which gathers single nodes around hubs.
 
     Args:
         labels: int32 [n], changed in place.
@@ -122,33 +125,49 @@ def _choose(
     salt: int,
     choices: np.ndarray,
 ) -> None:
-    heard = np.empty(_VOTERS, np.int32)
-    names, votes = np.empty(_SLOTS, np.int32), np.zeros(_SLOTS, np.int32)
-    slots = np.empty(_VOTERS, np.uint32)
-    for index in range(len(choices)):
-        node = first + index
-        start = offsets[node]
-        count = min(offsets[node + 1] - start, _VOTERS)
-        for at in range(count):
-            heard[at] = labels[np.uint32(neighbours[start + at])]
-        for at in range(count):
-            slot = np.uint32(heard[at] % _SLOTS)
-            while votes[slot] and names[slot] != heard[at]:
-                slot = np.uint32((slot + 1) % _SLOTS)
-            names[slot], slots[at] = heard[at], slot
-            votes[slot] += 1
-        own = labels[node]
-        best, top = own, 0
-        for at in range(count):
-            label, tally = heard[at], votes[slots[at]]
-            votes[slots[at]] = 0
-            # Ties are broken by a hash, which lets borders drift out of poor local optima.
-            score = (tally << 16) + ((label + node + salt) * 0x9E3779B1 >> 12 & 0xFFFF)
-            if (tally > 0) & (score > top) and (
-                label == own or _fits(weights, node, loads, label, capacity)
-            ):
-                best, top = label, score
-        choices[index] = best
+    heard = np.empty(_STRIDE * _VOTERS, np.uint32)
+    starts, slots = np.zeros(_STRIDE + 1, np.uint32), np.empty(_VOTERS, np.uint32)
+    names, votes = np.empty(_SLOTS, np.uint32), np.zeros(_SLOTS, np.int32)
+    for stride in range(0, len(choices), _STRIDE):
+        count = min(_STRIDE, len(choices) - stride)
+        _listen(
+            offsets[first + stride : first + stride + count + 1], neighbours, labels, starts, heard
+        )
+        for index in range(count):
+            node, voters = first + stride + index, heard[starts[index] : starts[index + 1]]
+            for at, label in enumerate(voters):
+                slot = np.uint32(label & (_SLOTS - 1))
+                while (votes[slot] > 0) & (names[slot] != label):
+                    slot = np.uint32((slot + 1) & (_SLOTS - 1))
+                names[slot], slots[at] = label, slot
+                votes[slot] += 1
+            own, luck = labels[node], (node * 64 + salt) * 0x9E3779B97F4A7C1 >> 20 | 1
+            best, top = own, 0
+            for at, label in enumerate(voters):
+                tally, votes[slots[at]] = votes[slots[at]], 0
+                bonus = (label + 1) * luck >> 16 & 0xFFFF if salt else loads[label, 0]
+                score = ((tally << 40) + bonus) * (tally > 0)
+                if score > top and (label == own or _fits(weights, node, loads, label, capacity)):
+                    best, top = label, score
+            choices[stride + index] = best
+
+
+@njit(inline="always")
+def _listen(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    labels: np.ndarray,
+    starts: np.ndarray,
+    heard: np.ndarray,
+) -> None:
+    """Fetch several nodes' neighbours' labels in one loop, so that the cache misses overlap."""
+    for index in range(len(offsets) - 1):
+        voters = neighbours[offsets[index] : min(offsets[index + 1], offsets[index] + _VOTERS)]
+        starts[index + 1] = starts[index] + len(voters)
+        for at in range(len(voters)):
+            heard[np.uint32(starts[index] + at)] = voters[at]
+    for at in range(starts[len(offsets) - 1]):
+        heard[at] = labels[heard[at]]
 
 
 @njit(nogil=True, cache=True)
