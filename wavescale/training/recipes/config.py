@@ -1,16 +1,35 @@
 """The `recipe.*` keys."""
 
+import math
 from dataclasses import dataclass
 
-from wavescale.options import option
+from wavescale.options import option, require
 
 
 @dataclass
 class RecipeConfig:
-    """Which recipes to try. Those left at `None` are tried where the model and the data suit."""
+    """Which recipes to try. For `gsan_plus`, those left at `None` follow from the data."""
 
     labels: bool | None = option(None, "Add cross-fitted channels of the training labels.")
+    hops: list[int] | None = option(None, "Hops after which the labels are read, a channel each.")
+    folds: int | None = option(None, "Folds of the label channels.")
+    relay: bool | None = option(None, "Also weigh two-hop labels by the features in between.")
+    directed: bool = option(False, "Add separate channels for in- and out-edges.")
     consistency: float | None = option(None, "Weight of the consistency loss; 0 for none.")
-    stages: int | None = option(None, "Stages of self-training on confident predictions.")
+    temperature: float = option(0.3, "Sharpens the consistency loss's targets; 1 leaves them.")
+    stages: int = option(0, "Stages of self-training on confident predictions.")
+    confident: float = option(0.5, "Share of each predicted class that self-training labels.")
+    unlabelled: int | None = option(None, "Unlabelled nodes for consistency and self-training.")
     smooth: bool | None = option(None, "Apply Correct and Smooth to the predictions.")
     select: bool = option(True, "Keep a recipe only if it improves the validation score.")
+
+    def __post_init__(self) -> None:
+        hops, weight = self.hops, self.consistency or 0
+        require("recipe.hops", hops, hops is None or min(hops, default=0) >= 1, "hops from 1 up")
+        for key, least in (("folds", 2), ("stages", 0), ("unlabelled", 1)):
+            value = getattr(self, key)
+            require(f"recipe.{key}", value, value is None or value >= least, f"at least {least}")
+        require("recipe.consistency", weight, 0 <= weight < math.inf, "a finite number from 0 up")
+        for key in ("temperature", "confident"):
+            value = getattr(self, key)
+            require(f"recipe.{key}", value, 0 < value <= 1, "above 0 and at most 1")

@@ -1,0 +1,155 @@
+"""Correct and Smooth (Huang et al., 2021), a block of classes at a time.
+
+The model's outputs `Z` are corrected by their spread training errors, the training rows are set
+to their labels, and the result is spread again. Spreading is `H ← α S H + (1 − α) H₀` with
+`S = D^-½ W D^-½`. Classes do not interact, so each block of them is a task of its own.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.filters.graph import Graph
+from wavescale.filters.operators import Operator, hop
+from wavescale.folders import Folder
+from wavescale.partitioning import Store
+from wavescale.training.stage import Examples
+from wavescale.training.tensorfiles import read_tensors, write_tensors
+
+HOPS = 10
+CORRECTION_ALPHA = 0.8
+ALPHAS = (0.3, 0.5, 0.8)
+BYTES_PER_VALUE = 48
+"""Working memory of a task, for each node and column."""
+MODEL = "model"
+
+
+class Setting(NamedTuple):
+    correct: bool
+    alpha: float
+
+    @property
+    def name(self) -> str:
+        return f"{'corrected' if self.correct else 'smoothed'}-{self.alpha}"
+
+
+SETTINGS = [Setting(correct, alpha) for correct in (False, True) for alpha in ALPHAS]
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A `[nodes, outputs]` matrix in a folder: a file for each run of rows and block of columns."""
+
+    folder: Folder
+    outputs: int
+    width: int
+    firsts: list[int]
+    """The first node of each run of rows, ascending."""
+
+    @property
+    def blocks(self) -> range:
+        return range(0, self.outputs, self.width)
+
+    def write(self, run: int, block: int, nodes: Tensor, values: Tensor) -> None:
+        write_tensors(self.folder, f"{run}-{block}", {"nodes": nodes, "values": values}, None)
+
+    def has(self, block: int) -> bool:
+        """Runs are written in order, so the last one stands for all."""
+        return self.folder.exists(f"{len(self.firsts) - 1}-{block}")
+
+    def read(self, run: int, block: int) -> tuple[Tensor, Tensor]:
+        tile = read_tensors(self.folder, f"{run}-{block}")[0]
+        return tile["nodes"], tile["values"]
+
+    def rows(self, nodes: np.ndarray) -> Tensor:
+        result = torch.empty(len(nodes), self.outputs)
+        runs = np.searchsorted(self.firsts, nodes, side="right") - 1
+        for run in np.unique(runs):
+            wanted = torch.from_numpy(runs == run)
+            for block in self.blocks:
+                held, values = self.read(run, block)
+                places = torch.searchsorted(held, torch.tensor(nodes)[wanted])
+                result[wanted, block : block + self.width] = values[places]
+        return result
+
+
+def write_outputs(
+    folder: Folder, outputs: int, width: int, stream: Iterable[tuple[np.ndarray, Tensor]]
+) -> Tiles:
+    """Save a stream of ascending nodes and their rows."""
+    tiles = Tiles(folder, outputs, width, [])
+    for run, (nodes, values) in enumerate(stream):
+        tiles.firsts.append(int(nodes[0]))
+        for block in tiles.blocks:
+            tiles.write(run, block, torch.tensor(nodes), values[:, block : block + width])
+    return tiles
+
+
+@dataclass(frozen=True)
+class SmoothBlock:
+    """Reads a block of the model's tiles and writes that block of each setting's."""
+
+    store: Store
+    train: Examples
+    model: Tiles
+    results: dict[Setting, Tiles]
+    device: str
+
+    def __call__(self, block: int) -> None:
+        if all(tiles.has(block) for tiles in self.results.values()):
+            return
+        graph = self.store.graph()
+        graph = graph.to(self.device) if self.device == "cuda" else graph
+        runs = [self.model.read(run, block) for run in range(len(self.model.firsts))]
+        # The last column marks the nodes that have an output, to divide by afterwards.
+        outputs = torch.zeros(graph.num_nodes, runs[0][1].shape[1] + 1)
+        for nodes, values in runs:
+            outputs[nodes, :-1], outputs[nodes, -1] = values, 1
+        train = torch.tensor(self.train.nodes, device=graph.device)
+        labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
+        for setting, result in correct_and_smooth(graph, outputs.to(graph.device), train, labels):
+            for run, (nodes, _) in enumerate(runs):
+                self.results[setting].write(run, block, nodes, result[nodes])
+
+    def _labels(self, block: int, width: int) -> Tensor:
+        values = torch.tensor(self.train.values)
+        if values.ndim == 2:
+            return values[:, block : block + width]
+        one_hot = (values.unsqueeze(1) == torch.arange(block, block + width)).float()
+        return one_hot.masked_fill(values.unsqueeze(1) < 0, torch.nan)
+
+
+def correct_and_smooth(
+    graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor
+) -> Iterator[tuple[Setting, Tensor]]:
+    """The result of each setting. Training nodes keep the model's own outputs, free of their label.
+
+    The last column of `outputs` is 1 at the nodes that have any; `labels` are NaN where missing.
+    """
+    own = outputs[train, :-1]
+    labels = torch.where(labels.isnan(), own, labels)
+    for correct in (False, True):
+        start = outputs.clone()
+        if correct:
+            errors = torch.zeros_like(outputs[:, :-1])
+            errors[train] = labels - own
+            start[:, :-1] += spread(graph, errors, [CORRECTION_ALPHA])[0] * outputs[:, -1:]
+        start[train, :-1] = labels
+        for alpha, total in zip(ALPHAS, spread(graph, start, ALPHAS), strict=True):
+            result = total[:, :-1] / total[:, -1:]
+            result[train] = own
+            yield Setting(correct, alpha), result
+
+
+def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:
+    """`HOPS` rounds of `H ← α S H + (1 − α) H₀` for each α, from one sequence of powers of S."""
+    power, totals = start, [start * (1 - alpha) for alpha in alphas]
+    for taken in range(1, HOPS + 1):
+        power = hop(graph, power, Operator.walk("symmetric"))
+        for alpha, total in zip(alphas, totals, strict=True):
+            total.add_(power, alpha=alpha**taken * (1 - alpha if taken < HOPS else 1))
+    return totals
