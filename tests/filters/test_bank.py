@@ -158,7 +158,13 @@ def test_number_of_products(config, channels, most):
 
 @pytest.mark.parametrize("kept", [None, 5])
 @pytest.mark.parametrize(
-    "config", [BankConfig(), BankConfig(scales=5), BankConfig(scales=4, second_order=True)]
+    "config",
+    [
+        BankConfig(),
+        BankConfig(scales=5),
+        BankConfig(walk="row", dtype="float32"),
+        BankConfig(scales=4, second_order=True),
+    ],
 )
 def test_column_bytes_covers_what_is_allocated(config, kept, monkeypatch):
     made, allocate = [], bank.allocate

@@ -54,7 +54,10 @@ def apply_bank(
         raise UserError(
             f"The bank has no channel {min(unknown)}: it has {', '.join(bank.channels)}."
         )
-    for channel, responses in _Workspace(graph, x.shape[1], rows).run(x, bank, wanted):
+    slots = slots_of(graph, None if rows is None else torch.as_tensor(rows))
+    kept = graph.num_nodes if rows is None else len(rows)
+    workspace = _Workspace(graph, _states(graph, x.shape[1], torch.float32), slots, kept)
+    for channel, responses in workspace.run(x, bank, wanted):
         if channel in wanted:
             yield channel, responses if reuse else responses.clone()
 
@@ -62,12 +65,23 @@ def apply_bank(
 def column_bytes(bank: BankConfig, nodes: int, rows: int) -> int:
     """The most memory that `apply_bank(…, reuse=True)` holds for each column, besides `x`."""
     emitted = bank.scales + 3 if _takes_series(bank) else 2
-    return 4 * (2 * nodes + emitted * rows + (emitted * nodes if bank.second_order else 0))
+    low_pass = 4 * nodes + 2 * rows if _low_pass_in_float64(bank) else 0
+    second_order = emitted * nodes if bank.second_order else 0
+    return 4 * (2 * nodes + emitted * rows + max(low_pass, second_order))
 
 
 def _takes_series(bank: BankConfig) -> bool:
     """A Chebyshev series saves products beyond 8 hops, but rounds too much for float32's bound."""
     return bank.scales > 3 and bank.dtype == "float16"
+
+
+def _low_pass_in_float64(bank: BankConfig) -> bool:
+    """The row walk's norm weighs a hub by its degree, and `A` magnifies the rounding there too."""
+    return bank.low > 0 and bank.walk == "row" and bank.dtype == "float32"
+
+
+def _states(graph: Graph, width: int, dtype: torch.dtype) -> list[Tensor]:
+    return [allocate((graph.num_nodes, width), graph.device, dtype) for _ in range(2)]
 
 
 def _depth(names: list[str], wanted: set[str]) -> list[str]:
@@ -78,20 +92,15 @@ def _depth(names: list[str], wanted: set[str]) -> list[str]:
 class _Workspace:
     """Two states over all nodes, between which hops alternate, and buffers for the kept rows."""
 
-    def __init__(
-        self, graph: Graph, width: int, rows: Tensor | None, states: list[Tensor] | None = None
-    ) -> None:
-        self.graph, self.width = graph, width
-        self.rows = None if rows is None else torch.as_tensor(rows).to(graph.device, torch.int64)
-        self.slots = slots_of(graph, self.rows)
-        self.states = states or [allocate((graph.num_nodes, width), graph.device) for _ in range(2)]
+    def __init__(self, graph: Graph, states: list[Tensor], slots: Tensor | None, kept: int) -> None:
+        self.graph, self.states, self.slots, self.kept = graph, states, slots, kept
+        self.width, self.dtype = states[0].shape[1], states[0].dtype
         self.buffers: list[Tensor] = []
 
     def run(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
         if "x" in wanted:
-            yield "x", self._load(x, self.graph, Operator.mean(), keep=True)
-        low = _depth(numbered("low", bank.low), wanted)
-        yield from self._powers(x, self.graph, Operator.low_pass(), low)
+            yield "x", self._load(x, self.graph, None, keep=True)
+        yield from self._low_pass(x, bank, _depth(numbered("low", bank.low), wanted))
         yield from self._wavelets(x, bank, _depth(bank.wavelets, wanted))
         for prefix, direction in (("in", IN), ("out", OUT)):
             names = _depth(numbered(prefix, bank.directed), wanted)
@@ -99,12 +108,13 @@ class _Workspace:
         yield from self._second_order(x, bank, wanted)
 
     def _buffers(self, count: int) -> list[Tensor]:
-        kept = self.graph.num_nodes if self.rows is None else len(self.rows)
         while len(self.buffers) < count:
-            self.buffers.append(allocate((kept, self.width), self.graph.device))
+            self.buffers.append(allocate((self.kept, self.width), self.graph.device, self.dtype))
         return self.buffers[:count]
 
-    def _load(self, x: Signal, graph: Graph, operator: Operator, keep: bool = False) -> Tensor:
+    def _load(
+        self, x: Signal, graph: Graph, operator: Operator | None, keep: bool = False
+    ) -> Tensor:
         """Put `D⁻ᵖ x` in the first state and, with `keep`, x's kept rows in the first buffer."""
         state, (kept,) = self.states[0], self._buffers(1)
         at_hand = isinstance(x, Tensor) and x.is_cuda and x.dtype == torch.float32
@@ -117,7 +127,8 @@ class _Workspace:
             elif keep and self.slots is not None:
                 chosen = (self.slots[nodes] >= 0).nonzero().squeeze(1)
                 kept[self.slots[nodes][chosen]] = part[chosen]
-            torch.div(part, operator.divisor(graph.degree[nodes]), out=state[nodes])
+            if operator:
+                torch.div(part, operator.divisor(graph.degree[nodes], self.dtype), out=state[nodes])
         return kept
 
     def _step(self, graph: Graph, operator: Operator, last: bool, **outputs: Any) -> None:
@@ -133,6 +144,15 @@ class _Workspace:
         for name in names:
             self._step(graph, operator, name == names[-1], power=power)
             yield name, power
+
+    def _low_pass(self, x: Signal, bank: BankConfig, names: list[str]) -> Responses:
+        if not (names and _low_pass_in_float64(bank)):
+            yield from self._powers(x, self.graph, Operator.low_pass(), names)
+            return
+        states = _states(self.graph, self.width, torch.float64)
+        precise = _Workspace(self.graph, states, self.slots, self.kept)
+        for name, power in precise._powers(x, self.graph, Operator.low_pass(), names):
+            yield name, self._buffers(1)[0].copy_(power)
 
     def _wavelets(self, x: Signal, bank: BankConfig, names: list[str]) -> Responses:
         """The first `len(names)` of `Ψ₀ … Ψ_K, Φ`."""
@@ -177,7 +197,7 @@ class _Workspace:
                 yield pending.pop(0)[1]
 
     def _second_order(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
-        inner = _Workspace(self.graph, self.width, None, self.states)
+        inner = _Workspace(self.graph, self.states, None, self.graph.num_nodes)
         for first in range(bank.scales if bank.second_order else 0):
             names = _depth([path_channel((first, k)) for k in range(bank.scales + 1)], wanted)
             if names:

@@ -129,7 +129,7 @@ def slots_of(graph: Graph, rows: Tensor | None) -> Tensor | None:
     """Each node's position in `rows`, or −1."""
     if rows is None:
         return None
-    rows = rows.to(graph.device)
+    rows = rows.to(graph.device, torch.int64)
     if len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < graph.num_nodes:
         raise UserError(f"rows must be nodes of the graph, 0 to {graph.num_nodes - 1}.")
     slots = torch.full((graph.num_nodes,), -1, dtype=torch.int32, device=graph.device)

@@ -38,7 +38,7 @@ def step_block(
     width = y.shape[1]
     tile = min(max(triton.next_power_of_2(width), 4), TILE)
     # Telling the compiler the width's factor lets it read 16 bytes at a time.
-    pack, group = gcd(width, 4), max(VALUES // tile, 1)
+    pack, group = gcd(width, 16 // y.itemsize), max(VALUES // tile, 1)
     shared = {
         "start": block.start,
         "offsets": block.offsets,

@@ -1,0 +1,97 @@
+"""A GSAN layer's forward and backward pass on the arxiv graph, against `torch.sparse`.
+
+    python -m benchmarks.whole_graph [--device cuda]
+
+The graph is read from $WAVESCALE_TEST_DATA/ogb/arxiv_structure; the 128 features are random. Both
+sides compute in float32 with the same weights, on the ids as given. The baseline's matrices are
+built beforehand, and it is timed with the filters before and after Θ; the faster order counts.
+"""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmarks.harness import median_seconds, print_hardware, print_ratio
+from benchmarks.sparse_filters import plain_operators
+from wavescale.models import GSANConv
+from wavescale.resources import set_threads, usable_cores
+
+TARGETS = {"cpu": 3.0, "cuda": 2.0}
+FEATURES = 128
+
+
+def plain_responses(low_pass: Tensor, walk: Tensor, x: Tensor) -> list[Tensor]:
+    smoothed, walked = [x], [x]
+    for _ in range(3):
+        smoothed.append(low_pass @ smoothed[-1])
+    for _ in range(8):
+        walked.append(walk @ walked[-1])
+    return smoothed + [walked[t] - walked[2 * t] for t in (1, 2, 4)]
+
+
+def plain_layer(
+    layer: GSANConv, matrices: tuple[Tensor, Tensor], filter_first: bool, x: Tensor
+) -> Tensor:
+    if filter_first:
+        projected = [response @ layer.theta for response in plain_responses(*matrices, x)]
+    else:
+        projected = plain_responses(*matrices, x @ layer.theta)
+    own, *z = (part.view(len(x), layer.heads, layer.width) for part in projected)
+    values = torch.stack([*z[:3], *(band.abs() for band in z[3:])])
+    scores = F.leaky_relu((own * layer.a[0]).sum(-1) + (values * layer.a[1]).sum(-1), 0.2)
+    return (scores.softmax(0).unsqueeze(-1) * values).sum(0).relu().flatten(1) / len(z)
+
+
+def compare(
+    layer: GSANConv, x: Tensor, edge_index: Tensor, matrices: tuple[Tensor, Tensor], repeats: int
+) -> tuple[float, float]:
+    """Seconds of the faster plain order and of the layer, after checking that they agree."""
+    inputs = [*layer.parameters(), *[x] * x.requires_grad]
+    upstream = torch.randn(len(x), layer.heads * layer.width, device=x.device)
+
+    def step(forward: partial[Tensor]) -> tuple[Tensor, ...]:
+        out = forward(x)
+        return out, *torch.autograd.grad(out, inputs, upstream)
+
+    ours = partial(layer, edge_index=edge_index)
+    plain = [partial(plain_layer, layer, matrices, first) for first in (True, False)]
+    for actual, expected in zip(step(ours), step(plain[0]), strict=True):
+        if not (actual - expected).norm() < 5e-3 * expected.norm():
+            raise SystemExit("The layer and the baseline disagree.")
+    warmups = int(x.is_cuda)
+    baseline = min(median_seconds(partial(step, order), repeats, warmups) for order in plain)
+    return baseline, median_seconds(partial(step, ours), repeats)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=TARGETS, default="cpu")
+    parser.add_argument("--heads", type=int, default=8)
+    parser.add_argument("--width", type=int, default=16)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if "WAVESCALE_TEST_DATA" not in os.environ:
+        raise SystemExit("Skipped: set WAVESCALE_TEST_DATA to the folder of real graphs.")
+    set_threads(usable_cores())
+    print_hardware(options.device)
+    file = Path(os.environ["WAVESCALE_TEST_DATA"], "ogb/arxiv_structure/raw/edge.csv.gz")
+    edges = np.loadtxt(file, np.int64, delimiter=",")
+    edge_index, nodes = torch.from_numpy(edges.T.copy()).to(options.device), int(edges.max()) + 1
+    matrices = plain_operators(edge_index, nodes)
+    torch.manual_seed(0)
+    layer = GSANConv(FEATURES, options.width, options.heads).to(options.device)
+    for name, learned in (("first layer", False), ("with the input's gradient", True)):
+        x = torch.randn(nodes, FEATURES, device=options.device, requires_grad=learned)
+        seconds = compare(layer, x, edge_index, matrices, options.repeats)
+        work = f"GSAN step, {options.heads} heads of {options.width}, {name}"
+        print_ratio(work, *seconds, TARGETS[options.device])
+
+
+if __name__ == "__main__":
+    main()
