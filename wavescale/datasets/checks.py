@@ -15,15 +15,17 @@ def check_node_count(count: int, name: str) -> None:
         raise UserError(f"{name} has {count:,} nodes; a graph must have 1 to {MAX_NODES:,}.")
 
 
-def checked_nodes(nodes: np.ndarray, count: int, where: Where) -> np.ndarray:
-    """Node numbers as int32, all of them below `count`."""
+def checked_nodes(nodes: np.ndarray, count: int, where: Where, offset: int = 0) -> np.ndarray:
+    """Node numbers, all of them below `count`, as int32 with `offset` added."""
+    nodes = np.ascontiguousarray(nodes)  # Only then are the extremes found with SIMD.
     if len(nodes) and (nodes.min() < 0 or nodes.max() >= count):
         row = int(np.argmax((nodes < 0) | (nodes >= count)))
         raise UserError(
             f"{where(row)} refers to the unknown node {nodes[row]}: the graph's nodes are 0 to "
             f"{count - 1}. Correct it or remove it."
         )
-    return np.ascontiguousarray(nodes, np.int32)
+    narrow = nodes.astype(np.int32, copy=False)
+    return narrow + offset if offset else narrow
 
 
 def checked_weights(weights: np.ndarray, where: Where) -> np.ndarray:

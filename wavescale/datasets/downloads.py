@@ -1,9 +1,11 @@
-"""Where named datasets are kept, and how an archive gets there: resumably, and never half."""
+"""Where named datasets are kept, and how they get there: resumably, and never half."""
 
 import shutil
 import time
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from wavescale.datasets.config import NamedConfig
@@ -22,26 +24,37 @@ def dataset_root(config: NamedConfig) -> Path:
     return Path(config.root).expanduser().absolute() if config.root else cache_folder() / "datasets"
 
 
+def fetch_file(url: str, target: Path) -> None:
+    with _alone_writing(target):
+        if not target.exists():
+            download(url, target)
+
+
 def fetch_folder(url: str, top: str, folder: Path) -> None:
     """Make `folder` from the folder `top` of the zip archive at `url`."""
+    archive = folder.with_name(f"{top}.zip")
+    with _alone_writing(folder):
+        if not (folder / "raw").exists():
+            if not (users_own := archive.exists()):
+                download(url, archive)
+            unpack(archive, top, folder)
+            if not users_own:
+                archive.unlink()
+
+
+@contextmanager
+def _alone_writing(target: Path) -> Iterator[None]:
+    """Waits for any other job that is fetching `target`, which may therefore exist by then."""
     from filelock import FileLock
 
-    archive = folder.with_name(f"{top}.zip")
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if (folder / "raw").exists():  # Another job fetched it while this one waited.
-                return
-            if archive.exists():
-                unpack(archive, top, folder)
-            else:
-                download(url, archive)
-                unpack(archive, top, folder)
-                archive.unlink()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            yield
     except OSError as error:
         raise UserError(
-            f"{folder} is missing and cannot be written ({error}). Set data.root to the folder "
-            "that holds it, or to one with room for it."
+            f"{target} is missing and cannot be written ({error}). Set data.root to the folder "
+            "that holds the dataset, or to one with room for it."
         ) from error
 
 
@@ -64,8 +77,9 @@ def download(url: str, target: Path) -> None:
                 time.sleep(wait)
             else:
                 raise UserError(
-                    f"Cannot download {url} ({error}). Repeat the command to continue, save that "
-                    f"file as {target}, or set data.root to the folder that holds the dataset."
+                    f"{target} is missing, and downloading it from {url} failed ({error}). Set "
+                    "data.root to the folder that holds the dataset, save the file there yourself, "
+                    "or repeat the command to continue."
                 ) from error
     partial.rename(target)
     partial.with_suffix(".version").unlink(missing_ok=True)
@@ -82,7 +96,7 @@ def _continue_download(url: str, partial: Path) -> None:
         headers["If-Range"] = seen  # A file that has changed since is sent whole.
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         if response.status_code == requests.codes.range_not_satisfiable:
-            return  # Nothing is left to fetch; unpacking verifies the checksums.
+            return  # An earlier attempt got the last byte.
         response.raise_for_status()
         if response.status_code != requests.codes.partial_content:
             done = 0

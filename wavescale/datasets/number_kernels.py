@@ -21,8 +21,7 @@ TENS = 10 ** np.arange(MAX_DIGITS + 1, dtype=np.uint64)
 POWERS = np.array([float(f"1e{exponent}") for exponent in range(MAX_EXPONENT + 1)])
 
 
-@intrinsic
-def load_word(typing_context: Any, text: Any, at: Any) -> Any:
+def _load_word(typing_context: Any, text: Any, at: Any) -> Any:
     """The eight bytes from `text[at]` on, the first one lowest."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -31,6 +30,9 @@ def load_word(typing_context: Any, text: Any, at: Any) -> Any:
         return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(text, types.uint64), build
+
+
+load_word: Any = intrinsic(_load_word)
 
 
 @intrinsic
@@ -72,7 +74,7 @@ def count_lines(text: np.ndarray) -> int:
     return int(count)
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@njit(nogil=True, cache=True)
 def parse_integers(text: np.ndarray, out: np.ndarray) -> bool:
     at, last = U64(0), out.shape[1] - 1
     for row in range(len(out)):
@@ -87,7 +89,7 @@ def parse_integers(text: np.ndarray, out: np.ndarray) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True, _nrt=False, error_model="numpy")
+@njit(nogil=True, cache=True, error_model="numpy")
 def parse_floats(text: np.ndarray, out: np.ndarray) -> bool:
     """Up to 15 digits and 22 decimals, the float64 is correctly rounded; beyond, within 2 ulp."""
     at, last = U64(0), out.shape[1] - 1
@@ -100,11 +102,14 @@ def parse_floats(text: np.ndarray, out: np.ndarray) -> bool:
             else:
                 value, count = _digits(text, at)
             at += count
-            exponent, significant = 0, count if value else U64(0)
+            exponent, significant = np.int64(0), count if value else U64(0)
             if text[at] == POINT:
                 fraction, places = _digits(text, at + U64(1))
-                at, exponent = at + places + U64(1), -np.int64(places)
                 significant += places
+                if significant > MAX_DIGITS and not value:
+                    while text[at + U64(1) + places - significant] == 48 and significant:
+                        significant -= U64(1)
+                at, exponent = at + places + U64(1), -np.int64(places)
                 value = value * TENS[min(places, U64(MAX_DIGITS))] + fraction
             if text[at] | 32 == LOWER_E:
                 sign = text[at + U64(1)]

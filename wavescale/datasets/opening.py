@@ -33,7 +33,7 @@ def open_source(
 
         return TableSource(config, memory, encoding)
     if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
-        from wavescale.datasets.ogb import open_ogb
+        from wavescale.datasets.ogb.source import open_ogb
 
         return open_ogb(config, scratch, memory)
     if isinstance(config, NamedConfig):

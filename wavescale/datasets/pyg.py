@@ -1,10 +1,7 @@
-"""PyG's `Data` objects, and the named datasets that PyG downloads and parses."""
+"""PyG's `Data` objects, and the named datasets that PyG parses."""
 
 import pickle
-import shutil
-import tempfile
 import zipfile
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,7 @@ from wavescale.datasets.checks import (
     checked_weights,
 )
 from wavescale.datasets.config import PYG_DATASETS, DataConfig, NamedConfig
-from wavescale.datasets.downloads import dataset_root
+from wavescale.datasets.downloads import dataset_root, fetch_file
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.labels import has_label, labels_digest, make_labels, split_codes
 from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
@@ -86,7 +83,9 @@ def open_pyg(config: NamedConfig) -> DataSource:
         """Keeps what `process` parses, and reads and writes nothing under `processed/`."""
 
         def _download(self) -> None:
-            _download_if_absent(self, config.name)
+            for path in map(Path, self.raw_paths):
+                if not path.exists():
+                    fetch_file(address(self, path.name), path)
 
         def _process(self) -> None:
             try:
@@ -117,27 +116,14 @@ _PARSING_ERRORS = (
 )
 
 
-def _download_if_absent(dataset: Any, name: str) -> None:
-    """Let PyG download into a draft folder, so that an interruption leaves no partial file."""
-    absent = [path for path in map(Path, dataset.raw_paths) if not path.exists()]
-    if not absent:
-        return
-    root, raw = dataset.root, Path(dataset.raw_dir)
-    log.info("Downloading %s to %s", name, raw)
-    try:
-        raw.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=raw) as dataset.root, redirect_stdout(None):
-            Path(dataset.raw_dir).mkdir(parents=True)
-            dataset.download()
-            for path in absent:
-                shutil.move(Path(dataset.raw_dir) / path.name, path)
-    except Exception as error:  # PyG downloads with urllib or aiohttp, whose errors share no base.
-        raise UserError(
-            f"{absent[0]} is missing, and downloading {name} failed ({error}). Set data.root to "
-            "the folder where PyG keeps the dataset, or check the network and repeat."
-        ) from error
-    finally:
-        dataset.root = root
+def address(dataset: Any, file: str) -> str:
+    """Where PyG gets one of the dataset's raw files. Its own download accepts a truncated one."""
+    base = getattr(dataset, "processed_url", None) or dataset.url
+    if "{}" in base:
+        return base.format(dataset.name)
+    if file.startswith("out1_"):
+        return f"{base}/new_data/{getattr(dataset, 'name', 'film')}/{file}"
+    return f"{base}/splits/{file}" if "_split_" in file else f"{base.rstrip('/')}/{file}"
 
 
 def _array(values: Any) -> np.ndarray:

@@ -86,11 +86,11 @@ class Source(ABC):
 
     @abstractmethod
     def edges(self, chunk: int) -> Iterator[Edges]:
-        """All edges, about `chunk` at a time, with int32 ends and float32 weights."""
+        """All edges in new arrays of `chunk`, the last ones shorter: int32, and float32 weights."""
 
     @abstractmethod
     def features(self, chunk: int) -> Iterator[np.ndarray]:
-        """Finite float32 [rows, features] in node order, about `chunk` rows at a time."""
+        """Finite float32 [rows, features] in node order, in new arrays of `chunk` rows."""
 
     @abstractmethod
     def labels(self) -> Labels | None:

@@ -66,7 +66,7 @@ def _place_of(x: np.uint64, shuffle: Shuffle) -> np.uint64:
 
 
 @njit(inline="always")
-def _community_at(place: np.uint64, starts: np.ndarray, buckets: np.ndarray) -> int:
+def _community_at(place: np.uint64, starts: np.ndarray, buckets: np.ndarray) -> np.int64:
     community = np.int64(buckets[place >> U64(BUCKET_BITS)])
     while starts[community + 1] <= place:
         community += 1

@@ -1,6 +1,7 @@
 """The files that a path, a folder, a glob or an object store's URI stands for."""
 
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -11,7 +12,10 @@ from wavescale.datasets.fingerprints import File
 from wavescale.errors import UserError
 from wavescale.folders import Folder
 
+LITTER = ("_", ".", "~$")
+"""How the names of files that writers leave beside the data begin, such as `_SUCCESS`."""
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NOT_FOUND = fs.FileType.NotFound
 
 
 def find_files(key: str, location: str) -> list[tuple[File, dict[str, str]]]:
@@ -35,33 +39,29 @@ def _matches(filesystem: fs.FileSystem, path: str) -> tuple[str, list[str]]:
     if kind == fs.FileType.File:
         return path, [path]
     if kind == fs.FileType.Directory:
-        return path, sorted(_glob(filesystem, path, ["**", "*"]))
+        return path, sorted(_glob(filesystem, path, []))
     parts = path.split("/")
     for index, part in enumerate(parts):
         # A name such as `data [old]` is a pattern only if nothing has that very name.
         literal = "/".join(parts[: index + 1])
-        if re.search(r"[*?[]", part) and not filesystem.get_file_info(literal).is_file:
-            if filesystem.get_file_info(literal).type == fs.FileType.Directory:
-                continue
+        if re.search(r"[*?[]", part) and filesystem.get_file_info(literal).type == _NOT_FOUND:
             base = "/".join(parts[:index]) or Path(path).anchor
             return base, sorted(set(_glob(filesystem, base, parts[index:])))
     return path, []
 
 
-def _glob(filesystem: fs.FileSystem, folder: str, patterns: list[str]) -> list[str]:
-    """Skips names such as `_SUCCESS` and `.part-0.crc`, which writers leave beside the data."""
-    pattern, rest = patterns[0], patterns[1:]
-    found = _glob(filesystem, folder, rest or ["*"]) if pattern == "**" else []
+def _glob(filesystem: fs.FileSystem, folder: str, patterns: list[str]) -> Iterator[str]:
+    """The files that match, and all those under a folder that does."""
+    pattern, rest = (patterns or ["*"])[0], patterns[1:]
+    if pattern == "**":
+        yield from _glob(filesystem, folder, rest)
     for entry in filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True)):
-        if entry.base_name.startswith(("_", ".", "~$")) or not fnmatchcase(
-            entry.base_name, pattern
-        ):
+        if entry.base_name.startswith(LITTER) or not fnmatchcase(entry.base_name, pattern):
             continue
         if entry.type == fs.FileType.Directory:
-            found += _glob(filesystem, entry.path, patterns if pattern == "**" else rest or ["**"])
-        elif entry.is_file and pattern != "**" and not rest:
-            found.append(entry.path)
-    return found
+            yield from _glob(filesystem, entry.path, patterns if pattern == "**" else rest)
+        elif entry.is_file and not rest:
+            yield entry.path
 
 
 def _partition(relative: str) -> dict[str, str]:

@@ -215,7 +215,7 @@ def _slot(
             node = np.int64(slots[at] & U64(0xFFFFFFFF)) - 1
             if _equal(text, offsets[node], offsets[node + 1], key, start, stop):
                 break
-        at = at + 1 if at + 1 < len(slots) else 0
+        at = at + 1 if at + 1 < len(slots) else np.int64(0)
     return int(at)
 
 

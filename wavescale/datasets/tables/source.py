@@ -227,7 +227,7 @@ class TableSource(Source):
     def edges(self, chunk: int) -> Iterator[Edges]:
         ids = self._ids
         pieces = self.links.map(lambda batch: self._edges_in(batch, ids), self._edge_columns)
-        return edge_chunks(pieces, chunk)
+        return edge_chunks(pieces, self.shape.edges, chunk)
 
     def _edges_in(self, batch: list[Cells], ids: NodeIds) -> Edges:
         src, dst = (ids.find(id_values(cells)) for cells in batch[:2])
@@ -249,7 +249,7 @@ class TableSource(Source):
         if columns := self._summary["columns"]:
             names, width = [column["name"] for column in columns], self.shape.features
             pieces = self.nodes.map(lambda batch: encode(batch, columns), names, width)
-            yield from row_chunks(pieces, chunk)
+            yield from row_chunks(pieces, self.shape.nodes, chunk)
 
 
 def from_arrow(

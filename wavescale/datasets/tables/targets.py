@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from wavescale.datasets.tables.cells import (
     as_text,
     column_key,
     count_formatted_numbers,
-    flags,
     is_list,
     is_numeric,
     matrix,
@@ -125,7 +125,7 @@ def _is_numeric(table: Table, columns: list[str], config: ColumnsConfig) -> bool
         named |= bool((np.abs(values[np.isfinite(values)]) >= 2**53).any())
         if not is_numeric(cells.values.type):
             text = as_text(cells)
-            named |= flags(pc.match_substring_regex(text, r"(?i)^(0\d|true$|false$)")).any()
+            named |= pc.match_substring_regex(text, r"(?i)^(0\d|true$|false$)").true_count > 0
             filled += len(text) - text.null_count
             fractions += int((values % 1 > 0).sum()) + count_formatted_numbers(text.take(others))
         if len(others) and not mistake:
@@ -142,7 +142,7 @@ def _classes(
     """Each class is named by its commonest spelling."""
     code_of: dict[str, int] = {}
     spellings: list[Counter[str]] = []
-    pieces, boolean = [], False
+    pieces, kind = [], pa.string()
     for (cells,) in table.map(list, columns):
         distinct, which = words(cells)
         codes = [code_of.setdefault(word_key(word, match_case), len(code_of)) for word in distinct]
@@ -150,7 +150,7 @@ def _classes(
         for word, code, count in zip(distinct, codes, np.bincount(which + 1)[1:], strict=True):
             spellings[code][unicodedata.normalize("NFC", word)] += count
         pieces.append(np.array([*codes, -1], np.int32)[which])
-        boolean |= cells.values.type == pa.bool_()
+        kind = cells.values.type if distinct else kind
     if merged := [" = ".join(sorted(each)) for each in spellings if len(each) > 1]:
         log.warning("Labels read as one, unless data.match_case=true: %s", listing(merged))
     if doubtful := [key for key in code_of if key.casefold() in MISSING]:
@@ -160,7 +160,10 @@ def _classes(
     rank = np.argsort([code_of[key] for key in order])
     all_codes = np.concatenate(pieces)
     nodes = np.flatnonzero(all_codes >= 0)
-    classes = [key == "true" if boolean else names[code_of[key]] for key in order]
+    classes = [names[code_of[key]] for key in order]
+    if pa.types.is_integer(kind) or kind == pa.bool_():
+        with suppress(pa.ArrowInvalid):  # The table's other files may hold text.
+            classes = pa.array(classes).cast(kind).to_pylist()
     return nodes, rank[all_codes[nodes]][:, None], classes
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from numba import njit
 
 from wavescale.datasets.chunks import edge_chunks, row_chunks
-from wavescale.datasets.matrices import Matrix
-from wavescale.datasets.ogb_layout import Layout, Relation
+from wavescale.datasets.ogb.layout import Layout, Relation
+from wavescale.datasets.ogb.matrices import Matrix
 from wavescale.datasets.source import Edges, GraphShape
 
 PIECE_ROWS = 2**18
@@ -49,8 +49,8 @@ class NeighbourMeans:
             sums, counts = self._zeros(block)
             features = self.read_features(relation.features, relation.count, "edges")
             for edges, values in zip(
-                edge_chunks(self.read_edges(relation), PIECE_ROWS),
-                row_chunks((piece[:, block] for piece in features), PIECE_ROWS),
+                edge_chunks(self.read_edges(relation), relation.count, PIECE_ROWS),
+                row_chunks((piece[:, block] for piece in features), relation.count, PIECE_ROWS),
                 strict=True,
             ):
                 own_rows = np.arange(len(values), dtype=np.int32)

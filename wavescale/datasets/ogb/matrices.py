@@ -26,6 +26,7 @@ from wavescale.errors import UserError
 BLOCK_BYTES = 2**21
 KERNEL_FROM_BYTES = 2**16
 """Smaller files do not repay loading Numba."""
+_DAMAGE: Any = (EOFError, OSError, zlib.error, isal_zlib.error, zipfile.BadZipFile)
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 
 
@@ -67,7 +68,7 @@ class Matrix(ABC):
     def _naming_damage(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError, zlib.error, isal_zlib.error, zipfile.BadZipFile) as error:
+        except _DAMAGE as error:
             raise UserError(
                 f"{self.name} cannot be read ({error}). If it is damaged, get it again."
             ) from error

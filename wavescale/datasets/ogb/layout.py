@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from wavescale.datasets.checks import check_node_count
-from wavescale.datasets.matrices import CsvMatrix, Matrix, NpzMatrix
+from wavescale.datasets.ogb.matrices import CsvMatrix, Matrix, NpzMatrix
 from wavescale.errors import UserError
 
 

@@ -1,8 +1,9 @@
-"""OGB's node datasets, and any folder in their raw layout, streamed from the files."""
+"""A folder in OGB's raw layout as a source."""
 
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, Ogb
 from wavescale.datasets.downloads import dataset_root, fetch_folder
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split_codes
-from wavescale.datasets.matrices import Matrix
-from wavescale.datasets.ogb_layout import Relation, missing, read_layout, required_csv
+from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
+from wavescale.datasets.ogb.matrices import Matrix
 from wavescale.datasets.source import Edges, GraphShape, Labels, Source
 from wavescale.datasets.threads import ordered_map
 from wavescale.errors import UserError
@@ -46,13 +47,11 @@ class OgbSource(Source):
         self._known = known = OGB_DATASETS.get(config.name)
         self.name, self.duplicates = config.name if known else folder.name, config.duplicates
         self.layout = layout = read_layout(folder, scratch)
-        self._feature_files = [
-            part.features for part in (*layout.types, *layout.relations) if part.features
-        ]
-        from_edges = any(relation.features for relation in layout.relations)
+        from_edges = [relation.features for relation in layout.relations if relation.features]
+        self._feature_files = [kind.features for kind in layout.types if kind.features] + from_edges
         self.normalize = config.normalize or ("standard" if from_edges else "none")
         if known and not self._feature_files:
-            raise missing(f"The feature file of {folder / 'raw'}")
+            raise missing(f"The node-feat or edge-feat file of {folder / 'raw'}")
         if len({matrix.width for matrix in self._feature_files}) > 1:
             raise UserError(f"The node types in {folder} must have features of one width.")
         self._splits = self._split_files()
@@ -87,13 +86,13 @@ class OgbSource(Source):
 
     def edges(self, chunk: int) -> Iterator[Edges]:
         pieces = (piece for each in self.layout.relations for piece in self._edges_of(each))
-        return edge_chunks(pieces, chunk)
+        return edge_chunks(pieces, self.shape.edges, chunk)
 
     def _edges_of(self, relation: Relation) -> Iterator[Edges]:
         ends = relation.ends
         for start, block in ends.exactly(relation.count, "edges", np.int64, self.memory):
             src, dst = (
-                checked_nodes(column, kind.count, _rows(ends, start)) + np.int32(kind.start)
+                checked_nodes(column, kind.count, _rows(ends, start), kind.start)
                 for column, kind in zip(block.T, (relation.head, relation.tail), strict=True)
             )
             yield Edges(src, dst, None)
@@ -106,9 +105,9 @@ class OgbSource(Source):
                 if kind.features
                 for piece in self._features_of(kind.features, kind.count, "nodes")
             )
-            yield from row_chunks(pieces, chunk)
+            yield from row_chunks(pieces, self.shape.nodes, chunk)
         elif self._feature_files:
-            from wavescale.datasets.ogb_means import NeighbourMeans
+            from wavescale.datasets.ogb.means import NeighbourMeans
 
             means = NeighbourMeans(self.layout, self.shape, self._edges_of, self._features_of)
             yield from means.rows(chunk, self.scratch, self.memory)
@@ -135,7 +134,7 @@ class OgbSource(Source):
         if classes and not np.isin(values, classes).all():
             raise UserError(f"{matrix.name} has labels that are not 0 to {classes[-1]}.")
         metric = "accuracy" if classes else "rocauc"
-        official = {"metric": metric, "evaluator": self.name}
+        official: dict[str, Any] = {"metric": metric, "evaluator": self.name}
         return make_labels(
             self.config, matrix.name, nodes, values, splits, classes=classes, **official
         )

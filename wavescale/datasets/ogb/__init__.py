@@ -1,0 +1,1 @@
+"""OGB's node datasets, and any folder in their raw layout."""
