@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data
 
+from benchmarks import moments as task
 from tests import reference
 from tests.filters.graphs import hub_graph, random_graph
 from wavescale.errors import UserError
@@ -97,6 +98,12 @@ def test_moments_are_sums_over_each_graph():
     actual = moments(batch.x, batch.edge_index, batch=batch.batch)
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(moments(graphs[1].x, graphs[1].edge_index), actual[1:2])
+
+
+def test_moments_tell_graphs_apart_by_structure_alone():
+    train, test = task.generate(120, seed=0), task.generate(120, seed=1)
+    assert task.accuracy(task.PATHS["the signal alone"], train, test) < 0.5
+    assert task.accuracy(task.PATHS["first and second order"], train, test) > 0.75
 
 
 def test_fourier_transform_diagonalises_the_laplacian(device):

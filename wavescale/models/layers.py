@@ -88,12 +88,17 @@ class GSANConv(ScatteringAttention):
         require("paths", paths, bool(low or paths), "non-empty when low is empty")
         super().__init__(in_channels, heads, out_channels, [False] * len(low) + [True] * len(paths))
         self.scattering = Scattering(paths, [0, *low], walk)
-        linear = all(len(path) <= 1 for path in paths)
-        # Linear filters commute with Θ, so they run on whichever side of it is narrower.
-        self.filter_first = linear and in_channels <= heads * out_channels
+        self.linear = all(len(path) <= 1 for path in paths)
+
+    def project(self, x: Tensor) -> Tensor:
+        # Responses lie channel by channel; multiplying them in that order needs no copy.
+        return (x.transpose(0, -2) @ self.theta).transpose(0, -2)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
-        if self.filter_first:
+        # Linear filters commute with Θ. Running them first multiplies every channel by Θ, which
+        # pays if they are much narrower there, or if it spares them the backward pass.
+        narrower = len(self.theta) * (2 if x.requires_grad else 1) < self.heads * self.width
+        if self.linear and narrower:
             return super().forward(self.scattering(x, edge_index, edge_weight))
         return self.combine(self.scattering(self.project(x), edge_index, edge_weight))
 
