@@ -2,12 +2,13 @@ import io
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 
 from tests.datasets.graphs import MEMORY, read_whole, write_plain
-from wavescale.datasets import downloads, open_source
-from wavescale.datasets.config import NamedConfig
+from wavescale.datasets import downloads, open_source, pyg
+from wavescale.datasets.config import PYG_DATASETS, NamedConfig
 from wavescale.datasets.ogb import source as ogb_source
 from wavescale.errors import UserError
 
@@ -78,7 +79,7 @@ def test_a_dropped_connection_is_resumed(server, tmp_path):
 )
 def test_repeating_the_command_continues_where_that_is_safe(change, start, server, tmp_path):
     server.limits = [500, 0, 0]
-    with pytest.raises(UserError, match=r"Cannot download .* Repeat the command"):
+    with pytest.raises(UserError, match=r"downloading it .* failed.*repeat the command"):
         fetch(tmp_path)
     assert not (tmp_path / "root/ogbn_arxiv").exists()
     vars(server).update(change)
@@ -118,8 +119,26 @@ def test_pyg_downloads_appear_whole_or_not_at_all(server, tmp_path, monkeypatch,
 
     monkeypatch.setattr(HeterophilousGraphDataset, "url", server.url)
     server.content = (real_graphs / "pyg/minesweeper/raw/minesweeper.npz").read_bytes()
-    server.limits = [5000]
-    with pytest.raises(UserError, match="downloading minesweeper failed"):
+    server.limits = [5000, 0, 0]
+    with pytest.raises(UserError, match=r"minesweeper\.npz is missing"):
         fetch(tmp_path, "minesweeper")
-    assert not any(path.is_file() for path in (tmp_path / "root").rglob("*"))
+    assert not list(tmp_path.rglob("*.npz"))
     assert fetch(tmp_path, "minesweeper").features.shape == (10_000, 7)
+    assert server.starts[-1] == 5000
+
+
+@pytest.mark.parametrize("name", PYG_DATASETS)
+def test_pyg_addresses_are_those_that_pyg_would_ask(name, tmp_path, monkeypatch):
+    from torch_geometric import datasets
+
+    asked, ours, known = [], [], PYG_DATASETS[name]
+    loader = getattr(datasets, known.loader)
+    target = "fs.cp" if known.loader == "Planetoid" else "download_url"
+    monkeypatch.setattr(f"{loader.__module__}.{target}", lambda url, folder: asked.append(url))
+    monkeypatch.setattr(loader, "process", mock.Mock(side_effect=OSError))
+    monkeypatch.setattr(pyg, "fetch_file", lambda url, path: ours.append(url))
+    with pytest.raises(OSError):
+        loader(*filter(None, (str(tmp_path), known.name)))
+    with pytest.raises(UserError):
+        fetch(tmp_path, name)
+    assert ours == asked != []

@@ -187,7 +187,12 @@ def replace_row(path, row, text):
         ("raw/num-node-list", 1, "30\n30", "lists 2 graphs"),
         ("raw/num-node-list", 1, "2147483648", "a graph must have 1 to 2,147,483,647"),
         ("split/time/test", 2, "60", "Row 2 of .*test.csv.gz .* unknown node 60"),
-        ("split/time/test", 1, "\n".join(map(str, range(60))), "overlap: node 0 is in both"),
+        (
+            "split/time/test",
+            1,
+            "\n".join(map(str, range(60))),
+            "overlap: node 1 is in both valid and test",
+        ),
     ],
 )
 def test_bad_content_is_named(file, row, text, message, tmp_path):

@@ -137,7 +137,11 @@ def test_settings_settle_what_a_file_cannot(clean, tmp_path):
 @pytest.mark.parametrize(
     ("edges", "nodes", "message"),
     [
-        (EDGES + "\n# x\n07,7,1\n7,zz,1\n", NODES, r"(?s)unknown.*Row 7 .*'07'.*Row 8 .*'zz'"),
+        (
+            EDGES + "\n# x\n7,7,1\n07,7,1\n7,zz,1\n",
+            NODES,
+            r"(?s)unknown.*Row 8 .*'07'.*Row 9 .*'zz'",
+        ),
         ("70,71\n" + PAIRS, NODES, r"(?s)unknown.*Row 1 .*'70'"),
         (EDGES, NODES + "7,cat,test,1,Oslo\n", r"Row 7 of .*nodes.csv repeats '7' from row 3"),
         (EDGES, NODES + ",cat,test,1,Oslo\n", "Row 7 .*needs an id"),

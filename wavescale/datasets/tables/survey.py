@@ -1,12 +1,13 @@
-"""One pass over the feature columns that checks them, digests them and fits their encoding."""
+"""The passes over the feature columns that check them, digest them and fit their encoding."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
@@ -24,7 +25,7 @@ from wavescale.datasets.tables.cells import (
     words,
 )
 from wavescale.datasets.tables.encoder import Column, category_codes, column_width
-from wavescale.datasets.tables.reading import Table, listing, values_digest
+from wavescale.datasets.tables.reading import Table, listing
 from wavescale.errors import UserError
 from wavescale.progress import Progress
 
@@ -47,7 +48,9 @@ class Survey(NamedTuple):
 class _Tally:
     """What is known of a column from some of its rows; `add` joins the next rows' tally."""
 
-    digest: str = ""
+    values: Any = None
+    """One batch's numbers or category codes, of which a sum keeps only the `digest`."""
+    digest: Any = None
     empty: int = 0
     count: np.ndarray = field(default_factory=lambda: np.zeros(1))
     mean: np.ndarray = field(default_factory=lambda: np.zeros(1))
@@ -61,7 +64,7 @@ class _Tally:
     """Why the column cannot be used as numbers."""
 
     def add(self, more: "_Tally") -> None:
-        self.digest = digest(self.digest, more.digest)
+        self.digest.update(np.ascontiguousarray(more.values).data)
         share, step = more.count / np.maximum(self.count + more.count, 1), more.mean - self.mean
         self.squares = self.squares + more.squares + step**2 * self.count * share
         self.mean, self.count = self.mean + step * share, self.count + more.count
@@ -93,21 +96,22 @@ def fit(table: Table, names: list[str], config: ColumnsConfig) -> Survey:
         tally, found = tallies[name], counts.get(name, Counter())
         if name in forced and len(found) > MAX_DISTINCT:
             raise UserError(f"{name} has over {MAX_DISTINCT:,} values: take it out of {key}.")
-        if not (found or tally.count.any()):
+        if not (tally.others or tally.count.any()):
             left_out[name] = "empty"
         elif name not in forced and _is_unique(found, name in textual):
             left_out[name] = "free text or unique ids"
         elif name in textual:
             columns.append(_category_column(name, found, config.match_case))
-            tally.empty = tally.empty + int(tally.count[0]) + tally.others - found.total()
-            tally.others = sum(count for _, count in found.most_common()[MAX_CATEGORIES:])
         else:
             columns.append(_number_column(name, tally, widths[name], config.normalize))
+    categorical = [column for column in columns if column["kind"] == "category"]
+    recounted = _tallies(table, categorical, widths)
+    tallies |= {column["name"]: tally for column, tally in zip(categorical, recounted, strict=True)}
     return _summed_up(columns, [tallies[column["name"]] for column in columns], left_out)
 
 
 def check(table: Table, columns: list[Column]) -> Survey:
-    """The same pass for a new snapshot, whose encoding is given."""
+    """The same for a new snapshot, whose encoding is given."""
     if absent := [column["name"] for column in columns if not table.find(column["name"])]:
         raise UserError(
             f"{table.name} lacks the feature columns {listing(absent)}, which the model was "
@@ -130,7 +134,7 @@ def _summed_up(columns: list[Column], tallies: list[_Tally], left_out: dict[str,
     ):
         if listed := [f"{count:,} in {name}" for name, count in counts.items() if count]:
             notes.append(f"{what}: {listing(listed)}")
-    return Survey(columns, digest([tally.digest for tally in tallies]), notes)
+    return Survey(columns, digest([tally.digest.hexdigest() for tally in tallies]), notes)
 
 
 def _probe(table: Table, names: list[str]) -> tuple[dict[str, int], dict[str, str]]:
@@ -156,7 +160,10 @@ def _tallies(table: Table, columns: list[Column], widths: dict[str, int]) -> lis
         pairs = zip(batch, columns, strict=True)
         return len(batch[0].values), [_tally(c, column, widths[c.name]) for c, column in pairs]
 
-    totals, names = [_Tally() for _ in columns], [column["name"] for column in columns]
+    totals, names = (
+        [_Tally(digest=xxhash.xxh3_128()) for _ in columns],
+        [column["name"] for column in columns],
+    )
     cells = sum(widths[name] or 1 for name in names)
     with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
         for rows, tallies in table.map(work, names, cells) if names else ():
@@ -169,7 +176,7 @@ def _tallies(table: Table, columns: list[Column], widths: dict[str, int]) -> lis
 def _tally(cells: Cells, column: Column, width: int) -> _Tally:
     if column["kind"] == "category":
         codes = category_codes(cells, column)
-        return _Tally(digest(codes), int((codes == -1).sum()), others=int((codes == -2).sum()))
+        return _Tally(codes, empty=int((codes == -1).sum()), others=int((codes == -2).sum()))
     if column["kind"] != "any":
         values = matrix(cells, width) if column["kind"] == "list" else numbers(cells)[:, None]
         tally = _moments(cells, values)
@@ -178,9 +185,6 @@ def _tally(cells: Cells, column: Column, width: int) -> _Tally:
         return tally
     values, others = parse_numbers(cells)
     tally = _moments(cells, values[:, None])
-    if values.dtype == np.float64 and not pa.types.is_floating(cells.values.type):
-        # As categories, cells that give the same number may differ.
-        tally.digest = digest(tally.digest, values_digest(cells.values))
     if len(others):
         tally.others, tally.empty = len(others), tally.empty - len(others)
         tally.formatted = count_formatted_numbers(as_text(cells).take(others))
@@ -189,9 +193,7 @@ def _tally(cells: Cells, column: Column, width: int) -> _Tally:
 
 
 def _moments(cells: Cells, values: np.ndarray) -> _Tally:
-    tally = _Tally(
-        digest(values), fractions=bool((values != np.floor(values))[values == values].any())
-    )
+    tally = _Tally(values, fractions=bool((values != np.floor(values))[values == values].any()))
     usable = np.abs(values) <= np.finfo(np.float32).max
     deviations = values.astype(np.float64)
     tally.count = np.full(values.shape[1], len(values))
