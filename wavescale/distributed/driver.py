@@ -1,4 +1,4 @@
-"""Joining a cluster as its driver, and asking what hosts it has."""
+"""Joining a cluster as its driver."""
 
 import logging
 import socket
@@ -9,14 +9,12 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, state, worker
+from ray._private import ray_constants, worker
 
 import wavescale
-from wavescale.distributed.layout import Hosts
 from wavescale.errors import UserError
 
 _CONNECT_SECONDS = 5
-_UNLIMITED_HOSTS = 10**6
 
 
 def code_environment() -> dict[str, Any]:
@@ -72,27 +70,3 @@ def _require_listening(address: str) -> None:
             f"No Ray cluster answers at address={address} ({error}). "
             "Start one with `ray start --head`, or leave address out."
         ) from error
-
-
-def running_hosts() -> list[Hosts]:
-    return [_hosts(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
-
-
-def possible_hosts() -> list[Hosts]:
-    """The hosts of the cluster at its largest: what its autoscaler may start, if it has one."""
-    config = state.state.get_cluster_config()
-    groups = [
-        _hosts(_UNLIMITED_HOSTS if group.max_count < 0 else group.max_count, group.resources)
-        for group in (config.node_group_configs if config else [])
-        if group.max_count
-    ]
-    return groups or running_hosts()
-
-
-def is_one_host() -> bool:
-    """Whether the cluster is this machine, and cannot grow."""
-    return sum(hosts.number for hosts in possible_hosts()) == 1
-
-
-def _hosts(number: int, resources: Any) -> Hosts:
-    return Hosts(number, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))

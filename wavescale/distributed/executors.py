@@ -46,19 +46,19 @@ class RayExecutor:
 @contextmanager
 def open_executor(config: ClusterConfig, memory: str | None = None) -> Iterator[Executor]:
     """This process for one worker; otherwise Ray, which is left as it was found."""
-    with explaining_memory_errors():
-        if config.workers == 1 and not _address(config):
+    if config.workers == 1 and not _address(config):
+        with explaining_memory_errors():
             yield InProcess(_local_device(config))
-        else:
-            _require_room_for_ray(memory)
-            with open_ray(config) as executor:
-                yield executor
+    else:
+        with open_ray(config, memory) as executor:
+            yield executor
 
 
 @contextmanager
-def open_ray(config: ClusterConfig) -> Iterator[RayExecutor]:
+def open_ray(config: ClusterConfig, memory: str | None = None) -> Iterator[RayExecutor]:
     """The cluster that this program has joined, the one at `address`, or a private one."""
-    with ExitStack() as stack:
+    _require_room_for_ray(memory)
+    with explaining_memory_errors(), ExitStack() as stack:
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             yield _on_joined_cluster(config)
         elif address := _address(config):
@@ -89,14 +89,14 @@ def _address(config: ClusterConfig) -> str | None:
 
 
 def _on_joined_cluster(config: ClusterConfig) -> RayExecutor:
-    from wavescale.distributed import driver
+    from wavescale.distributed import hosts
 
-    cluster = driver.possible_hosts()
-    layout = layouts.fit_layout(config, cluster)
-    per_host = min(config.workers, max(map(layout.room_on, cluster)))
+    layout = hosts.choose_layout(config)
     if _is_job():  # Ray starts a job's driver with one thread.
         resources.set_threads(resources.usable_cores())
-    return RayExecutor(layout, per_host, driver.is_one_host(), connect=lambda: None)
+    return RayExecutor(
+        layout, hosts.workers_per_host(layout), hosts.is_loopback(), connect=lambda: None
+    )
 
 
 def _on_private_cluster(config: ClusterConfig, stack: ExitStack) -> RayExecutor:

@@ -1,6 +1,5 @@
 """`Executor.gang` on Ray Train: one process group, started again when a member is lost."""
 
-import ipaddress
 import os
 import pickle
 import re
@@ -20,7 +19,7 @@ from ray.train.v2._internal.exceptions import (
     WorkerHealthCheckFailedError,
 )
 
-from wavescale.distributed import driver, failures, relay, worker
+from wavescale.distributed import failures, hosts, relay, worker
 from wavescale.distributed.layout import Layout
 from wavescale.distributed.trainer import LeanTrainer
 from wavescale.progress import log
@@ -56,12 +55,12 @@ def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
 
 
 def _what_still_fits(layout: Layout) -> Layout:
-    room = layout.room(driver.possible_hosts())
+    room = hosts.room(layout)
     if room == 0:
         raise failures.no_hosts_left()
     if room < layout.workers:
         log.warning(f"The cluster has lost a host. Going on with workers={room}.")
-    return replace(layout, workers=min(room, layout.workers))
+    return replace(layout, workers=room)
 
 
 def _raise_unless_lost(failure: train.WorkerGroupError) -> None:
@@ -114,7 +113,7 @@ def _rank(payload: bytes, layout: Layout, channel: relay.Channel) -> bytes:
 
 def _meeting_point(host: str) -> str:
     """A file where the cluster is on loopback, as torch's TCP store listens on all interfaces."""
-    if ipaddress.ip_address(host).is_loopback:
+    if hosts.is_loopback():
         session = ray._private.worker.global_worker.node.get_session_dir_path()
         return f"file://{tempfile.mkdtemp(dir=session)}/group"
     with socket.create_server((host, 0)) as probe:

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray import cloudpickle, exceptions
 
-from wavescale.distributed import driver, failures, relay, worker
+from wavescale.distributed import failures, hosts, relay, worker
 from wavescale.distributed.layout import Layout
 
 _RESULTS_PER_WORKER = 2
@@ -59,7 +59,7 @@ def _unfinished(tasks: list[ray.ObjectRef]) -> list[ray.ObjectRef]:
 
 def _wait_for_one(running: list[ray.ObjectRef], layout: Layout) -> list[ray.ObjectRef]:
     finished, rest = ray.wait(running, timeout=_SECONDS_BETWEEN_CHECKS, fetch_local=False)
-    if not finished and not layout.room(driver.possible_hosts()):
+    if not finished and not hosts.room(layout):
         raise failures.no_hosts_left()
     return rest
 

@@ -34,6 +34,9 @@ def _function(name: str) -> Callable[..., dict[str, Any]]:
 precompute = _function("precompute")
 train = _function("train")
 predict = _function("predict")
+leaderboard = _function("leaderboard")
+tune = _function("tune")
+submit = _function("submit")
 report = _function("report")
 
 

@@ -39,6 +39,24 @@ COMMANDS = {
             "run=DIR out=FILE",
             "Write a run's predictions under the nodes' own ids.",
         ),
+        Command(
+            "leaderboard",
+            config.LeaderboardConfig,
+            "data=SOURCE run=DIR",
+            "Average several seeds or splits, and fill in OGB's submission form.",
+        ),
+        Command(
+            "tune",
+            config.TuneConfig,
+            "data=SOURCE run=DIR",
+            "Search for hyperparameters on the validation nodes.",
+        ),
+        Command(
+            "submit",
+            config.SubmitConfig,
+            "address=URL [key=value …] -- COMMAND",
+            "Run a command as a job on a Ray cluster.",
+        ),
         Command("inspect", config.InspectConfig, "PATH", "Describe and verify a store or a run."),
         Command("report", config.ReportConfig, "run=DIR", "Write one HTML page about a run."),
     )

@@ -1,6 +1,7 @@
 """From `key=value` words, files and presets to a command's typed config, and back."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import Field, is_dataclass
@@ -49,6 +50,9 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
     config = OmegaConf.structured(schema)
     for group, chosen in groups.items():
         config[group] = chosen
+    if "search" in top:  # Its keys are the names of other keys, so they are not declared.
+        ranges = [key for key in given if key.startswith("search.")]
+        config.search = {key.removeprefix("search."): _range(given.pop(key)) for key in ranges}
     for key, value in given.items():
         if key not in known:
             raise _unknown_key(key, known.keys() | (top & GROUPS.keys()), groups)
@@ -127,6 +131,10 @@ def _choose(group: str, value: Any) -> Any:
 
 def _text(value: Any) -> str:
     return value.text if isinstance(value, Typed) else "" if value is None else str(value)
+
+
+def _range(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, bool | None) else _text(value)
 
 
 def _read(key: str, value: Any, field: Field[Any]) -> Any:

@@ -107,6 +107,61 @@ class PredictConfig(RunConfig):
 
 
 @dataclass
+class LeaderboardConfig(TrainCommandConfig):
+    seeds: int | None = option(
+        None, "Runs to average; by default the dataset's splits, or 10 (3 for papers100M)."
+    )
+    all_splits: bool = option(True, "Give each run the dataset's next split, if it has several.")
+    tuning: str | None = option(None, "The folder of the `tune` run that chose the settings.")
+    method: str | None = option(None, "For the form: the method's name; by default the model's.")
+    contact: str | None = option(None, "For the form: your name and e-mail address.")
+    code: str | None = option(None, "For the form: the address of the code.")
+    paper: str | None = option(None, "For the form: the address of the paper or report.")
+    official: bool = option(False, "For the form: whether the method's authors submit it.")
+    external_data: bool = option(False, "For the form: whether outside data went into the graph.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("seeds", self.seeds, self.seeds is None or self.seeds >= 1, "at least 1")
+
+
+@dataclass
+class TuneConfig(TrainCommandConfig):
+    trials: int = option(30, "Settings to try; more extends a search.")
+    search: dict[str, str] = option(
+        {},
+        "Ranges that replace or add to the model's own, as search.train.lr='log(1e-3,0.1)', "
+        "'interval(0,0.7)', 'range(1,5)' or 'choice(64,128)'.",
+    )
+    default_search: bool = option(True, "Search the model's own ranges too, not only search.*.")
+    seeds: int = option(1, "Runs that a trial's score averages, on successive seeds and splits.")
+    prune_after: int = option(20, "Validations before a poor trial may be stopped; 0 stops none.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key, least in (("trials", 1), ("seeds", 1), ("prune_after", 0)):
+            require(key, getattr(self, key), getattr(self, key) >= least, f"at least {least}")
+
+
+@dataclass
+class SubmitConfig:
+    address: str = option("http://127.0.0.1:8265", "The URL of the cluster's dashboard.")
+    command: list[str] = option([], "The command and its keys; write them after --.")
+    working_dir: str | None = option(None, "A folder to ship, in which the command then runs.")
+    detach: bool = option(False, "Print the job's id and return, leaving it running.")
+    job: str | None = option(None, "The id of an earlier job, to follow again or to stop.")
+    stop: bool = option(False, "Stop the job that job= names.")
+
+    def __post_init__(self) -> None:
+        is_url = self.address.startswith(("http://", "https://"))
+        require("address", self.address, is_url, "the dashboard's URL, as http://HOST:8265")
+        if self.stop:
+            require_given(self, "job", "ID")
+        if bool(self.command) == bool(self.job):
+            raise UserError("Give either a command, as in -- train data=cora run=DIR, or job=ID.")
+
+
+@dataclass
 class InspectConfig:
     path: str | None = option(None, "A store or a run; `path=` may be left out.")
     verify: bool = option(True, "Read every file and compare its checksum.")

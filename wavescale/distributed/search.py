@@ -1,0 +1,179 @@
+"""A hyperparameter search: Ray Tune runs and stops the trials, and Optuna proposes them.
+
+Tune's own state is pickled, so it goes to a temporary folder and is never read back. A search
+continues from the outcomes that its caller has kept.
+"""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import optuna
+from optuna.distributions import BaseDistribution
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from wavescale.distributed import failures, relay, worker
+from wavescale.distributed.executors import RayExecutor
+from wavescale.distributed.layout import Layout
+from wavescale.errors import UserError
+
+_REDUCTION = 2
+_RANDOM_TRIALS = 8
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+Objective = Callable[[dict[str, Any], Callable[[float], None]], float]
+"""Scores a trial's values, passing each intermediate score to the function that it is given."""
+
+
+class Outcome(NamedTuple):
+    values: dict[str, Any]
+    state: str
+    """`complete`, `pruned` or `failed`."""
+    score: float | None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    objective: Objective
+    space: Mapping[str, BaseDistribution]
+    maximise: bool
+    prune_after: int
+    """Intermediate scores before a trial is first compared with the others; 0 never compares."""
+    seed: int
+
+    def run(
+        self,
+        executor: RayExecutor,
+        earlier: Sequence[Outcome],
+        trials: int,
+        record: Callable[[Outcome], None],
+    ) -> None:
+        """Add `trials` to the `earlier` ones. The very first sets no value, as a baseline."""
+        executor.connect()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        layout, mode = executor.layout, "max" if self.maximise else "min"
+        with (
+            tempfile.TemporaryDirectory(prefix="wavescale-") as folder,
+            relay.Receiver() as receiver,
+            patch.dict(os.environ, _TUNE_SETTINGS),
+        ):
+            trial = partial(_trial, search=self, layout=layout, channel=receiver.channel)
+            tuner = tune.Tuner(
+                tune.with_resources(trial, {"CPU": layout.cpus, "GPU": layout.gpus}),
+                tune_config=tune.TuneConfig(
+                    metric="score",
+                    mode=mode,
+                    num_samples=trials,
+                    max_concurrent_trials=layout.workers,
+                    search_alg=self._searcher(earlier, mode),
+                    scheduler=self._scheduler(),
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    storage_path=folder,
+                    verbose=0,
+                    callbacks=[_Recorder(record)],
+                    failure_config=tune.FailureConfig(max_failures=failures.RETRIES),
+                ),
+            )
+            tuner.fit()
+
+    def _searcher(self, earlier: Sequence[Outcome], mode: str) -> OptunaSearch:
+        storage = optuna.storages.InMemoryStorage()
+        study = optuna.create_study(storage=storage, study_name="search", direction=f"{mode}imize")
+        for outcome in earlier:
+            if outcome.score is not None:
+                known = {key: self.space[key] for key in outcome.values}
+                study.add_trial(
+                    optuna.create_trial(
+                        params=outcome.values, distributions=known, value=outcome.score
+                    )
+                )
+        has_baseline = any(not outcome.values for outcome in earlier)
+        baseline = None if has_baseline else len(study.trials)
+        # A continued search must not draw its first random trials again.
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=self.seed + len(earlier)
+        )
+        return OptunaSearch(
+            partial(_suggest, self.space, baseline),
+            "score",
+            mode,
+            sampler=sampler,
+            storage=storage,
+            study_name=study.study_name,
+        )
+
+    def _scheduler(self) -> ASHAScheduler | None:
+        if not self.prune_after:
+            return None
+        return ASHAScheduler(
+            time_attr="step",
+            grace_period=self.prune_after,
+            reduction_factor=_REDUCTION,
+            max_t=self.prune_after * _REDUCTION**30,
+        )
+
+
+def _suggest(space: Mapping[str, Any], baseline: int | None, trial: Any) -> dict[str, Any]:
+    chosen = {} if trial.number == baseline else space
+    return {"values": {key: _draw(trial, key, kind) for key, kind in chosen.items()}}
+
+
+def _draw(trial: Any, key: str, kind: Any) -> Any:
+    if isinstance(kind, optuna.distributions.CategoricalDistribution):
+        return trial.suggest_categorical(key, kind.choices)
+    is_whole = isinstance(kind, optuna.distributions.IntDistribution)
+    suggest = trial.suggest_int if is_whole else trial.suggest_float
+    return suggest(key, kind.low, kind.high, step=kind.step, log=kind.log)
+
+
+def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: relay.Channel) -> None:
+    scores: list[float] = []
+    rung = search.prune_after
+
+    def report(score: float) -> None:
+        """Tune is asked only where it decides: each report waits for its answer."""
+        nonlocal rung
+        scores.append(score)
+        if len(scores) == rung:
+            rung *= _REDUCTION
+            tune.report({"score": (max if search.maximise else min)(scores), "step": len(scores)})
+
+    try:
+        with relay.sending(channel), worker.working(layout), failures.explaining_memory_errors():
+            score = search.objective(config["values"], report)
+    except UserError as error:  # Such as a diverging loss, which other values may avoid.
+        worst = -math.inf if search.maximise else math.inf
+        tune.report({"score": worst, "state": "failed", "reason": str(error), "done": True})
+    else:
+        tune.report({"score": score, "state": "complete", "done": True})
+
+
+class _Recorder(tune.Callback):
+    def __init__(self, record: Callable[[Outcome], None]) -> None:
+        self._record = record
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        result = trial.last_result
+        state = result.get("state", "pruned")
+        score = None if state == "failed" else result["score"]
+        self._record(Outcome(trial.config.get("values", {}), state, score, result.get("reason")))
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        reason = str(trial.get_error()).strip().splitlines()[-1]
+        self._record(Outcome(trial.config.get("values", {}), "failed", None, reason))
