@@ -1,4 +1,4 @@
-"""The training loop, batch feeds, checkpoints, metrics and recipes."""
+"""Label channels, directed channels, consistency, self-training, and Correct and Smooth."""
 
 import lazy_loader
 

@@ -53,7 +53,7 @@ class ChannelPlan:
         self,
         store: Store,
         task: Task,
-        train: Examples,
+        train: Examples | None,
         executor: Executor,
         memory: str | None,
         scratch: str | None,
@@ -79,13 +79,13 @@ class ChannelPlan:
         return store, [group.channels for group in groups.values()]
 
     def _groups(
-        self, store: Store, task: Task, train: Examples
+        self, store: Store, task: Task, train: Examples | None
     ) -> dict[str, LabelChannels | RelayChannel | DirectedChannels]:
         groups: dict[str, LabelChannels | RelayChannel | DirectedChannels] = {}
         if self.directed and not store.bank.directed:
             _require_complete(store, "recipe.directed", "keep=all or bank.directed=2")
             groups["directed"] = DirectedChannels(store)
-        if not self.hops:
+        if not self.hops or train is None:
             return groups
         known = KnownLabels.of(store, task, train, self.folds)
         walk = Route("s" * max(self.hops), self.hops)

@@ -25,7 +25,6 @@ CORRECTION_ALPHA = 0.8
 ALPHAS = (0.3, 0.5, 0.8)
 BYTES_PER_VALUE = 48
 """Working memory of a task, for each node and column."""
-MODEL = "model"
 
 
 class Setting(NamedTuple):
@@ -102,8 +101,7 @@ class SmoothBlock:
     def __call__(self, block: int) -> None:
         if all(tiles.has(block) for tiles in self.results.values()):
             return
-        graph = self.store.graph()
-        graph = graph.to(self.device) if self.device == "cuda" else graph
+        graph = self.store.graph(self.device)
         runs = [self.model.read(run, block) for run in range(len(self.model.firsts))]
         # The last column marks the nodes that have an output, to divide by afterwards.
         outputs = torch.zeros(graph.num_nodes, runs[0][1].shape[1] + 1)
