@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from wavescale.filters.operators import allocate
 from wavescale.models.attention import SLOPE, Channels
 
 _SLOPE, _ZERO, _ONE = np.float32(SLOPE), np.float32(0), np.float32(1)
@@ -153,7 +154,7 @@ class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, a: Tensor, prior: Tensor, channels: Channels) -> Tensor:
         n, (_, heads, width) = len(z), a.shape
-        out = z.new_empty(n, heads * width)
+        out = allocate((n, heads * width), z.device)
         raw, weights = z.new_empty(2, n, heads, len(prior))
         ctx.settings = np.array(channels.modulus), channels.relu
         results = out.view(n, heads, width), raw, weights
@@ -166,7 +167,8 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         z, a, out, raw, weights = ctx.saved_tensors
         n, (_, heads, width) = len(z), a.shape
-        d_z, d_scores = torch.empty_like(z), torch.empty_like(raw)
+        d_z = allocate((z.numel(),), z.device).as_strided(z.shape, z.stride())
+        d_scores = torch.empty_like(raw)
         d_a = a.new_zeros(-(-n // _BLOCK_ROWS), *a.shape)
         results = out.view(n, heads, width), raw, weights
         gradients = d_out.contiguous().view(n, heads, width), _vectors(d_z, a)[0], d_a, d_scores
