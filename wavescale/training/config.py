@@ -77,5 +77,7 @@ class RunSpec:
     """The `memory=` key: the budget of each host."""
     scratch: str | None = None
     overwrite: bool = False
+    test: bool = True
+    """Whether to score the test nodes; a search for settings must not."""
     config: dict[str, Any] = field(default_factory=dict)
     """The command's resolved config, saved as RUN/config.json."""

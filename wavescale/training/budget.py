@@ -1,0 +1,89 @@
+"""The memory that a worker may fill with rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from wavescale.errors import UserError
+from wavescale.executor import Executor
+from wavescale.options import format_size
+from wavescale.resources import memory_budget, resident_memory, scratch_folder
+from wavescale.training.step import precision
+
+_GPU_SHARE = 0.85
+_MOST_READ_BYTES = 64 << 20
+_LIBRARY_BYTES = 100_000_000
+"""What a worker goes on to load: kernels, their compiler and the allocator's slack."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A worker's part of `memory=`, as the driver sends it."""
+
+    device: str
+    memory: str | None
+    others: int
+    """Bytes that the driver and the executor take on a host."""
+    workers_per_host: int
+    scratch: str | None = None
+
+    @classmethod
+    def of(cls, executor: Executor, memory: str | None, scratch: str | None = None) -> "Allowance":
+        others = executor.overhead + resident_memory() if executor.overhead else 0
+        return cls(executor.device, memory, others, executor.workers_per_host, scratch)
+
+
+class Budget:
+    """Bytes still free in this worker, on the host and on its device, which may be the same."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self.device = torch.empty(0, device=allowance.device).device
+        self.scratch: Path = scratch_folder(allowance.scratch)
+        self._total = memory_budget(allowance.memory)
+        self._workers = allowance.workers_per_host
+        own = (self._total - allowance.others) // self._workers
+        self._free = {"cpu": own - resident_memory() - _LIBRARY_BYTES}
+        if self.device.type == "cuda":
+            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            sharing = -(-self._workers // torch.cuda.device_count())
+            self._free["cuda"] = int((torch.cuda.mem_get_info()[0] + cached) * _GPU_SHARE / sharing)
+        self.read_bytes = min(max(self._free["cpu"] // 16, 1 << 20), _MOST_READ_BYTES)
+        """The size of one read from the store."""
+        self._free["cpu"] -= 3 * self.read_bytes
+
+    def free(self, device: torch.device | str) -> int:
+        return self._free[torch.device(device).type]
+
+    def take(self, device: torch.device | str, size: int) -> bool:
+        """Set `size` bytes aside, if they are free."""
+        fits = size <= self.free(device)
+        self._free[torch.device(device).type] -= size * fits
+        return fits
+
+    def require(self, device: torch.device | str, size: int, purpose: str, remedy: str) -> None:
+        if self.take(device, size):
+            return
+        lacking = size - self.free(device)
+        if torch.device(device).type == "cuda":
+            raise UserError(f"The GPU lacks {format_size(lacking)} for {purpose}: {remedy}.")
+        raise UserError(
+            f"memory={format_size(self._total)} is too little for {purpose}. Raise it to at least "
+            f"{format_size(self._total + 1.25 * lacking * self._workers + 1e8)}, or {remedy}."
+        )
+
+
+def activation_bytes(model: nn.Module, groups: list[Tensor]) -> int:
+    """An estimate of what a row takes in a step, from what the backward pass keeps of `groups`."""
+    rows, saved = len(groups[0]), {}
+    weights = {tensor.shape.numel() for tensor in model.parameters()}
+
+    def note(tensor: Tensor) -> None:
+        if tensor.numel() % rows == 0 and tensor.numel() not in weights:
+            saved[tensor.untyped_storage().data_ptr()] = tensor
+
+    with precision(groups[0].device), torch.autograd.graph.saved_tensors_hooks(note, lambda _: _):
+        model(*groups)
+    # As much again holds the gradients.
+    return 2 * sum(tensor.nbytes for tensor in [*saved.values(), *groups]) // rows

@@ -1,0 +1,89 @@
+"""Stored rows as a model's input: read from the store on demand, or held in memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.models.rows import gather_rows
+from wavescale.partitioning import Store
+from wavescale.training.budget import Budget
+
+
+class StoredRows:
+    """Channels of a store. A batch names its rows by `locate`, and gets them by `take`."""
+
+    place = "disk"
+
+    def __init__(self, store: Store, inputs: list[list[str]], device: torch.device) -> None:
+        self.store, self.inputs, self.device = store, inputs, device
+        self.scales = [store.scales(channels).to(device) for channels in inputs]
+        self.row_bytes = sum(scales.numel() for scales in self.scales) * store.dtype.itemsize
+
+    def locate(self, nodes: np.ndarray) -> Tensor:
+        return torch.tensor(nodes)
+
+    def take(self, index: Tensor) -> list[Tensor]:
+        """A `[rows, channels, width]` tensor for each group, in true units, on the device."""
+        return self.gather([table.to(self.device) for table in self.read(index.numpy())], None)
+
+    def gather(self, tables: list[Tensor], index: Tensor | None) -> list[Tensor]:
+        return [gather_rows(t, index, s) for t, s in zip(tables, self.scales, strict=True)]
+
+    def read(self, nodes: np.ndarray) -> list[Tensor]:
+        return [self.store.read(channels, nodes) for channels in self.inputs]
+
+    def allocate(self, rows: int, device: torch.device | str) -> list[Tensor]:
+        """Empty tables for `rows` rows as they are stored."""
+        dtype = self.store.dtype
+        return [torch.empty(rows, *s.shape, dtype=dtype, device=device) for s in self.scales]
+
+    def spans(self, count: int, budget: Budget, rows_each: int = 1) -> Iterator[slice]:
+        """Cut `count` items of `rows_each` rows into reads of a bounded size."""
+        size = max(budget.read_bytes // (self.row_bytes * rows_each), 1)
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+class HeldRows(StoredRows):
+    """The rows of the ascending `nodes`, kept on the device or in the host's memory."""
+
+    def __init__(self, source: StoredRows, nodes: np.ndarray, where: str, budget: Budget) -> None:
+        super().__init__(source.store, source.inputs, source.device)
+        self.nodes, self.place = nodes, where
+        self.tables = self.allocate(len(nodes), self.device if where == "resident" else "cpu")
+        for span in self.spans(len(nodes), budget):
+            for table, part in zip(self.tables, self.read(nodes[span]), strict=True):
+                table[span] = part
+
+    def locate(self, nodes: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.searchsorted(self.nodes, nodes)).to(self.tables[0].device)
+
+    def take(self, index: Tensor) -> list[Tensor]:
+        if self.place == "resident":
+            return self.gather(self.tables, index)
+        # Torch reuses a pinned buffer only once its copy is done, so the host gathers the next
+        # rows while the GPU works on these.
+        uploads = []
+        for table in self.tables:
+            pinned = torch.empty(len(index), *table.shape[1:], dtype=table.dtype, pin_memory=True)
+            torch.index_select(table, 0, index, out=pinned)
+            uploads.append(pinned.to(self.device, non_blocking=True))
+        return self.gather(uploads, None)
+
+
+def choose_place(size: int, feed: str, budget: Budget) -> str:
+    """Set aside the fastest place that `size` bytes fit in, or the one that `feed` names."""
+    homes = {"resident": budget.device, "host": torch.device("cpu")}
+    if feed == "auto":
+        return next((place for place, home in homes.items() if budget.take(home, size)), "disk")
+    if feed == "disk":
+        return feed
+    budget.require(homes[feed], size, f"train.feed={feed}", "use train.feed=auto")
+    return "resident" if homes[feed] == budget.device else feed
+
+
+def hold(source: StoredRows, nodes: np.ndarray, feed: str, budget: Budget) -> StoredRows:
+    """The fastest way to read the rows of the ascending `nodes` again and again."""
+    place = choose_place(len(nodes) * (source.row_bytes + nodes.itemsize), feed, budget)
+    return source if place == "disk" else HeldRows(source, nodes, place, budget)

@@ -1,0 +1,176 @@
+"""The driver's side of training: what a recipe needs to train stages and compare them."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+from torch import Tensor
+
+from wavescale.datasets.source import TEST, TRAIN, VALID, Task
+from wavescale.errors import UserError
+from wavescale.executor import Executor
+from wavescale.models.config import DataShape
+from wavescale.partitioning import Store
+from wavescale.progress import log
+from wavescale.resources import memory_budget
+from wavescale.training import metrics
+from wavescale.training.budget import Allowance
+from wavescale.training.checkpoints import Checkpoint, differences
+from wavescale.training.config import RunSpec, TrainConfig
+from wavescale.training.loop import fit
+from wavescale.training.outputs import model_scores
+from wavescale.training.runs import RECIPES, STAGES, Claim
+from wavescale.training.stage import Examples, Fitted, Stage
+from wavescale.training.tasks import Units, count_labels, missing_like
+from wavescale.training.trained import TrainedModel
+from wavescale.training.worker import Job
+
+_PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
+
+
+def read_split(store: Store, split: int) -> tuple[Task, dict[str, Examples]]:
+    """The task, and the examples under `train`, `valid` and `test`."""
+    labels = store.labels()
+    if labels is None:
+        raise UserError(f"{store.name} has no labels to train on: see data.label_column.")
+    if not 0 <= split < len(labels.splits):
+        raise UserError(
+            f"data.split={split} is not valid: splits are 0 to {len(labels.splits) - 1}."
+        )
+    chosen = {name: labels.splits[split] == part for name, part in _PARTS.items()}
+    parts = {
+        name: Examples(labels.nodes[rows], labels.values[rows]) for name, rows in chosen.items()
+    }
+    if not count_labels(labels.task.kind, parts["train"].values):
+        raise UserError(f"Split {split} has no labelled training node: change the split.")
+    valid = metrics.truth(labels.task, parts["valid"].values)
+    metrics.require_measurable(labels.task, valid, "validation")
+    return labels.task, parts
+
+
+def data_shape(store: Store, task: Task, train_rows: int, extra: list[list[str]]) -> DataShape:
+    channels = [*store.bank.channels, *(channel for group in extra for channel in group)]
+    return DataShape(
+        widths={channel: store.width(channel) for channel in channels},
+        outputs=task.outputs,
+        train_rows=train_rows,
+        num_nodes=store.num_nodes,
+        halo=store.has_halo,
+        task=task.kind,
+        extra=extra,
+        walk=store.bank.walk,
+    )
+
+
+def decisive(settings: TrainConfig) -> dict[str, Any]:
+    """The `train.*` keys that a run must keep in order to be continued."""
+    free = ("epochs", "feed", "checkpoint_seconds")
+    return {key: value for key, value in asdict(settings).items() if key not in free}
+
+
+class Session:
+    """One run's stages. It is never given the test labels."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        store: Store,
+        executor: Executor,
+        claim: Claim,
+        task: Task,
+        train: Examples,
+        valid: Examples,
+        on_epoch: Callable[[int, float], None] | None = None,
+    ) -> None:
+        self.spec, self.store, self.executor, self.task = spec, store, executor, task
+        self.train, self.valid = train, valid
+        self.folder = claim.folder / RECIPES
+        """Where recipes keep their files."""
+        self.memory = memory_budget(spec.memory)
+        self.fitted: list[Fitted] = []
+        self._claim, self._on_epoch = claim, on_epoch
+
+    def shape(self, stage: Stage) -> DataShape:
+        return data_shape(stage.store or self.store, self.task, len(self.train.nodes), stage.extra)
+
+    def fit(self, stage: Stage) -> Fitted:
+        """Train a stage, continue it from its checkpoint, or reuse it if it is finished."""
+        job = self._job(stage)
+        state = Checkpoint.load(self._claim.folder / STAGES / stage.name)
+        if state and differences(state.config, job.config):
+            # Such as pseudo-labels from an earlier stage that has since been extended.
+            log.info("What stage %s trains on has changed, so it starts again.", stage.name)
+            (self._claim.folder / STAGES).remove(stage.name)
+            state = None
+        if not (state and state.finished(job.settings.epochs or 0, job.settings.patience)):
+            if state:
+                log.info("Continuing stage %s after epoch %d.", stage.name, state.epoch)
+            state = None
+            state = self.executor.gang(partial(fit, job))
+        assert state.best_score is not None
+        model, settings = replace(job.blank, weights=state.best), asdict(job.settings)
+        fitted = Fitted(stage, model, state.best_score, state.best_epoch, state.history, settings)
+        self.fitted.append(fitted)
+        return fitted
+
+    def logits(self, fitted: Fitted, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Slices of `nodes`, in order, with their float32 scores."""
+        store = fitted.stage.store or self.store
+        return model_scores(fitted.model, store, nodes, self.executor, self.spec.memory)
+
+    def score(self, outputs: Tensor) -> float:
+        """The metric of scores for the validation nodes."""
+        labels = metrics.truth(self.task, self.valid.values)
+        return metrics.measure(
+            self.task.metric, metrics.verdicts(self.task, outputs), labels
+        ).item()
+
+    def better(self, score: float, other: float) -> bool:
+        return metrics.better(self.task.metric, score, other)
+
+    def _job(self, stage: Stage) -> Job:
+        spec, shape, store = self.spec, self.shape(stage), stage.store or self.store
+        model, train = stage.model.resolved(shape), self._examples(stage)
+        if model.needs_halo and not store.has_halo:
+            raise UserError(
+                f"model.alpha > 0 needs the neighbours' rows, which {store.location} lacks: "
+                "precompute with halo=1, or set model.alpha=0."
+            )
+        settings = spec.train.resolved(
+            stage.optimisation or model.optimisation(shape), len(train.nodes)
+        )
+        if not model.from_store:
+            log.info("model=%s trains on the whole graph, which each worker holds.", model.name)
+            settings.batch_size = spec.train.batch_size or len(train.nodes)
+        units = Units.of(self.train.values) if self.task.kind == "regression" else None
+        if units:
+            train = Examples(train.nodes, units.standardise(train.values))
+        blank = TrainedModel(model, shape, self.task, units, {})
+        digest = xxhash.xxh3_128(train.nodes.data)
+        digest.update(train.values.data)
+        config = blank.header() | {"train": decisive(settings), "seed": spec.seed}
+        config |= {"examples": digest.hexdigest(), "notes": stage.notes}
+        allowance = Allowance.of(self.executor, spec.memory, spec.scratch)
+        return Job(
+            stage.name, store, blank, settings, spec.seed, train, self.valid, stage.penalty,
+            allowance, self._claim, json.loads(json.dumps(config)), self._on_epoch,
+        )  # fmt: skip
+
+    def _examples(self, stage: Stage) -> Examples:
+        """All of a stage's rows, in the store's order."""
+        parts = [self.train]
+        if stage.pseudo is not None:
+            if stage.pseudo.values.ndim > self.train.values.ndim:
+                certain = self.train.values[:, None] == np.arange(self.task.outputs)
+                parts = [Examples(self.train.nodes, certain.astype(np.float32))]
+            parts.append(stage.pseudo)
+        if stage.unlabelled is not None:
+            missing = missing_like(parts[0].values, len(stage.unlabelled))
+            parts.append(Examples(stage.unlabelled, missing))
+        nodes, values = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(nodes, kind="stable")
+        return Examples(nodes[order], values[order].astype(parts[0].values.dtype, copy=False))

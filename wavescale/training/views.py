@@ -1,0 +1,196 @@
+"""The three ways in which a model scores a batch of nodes.
+
+A view turns nodes into a *batch*, a few small tensors, and a batch into scores. Training,
+validation and prediction share it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from wavescale.models.base import NodeModel, StoredModel
+from wavescale.partitioning import Store
+from wavescale.training.budget import Budget
+from wavescale.training.halo import ENTRY_BYTES, Entries, Neighbourhoods, Spread
+from wavescale.training.rows import StoredRows, hold
+
+Batch = tuple[Tensor, ...]
+
+SCORED_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
+_ENTRIES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
+_MOST_CAPTURED = 32
+
+
+class View(ABC):
+    place = "resident"
+    """Where its rows are: resident, host or disk."""
+    capturable = False
+    """Whether `scores` may be replayed from a CUDA graph."""
+    rows_per_node = 1.0
+    """Rows that the model takes in for each node that it scores."""
+
+    def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """Nodes to be scored without gradients, in batches of a bounded size."""
+        return [nodes]
+
+    def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
+        """Load what these batches need, to be scored repeatedly; return them if they fit too."""
+        return list(self.batches(batches))
+
+    @abstractmethod
+    def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def scores(self, *batch: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
+        """The result for `nodes` of another of the model's methods, such as `embed`."""
+
+
+class RowView(View):
+    """A stored model at α = 0: every row by itself."""
+
+    def __init__(self, model: StoredModel, store: Store, budget: Budget, chunk: int) -> None:
+        self.model, self.budget, self.chunk = model, budget, chunk
+        self.rows = StoredRows(store, model.inputs, budget.device)
+
+    def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
+        size = min(self.chunk, SCORED_AT_ONCE[self.budget.device.type])
+        return [nodes[start : start + size] for start in range(0, len(nodes), size)]
+
+    def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
+        self._hold(np.unique(np.concatenate(batches)), feed)
+        return list(self.batches(batches))
+
+    def _hold(self, nodes: np.ndarray, feed: str) -> None:
+        self.rows = hold(self.rows, nodes, feed, self.budget)
+        self.place, self.capturable = self.rows.place, self.rows.place == "resident"
+
+    def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
+        return ((self.rows.locate(nodes),) for nodes in batches)
+
+    def scores(self, *batch: Tensor) -> Tensor:
+        return self.model(*self.rows.take(batch[0]))
+
+    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
+        parts = RowView.cut(self, nodes)
+        return torch.cat([method(*self.rows.take(self.rows.locate(part))) for part in parts])
+
+
+class HaloView(RowView):
+    """A stored model at α > 0: the rows of a batch and of its neighbours, each once.
+
+    They pass through the model `chunk` at a time. The backward pass recomputes all chunks but
+    one, so that the activations of a hub's neighbours are never held together.
+    """
+
+    def __init__(
+        self, model: StoredModel, store: Store, budget: Budget, chunk: int, fanout: int = 0
+    ) -> None:
+        super().__init__(model, store, budget, chunk)
+        self.neighbours = Neighbourhoods(store.graph(), fanout)
+        self.most_entries = _ENTRIES_AT_ONCE[budget.device.type]
+        budget.require("cpu", 5 * store.num_nodes, "the nodes' degrees", "set model.alpha=0")
+
+    def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
+        return [nodes[span] for span in self._spans(self.neighbours.sizes(nodes))]
+
+    def _spans(self, sizes: np.ndarray) -> list[slice]:
+        """Runs of items that have about `most_entries` between them."""
+        starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // self.most_entries, prepend=-1))
+        return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
+
+    def _sizes(self, batches: Sequence[np.ndarray]) -> np.ndarray:
+        starts = np.cumsum([0, *map(len, batches)])[:-1]
+        return np.add.reduceat(self.neighbours.sizes(np.concatenate(batches)), starts)
+
+    def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
+        budget, sizes, nodes = self.budget, self._sizes(batches), np.concatenate(batches)
+        at_once = min(sizes.sum(), self.most_entries + sizes.max())
+        remedy = "lower train.batch_size or set train.fanout"
+        budget.require("cpu", int(at_once) * ENTRY_BYTES, "a batch's neighbours", remedy)
+        keep = not self.neighbours.fanout and budget.take(budget.device, int(sizes.sum()) * 28)
+        self._hold(self.neighbours.reach(nodes), feed)
+        kept = list(self.batches(batches)) if keep else None
+        rows = [len(batch[0]) for batch in kept] if kept else sizes
+        self.rows_per_node = float(sum(rows) / len(nodes))
+        self.capturable &= keep and len(rows) <= _MOST_CAPTURED and max(rows) <= self.chunk
+        return kept
+
+    def batches(
+        self, batches: Sequence[np.ndarray], draws: Sequence[np.ndarray] | None = None
+    ) -> Iterator[Batch]:
+        for span in self._spans(self._sizes(batches)):
+            sampled = None if draws is None else np.concatenate(draws[span])
+            read = self.neighbours.read(batches[span], sampled)
+            yield from map(self._batch, map(len, batches[span]), read)
+
+    def _batch(self, count: int, entries: Entries) -> Batch:
+        """The distinct rows, the entries sorted by row, and a tensor as long as the nodes."""
+        slots, sources, weights = (torch.from_numpy(a).to(self.budget.device) for a in entries)
+        sources, order = sources.sort(stable=True)
+        nodes, sources = sources.unique_consecutive(return_inverse=True)
+        index = self.rows.locate(nodes.cpu().numpy())
+        return index, slots[order], sources, weights[order], slots[:count].clone()
+
+    def scores(self, *batch: Tensor) -> Tensor:
+        index, slots, sources, weights, own = batch
+        size = 2 * len(own)
+
+        def spread(weights: Tensor, first: int, last: int, span: slice) -> Tensor:
+            projected = self.model(*self.rows.take(index[first:last])).float()
+            return Spread.apply(projected, slots[span], sources[span] - first, weights[span], size)
+
+        if len(index) <= self.chunk:
+            return self.model.output.mix(*spread(weights, 0, len(index), slice(None)).chunk(2))
+        # The last chunk, which is not recomputed, is a full one.
+        cuts = [0, *range(len(index) % self.chunk or self.chunk, len(index) + 1, self.chunk)]
+        bounds = torch.searchsorted(sources, sources.new_tensor(cuts)).tolist()
+        *early, last = [
+            (*c, slice(*b)) for c, b in zip(pairwise(cuts), pairwise(bounds), strict=True)
+        ]
+        # `checkpoint` replays the dropout only of devices that it finds among the arguments.
+        parts = (checkpoint(spread, weights, *chunk, use_reentrant=False) for chunk in early)
+        return self.model.output.mix(*(sum(parts) + spread(weights, *last)).chunk(2))
+
+
+class GraphView(View):
+    """A model that needs the whole graph for any node. It runs in float32."""
+
+    def __init__(self, model: NodeModel, store: Store, device: torch.device) -> None:
+        self.model, self.device = model, device
+        x = (
+            store.read(["x"], store.nodes)[:, 0]
+            .to(device)
+            .float()
+            .mul_(store.scales(["x"]).to(device))
+        )
+        self.inputs = (x, *store.graph(device).edges())
+
+    def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
+        return ((torch.tensor(nodes, device=self.device),) for nodes in batches)
+
+    def scores(self, *batch: Tensor) -> Tensor:
+        return self._run(self.model)[batch[0]]
+
+    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
+        return self._run(method)[torch.tensor(nodes)]
+
+    def _run(self, method: Callable[..., Tensor]) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return method(*self.inputs)
+
+
+def open_view(model: NodeModel, store: Store, budget: Budget, chunk: int, fanout: int = 0) -> View:
+    """`chunk` is the most stored rows that may pass through the model at once."""
+    if not isinstance(model, StoredModel):
+        return GraphView(model, store, budget.device)
+    if model.output.alpha:
+        return HaloView(model, store, budget, chunk, fanout)
+    return RowView(model, store, budget, chunk)

@@ -1,0 +1,163 @@
+"""What one worker trains with: its model, its share of the rows, and the step."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from wavescale.models.base import NodeModel, StoredModel
+from wavescale.models.build import build_model
+from wavescale.partitioning import Store
+from wavescale.training.budget import Allowance, Budget, activation_bytes
+from wavescale.training.config import TrainConfig
+from wavescale.training.feeds import Feed, PieceFeed, ViewFeed, deal
+from wavescale.training.lanes import Lanes, share
+from wavescale.training.outputs import require_whole_graph
+from wavescale.training.rows import StoredRows
+from wavescale.training.runs import Claim
+from wavescale.training.stage import Examples, Penalty
+from wavescale.training.step import Step
+from wavescale.training.tasks import count_labels, summed_loss
+from wavescale.training.trained import TrainedModel
+from wavescale.training.validation import Validation
+from wavescale.training.views import GraphView, RowView, View, open_view
+
+_CALIBRATION_ROWS, _PROBED_ROWS = 2048, 61
+_CPU_CHUNK, _LARGEST_GPU_CHUNK = 4096, 1 << 19
+_COPIES_OF_WEIGHTS = 8
+"""The weights, the gradient twice, Adam's two moments, the average twice, and the best."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One stage, as the driver sends it to every worker."""
+
+    name: str
+    store: Store
+    blank: TrainedModel
+    """The model to train, without weights."""
+    settings: TrainConfig
+    seed: int
+    train: Examples
+    """Ascending, in the units that the model learns."""
+    valid: Examples
+    penalty: Penalty | None
+    allowance: Allowance
+    claim: Claim
+    config: dict
+    """What the checkpoint records."""
+    on_epoch: Callable[[int, float], None] | None = None
+
+
+class Worker:
+    """Must be built by every rank, inside `stack`, which frees its buffers and files."""
+
+    def __init__(self, job: Job, stack: ExitStack) -> None:
+        self.job, settings, blank = job, job.settings, job.blank
+        grouped = dist.is_initialized()
+        self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
+        self.budget = Budget(job.allowance)
+        self.device = self.budget.device
+        self.model = self._build_model()
+        by_rows = isinstance(self.model, StoredModel) and not self.model.output.alpha
+        rows = len(job.train.nodes)
+        self.lanes = Lanes.plan(rows, settings.batch_size or rows, job.seed, regroup=by_rows)
+        self.chunk = (
+            self._prepare(self.model, by_rows) if isinstance(self.model, StoredModel) else 0
+        )
+
+        view = open_view(self.model, job.store, self.budget, self.chunk, settings.fanout)
+        self.feed = self._open_feed(view, stack)
+        self.rows_an_epoch = round(rows * view.rows_per_node)
+        if not isinstance(view, GraphView):
+            view = open_view(self.model, job.store, self.budget, self.chunk)
+        own = share(len(job.valid.nodes), self.rank, self.workers)
+        self.validation = Validation(
+            view, blank.task, blank.units, job.valid, own, settings.feed, self.device
+        )
+
+        self.labels = count_labels(blank.task.kind, job.train.values)
+        self.epoch = torch.zeros((), device=self.device)
+        self.step = Step(
+            self.model,
+            self._objective,
+            settings.weight_decay or 0.0,
+            bool(settings.decoupled_decay),
+            settings.average or 0.0,
+            self.feed.capturable,
+            self.feed.rowwise,
+        )
+        stack.callback(self.step.close)
+
+    def _build_model(self) -> NodeModel:
+        blank, store, budget = self.job.blank, self.job.store, self.budget
+        if not blank.config.from_store:
+            require_whole_graph(blank, store, budget)
+        torch.default_generator.manual_seed(self.job.seed)
+        model = build_model(blank.config, blank.shape)
+        size = sum(parameter.nbytes for parameter in model.parameters())
+        remedy = "choose a smaller model"
+        budget.require(self.device, _COPIES_OF_WEIGHTS * size, "the model", remedy)
+        budget.require("cpu", _COPIES_OF_WEIGHTS * size, "a checkpoint", remedy)
+        for device in {self.device.type, "cpu"}:
+            labels = 3 * sum(a.nbytes for a in (*self.job.train, *self.job.valid))
+            budget.require(device, labels, "the labels", "train on fewer nodes")
+        return model.to(self.device)
+
+    def _prepare(self, model: StoredModel, by_rows: bool) -> int:
+        """Calibrate the model, set its activations aside, and return the rows it takes at once."""
+        rows = StoredRows(self.job.store, model.inputs, self.device)
+
+        def sample(size: int) -> list[Tensor]:
+            return rows.take(rows.locate(self.job.train.nodes[self.lanes.sample(size)]))
+
+        if type(model).calibrate is not StoredModel.calibrate:
+            with torch.no_grad():
+                model.calibrate(*sample(_CALIBRATION_ROWS))
+        row_bytes = activation_bytes(model.eval(), sample(_PROBED_ROWS))
+        row_bytes *= 2 if self.job.penalty else 1
+        if self.device.type == "cpu":
+            # Fixed, so that the memory that happens to be free cannot change the result.
+            chunk, at_once = _CPU_CHUNK, 1024 if by_rows else _CPU_CHUNK
+        else:
+            chunk = min(max(self.budget.free(self.device) // 3 // row_bytes, 1), _LARGEST_GPU_CHUNK)
+            batch = -(-self.lanes.count // self.workers) * self.lanes.pieces_a_step
+            at_once = max(batch, min(chunk, 32_768)) if by_rows else chunk
+        size = min(at_once, self.job.store.num_rows) * row_bytes
+        self.budget.require(
+            self.device, size, "a step", "lower train.batch_size or the model's size"
+        )
+        return chunk
+
+    def _open_feed(self, view: View, stack: ExitStack) -> Feed:
+        own, place = share(self.lanes.count, self.rank, self.workers), self.job.settings.feed
+        if own.stop == own.start:
+            return Feed(self.lanes)
+        dealt = deal(self.job.train, self.lanes, own)
+        if type(view) is RowView:
+            return PieceFeed(view, self.lanes, dealt, place, stack)
+        return ViewFeed(view, self.lanes, own, dealt, place, self.device)
+
+    def _objective(self, *batch: Tensor) -> Tensor:
+        job, (*inputs, targets) = self.job, batch
+        scores = self.feed.scores(*inputs)
+        loss = summed_loss(job.blank.task.kind, scores, targets, job.settings.label_smoothing or 0)
+        if job.penalty:
+            penalty = job.penalty(scores, lambda: self.feed.scores(*inputs), self.epoch)
+            loss = loss + penalty.sum() * (self.labels / self.lanes.rows)
+        return loss
+
+    def train_epoch(self, epoch: int, lr: float) -> float:
+        """One pass over the rows. Returns the mean loss, the only number read back."""
+        seed = self.lanes.dropout_seed(epoch, self.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        self.epoch.fill_(epoch)
+        self.model.train()
+        for batch in self.feed.epoch(epoch):
+            self.step(*batch, count=self.labels / self.lanes.steps, lr=lr)
+        return self.step.take_loss() / self.labels
