@@ -18,15 +18,14 @@ from wavescale.partitioning.features import check_like, feature_count
 from wavescale.partitioning.files import check_present
 from wavescale.partitioning.job import Job, locked, open_job, spill_folder
 from wavescale.partitioning.manifest import (
-    GROUPS,
+    CHANNELS,
     MANIFEST,
     VERSION,
-    WORK,
     Manifest,
     listed_files,
     write_sealed,
 )
-from wavescale.partitioning.ownership import check_destination, discard, sweep
+from wavescale.partitioning.ownership import UNTIDY, check_destination, discard, sweep
 from wavescale.partitioning.plan import Plan, default_parts, make_plan
 from wavescale.partitioning.rows import split_nodes, write_labels
 from wavescale.partitioning.stages import Stages
@@ -83,7 +82,8 @@ def build_store(
     request = _Request(source, config, folder, executor, like)
     if not overwrite and (store := request.existing()) and request.is_met_by(store):
         log.info("Reusing the store %s", folder)
-        return store
+        if not folder.exists(UNTIDY):
+            return store
     if overwrite or not folder.exists(MANIFEST):
         request.plan()  # A job that cannot fit leaves nothing behind.
     with locked(folder, config.scratch):
@@ -160,9 +160,8 @@ class _Request:
                     old = self.existing()
                 if old is None or not self.is_met_by(old):
                     old = self._publish(manifest)
-            if self.folder.local:
-                self.folder.remove(WORK)
-                self.spills.remove("")
+        if self.folder.exists(UNTIDY):
+            sweep(old, self.spills)
         return old
 
     def _published(self) -> str | None:
@@ -193,15 +192,15 @@ class _Request:
         return stages.run(self.settings, self.labels, old)
 
     def _publish(self, manifest: Manifest) -> Store:
-        replaced = [f"{GROUPS}/{name}" for name in (self.folder / GROUPS).names()]
+        replaced = [f"{CHANNELS}/{name}" for name in (self.folder / CHANNELS).names()]
         with suppress(UserError):
             old = open_store(self.folder.location)
             replaced += [file["path"] for file in listed_files([old.manifest, old.added])]
         check_present(self.folder, listed_files(manifest))
+        if self.folder.local:
+            self.folder.write_bytes(UNTIDY, b"")
         write_sealed(self.folder, MANIFEST, manifest)
         store = Store(self.folder, manifest)
-        if self.folder.local:
-            sweep(store)
-        else:
+        if not self.folder.local:
             discard(store, replaced)  # Without a lock, other files may be another host's.
         return store

@@ -8,6 +8,7 @@ import torch
 
 from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess
+from wavescale.filters.operators import CPU_BLOCK_WIDTH
 from wavescale.options import format_size
 from wavescale.resources import memory_budget, threads, usable_memory
 
@@ -17,7 +18,9 @@ _CUDA_BYTES = 1_200_000_000
 _SAFE_SHARE = 0.92
 """Of what the processes leave; the rest is for the allocators' slack."""
 _GPU_SHARE = 0.85
-_PREFERRED_WIDTHS = (32, 16, 8, 4)
+_HOP_COLUMNS = 8
+"""Walking the adjacency costs a hop about as much as this many columns."""
+_CACHED_COLUMN_BYTES = 2_000_000
 
 
 def is_in_process(executor: Executor) -> bool:
@@ -123,12 +126,14 @@ class ColumnPlan:
     width: int
     resident: bool
     """Whether the adjacency stays on the device, or is streamed for every hop."""
+    durable: bool
+    """Whether a block's results go to disk even if they fit in memory, so as to outlive a crash."""
     host_bytes: int
     gpu_bytes: int
 
 
 def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
-    """The fewest blocks that fit and keep every worker busy."""
+    """The quickest blocks that fit."""
     on_gpu = capacity.gpu > 0
     least = costs.host_bytes(1, on_gpu)
     capacity.require(least * capacity.workers_per_host, "Propagating one column at a time")
@@ -144,20 +149,22 @@ def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
                 f"One column needs {format_size(on_device + costs.column)} on the GPU, but only "
                 f"{format_size(capacity.gpu)} is free. Use device=cpu, or a larger GPU."
             )
-    width = _even_width(costs.columns, widest, capacity.workers)
+    if not on_gpu and costs.column > _CACHED_COLUMN_BYTES:
+        widest = min(widest, CPU_BLOCK_WIDTH)
+    width = _quickest_width(costs.columns, widest, capacity.workers)
     host = costs.host_bytes(width, on_gpu)
+    # That is worth its time where they are small beside the graph, as in the longest jobs.
+    durable = width < costs.columns and 32 * width * costs.host_column < costs.adjacency
     if on_gpu:
-        return ColumnPlan(width, resident, host, on_device + width * costs.column)
+        return ColumnPlan(width, resident, durable, host, on_device + width * costs.column)
     resident = host + costs.adjacency <= capacity.worker
-    return ColumnPlan(width, resident, host + resident * costs.adjacency, 0)
+    return ColumnPlan(width, resident, durable, host + resident * costs.adjacency, 0)
 
 
-def _even_width(columns: int, widest: int, workers: int) -> int:
-    if workers == 1 and columns <= widest:
-        return columns
-    step = next((step for step in _PREFERRED_WIDTHS if step <= widest // 2 * 2), 1)
-    rounds = math.ceil(columns / (widest // step * step * workers))
-    share = math.ceil(columns / (rounds * workers))
-    # Rows that fill whole vectors are faster, unless that leaves a worker much more than its share.
-    fitting = (math.ceil(share / size) * size for size in _PREFERRED_WIDTHS if size <= step)
-    return next((width for width in fitting if width <= share * 1.15), share)
+def _quickest_width(columns: int, widest: int, workers: int) -> int:
+    """An equal share for each worker, or a power of 2, which fills whole vectors."""
+    widths = [math.ceil(columns / workers), *(1 << bits for bits in range(columns.bit_length()))]
+    return min(
+        (width for width in widths if width <= widest),
+        key=lambda width: math.ceil(columns / width / workers) * (width + _HOP_COLUMNS),
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from wavescale.datasets import Edges, RandomAccessSource, Source
 from wavescale.datasets.threads import read_ahead
-from wavescale.partitioning.spill import Spill, exact_pieces, spans
+from wavescale.partitioning.spill import Spill, spans
 from wavescale.progress import Progress
 
 _FIELDS = {"src": np.int32, "dst": np.int32, "weight": np.float32}
@@ -29,15 +29,10 @@ class EdgePieces:
         missing = {span for span in wanted if not present.issuperset(self._names(span))}
         if not missing or isinstance(self.source, RandomAccessSource):
             return
-        total = self.source.shape.edges
-        chunks = (
-            [np.asarray(part, dtype) for part, dtype in zip(edges, self._dtypes, strict=False)]
-            for edges in self.source.edges(self.size)
-        )
-        with Progress("Reading edges", total, "edge") as progress:
-            for span, piece in zip(self.spans, exact_pieces(chunks, total, self.size), strict=True):
-                if span in missing:
-                    for name, values in zip(self._names(span), piece, strict=True):
+        with Progress("Reading edges", self.source.shape.edges, "edge") as progress:
+            for span, piece in zip(self.spans, self.source.edges(self.size), strict=True):
+                for name, values in zip(self._names(span), piece, strict=False):
+                    if span in missing:
                         self.spill.put(name, values)
                 progress.advance(len(span))
 

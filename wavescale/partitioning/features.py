@@ -17,7 +17,7 @@ from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import IN, OUT, Graph
 from wavescale.filters.operators import allocate
 from wavescale.partitioning.job import Job
-from wavescale.partitioning.spill import exact_pieces, spans
+from wavescale.partitioning.spill import spans
 from wavescale.partitioning.store import Store
 from wavescale.progress import Progress
 
@@ -29,17 +29,20 @@ def feature_count(source: Source, bank: BankConfig) -> int:
     return source.shape.features or (6 if bank.directed else 4)
 
 
-def structural_features(store: Store) -> np.ndarray:
-    """1, log(1 + d), its square and (1 + d)^-½ for the degree d, in the source's order.
-
-    With directed channels, log(1 + in-degree) and log(1 + out-degree) follow.
-    """
+def _degrees(store: Store) -> np.ndarray:
+    """Each node's degree, and with directed channels its in- and out-degree, in source order."""
     graph = store.graph(directions=bool(store.bank.directed))
-    logarithm = graph.degree.double().log1p()
-    columns = [torch.ones_like(logarithm), logarithm, logarithm**2, (-logarithm / 2).exp()]
-    for direction in (IN, OUT) if store.bank.directed else ():
-        columns.append(graph.neighbours(direction).degree.log1p())
-    return np.stack([column.float().numpy() for column in columns], 1)[store.order.positions()]
+    directed = [graph.neighbours(IN), graph.neighbours(OUT)] if store.bank.directed else []
+    return np.stack([view.degree.numpy() for view in (graph, *directed)], 1)[
+        store.order.positions()
+    ]
+
+
+def _structural(degrees: np.ndarray) -> np.ndarray:
+    """1, log(1 + d), its square and (1 + d)^-½ for the degree d; log(1 + d) for any others."""
+    logarithm, *others = np.log1p(degrees.T, dtype=np.float64)
+    columns = np.ones_like(logarithm), logarithm, logarithm**2, np.exp(-logarithm / 2), *others
+    return np.stack(columns, 1, dtype=np.float32)
 
 
 @dataclass
@@ -77,9 +80,11 @@ class FeaturePieces:
         if receipt and self.job.spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
             self.tile = receipt["tile"]
             return
-        has_own = store is None or self.source.shape.features
-        chunks = self.source.features(self.rows) if has_own else [structural_features(store)]
-        moments = self._spill(chunks)
+        if store is None or self.source.shape.features:
+            moments = self._spill(self.source.features(self.rows))
+        else:
+            degrees = _degrees(store)
+            moments = self._spill(_structural(degrees[s.start : s.stop]) for s in self.spans)
         self.job.record("features", {"tile": self.tile, "moments": moments})
 
     def encoding(self) -> dict[str, Any]:
@@ -94,9 +99,8 @@ class FeaturePieces:
             "moments": receipt and receipt["moments"],
         }
 
-    def _spill(self, chunks: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
+    def _spill(self, pieces: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
         nodes = self.source.shape.nodes
-        pieces = exact_pieces(([np.asarray(c, np.float32)] for c in chunks), nodes, self.rows)
         count, mean, squares = 0, np.zeros(self.columns), np.zeros(self.columns)
         with Progress("Reading features", nodes, "node") as progress:
             numbered = zip(self.spans, pieces, strict=True)
@@ -111,8 +115,8 @@ class FeaturePieces:
         deviation = np.sqrt(squares / count)
         return {"mean": mean.tolist(), "deviation": np.where(deviation > 0, deviation, 1).tolist()}
 
-    def _put(self, item: tuple[range, list[np.ndarray]]) -> tuple[int, Any, Any]:
-        span, (piece,) = item
+    def _put(self, item: tuple[range, np.ndarray]) -> tuple[int, Any, Any]:
+        span, piece = item
         mean: Any = 0.0
         squares: Any = 0.0
         if self.normalize == "row":

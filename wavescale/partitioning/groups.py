@@ -19,7 +19,7 @@ from wavescale.filters.storage import to_half
 from wavescale.partitioning.capacity import Capacity, ColumnPlan
 from wavescale.partitioning.files import from_matrix, write_file
 from wavescale.partitioning.job import Job
-from wavescale.partitioning.manifest import File, Group
+from wavescale.partitioning.manifest import CHANNELS, File, Group
 from wavescale.partitioning.spill import spans
 from wavescale.partitioning.store import Store
 
@@ -116,8 +116,7 @@ class GroupWriter:
             else:
                 exponents[channel] = [0] * len(columns)
             stored = values.to("cpu", copy=values.dtype == torch.float32).contiguous().numpy()
-            # The only block is written out at once, so a file of it would save no work.
-            self.job.spill.put(names[channel], stored, durable=len(columns) < self.width)
+            self.job.spill.put(names[channel], stored, self.plan.durable)
             del values, stored
         ordered = [exponents[channel] for channel in self.channels]
         receipt = _Finished(
@@ -143,7 +142,7 @@ class GroupWriter:
             return pa.record_batch([nodes.astype(np.int32), store.ids(nodes), *values], schema)
 
         parts = (rows[span.start : span.stop] for span in spans(len(rows), group["batch_rows"]))
-        stem = f"channels/{self.name}/shard-{shard:04}"
+        stem = f"{CHANNELS}/{self.name}/shard-{shard:04}"
         return write_file(store.folder, stem, schema, map(batch, parts))
 
     def _join(self, blocks: list[_Finished], channel: int, rows: range) -> np.ndarray:

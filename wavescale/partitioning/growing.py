@@ -14,7 +14,7 @@ from wavescale.partitioning.capacity import Capacity, ColumnCosts, plan_columns
 from wavescale.partitioning.files import GROUP_NAME
 from wavescale.partitioning.groups import GroupWriter
 from wavescale.partitioning.job import locked, open_job, spill_folder
-from wavescale.partitioning.manifest import GROUPS, write_sealed
+from wavescale.partitioning.manifest import CHANNELS, GROUP_SUFFIX, write_sealed
 from wavescale.partitioning.plan import disk_shortage
 from wavescale.partitioning.store import Store, made_from, with_added_groups
 
@@ -78,7 +78,7 @@ def add_channels(
             writer = GroupWriter(job, store, name, channels, width, plan)
             group = writer.write(executor, capacity, partial(_without_store, compute), directions)
             content = {"made_from": made_from(store), "group": group, "timings": job.timings}
-            write_sealed(store.folder / GROUPS, f"{name}.json", content)
+            write_sealed(store.folder / CHANNELS, name + GROUP_SUFFIX, content)
     return Store(store.folder, store.manifest, {**store.added, name: group}, store.base)
 
 

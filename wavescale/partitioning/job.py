@@ -17,7 +17,7 @@ from wavescale.errors import UserError
 from wavescale.executor import Executor
 from wavescale.folders import Folder
 from wavescale.partitioning.capacity import is_in_process
-from wavescale.partitioning.manifest import LOCK, WORK
+from wavescale.partitioning.manifest import LOCK, WORK, listed_files
 from wavescale.partitioning.spill import Spill, spans
 from wavescale.progress import Progress, log
 from wavescale.resources import release_memory, scratch_folder, threads
@@ -38,7 +38,9 @@ class Job:
     timings: dict[str, float] = field(default_factory=dict)
 
     def receipt(self, step: str) -> Any:
-        return self.receipts.read_json(step) if self.receipts.exists(step) else None
+        result = self.receipts.read_json(step) if self.receipts.exists(step) else None
+        whole = all(self.folder.exists(file["path"]) for file in listed_files(result))
+        return result if whole else None
 
     def record(self, step: str, result: Result) -> Result:
         self.receipts.write_json(step, result, indent=None)

@@ -13,7 +13,8 @@ from wavescale.folders import Folder
 FORMAT = "wavescale-store"
 VERSION = 1
 MANIFEST = "manifest.json"
-GROUPS = "groups"
+CHANNELS = "channels"
+GROUP_SUFFIX = ".group.json"
 WORK = ".wavescale-work"
 LOCK = ".wavescale-lock"
 FEATURES = "features"

@@ -7,10 +7,21 @@ from pathlib import Path
 from wavescale.errors import UserError
 from wavescale.folders import Folder
 from wavescale.partitioning.files import DATA_FILE, GROUP_NAME
-from wavescale.partitioning.manifest import FORMAT, GROUPS, LOCK, MANIFEST, WORK, listed_files
+from wavescale.partitioning.manifest import (
+    CHANNELS,
+    FORMAT,
+    GROUP_SUFFIX,
+    LOCK,
+    MANIFEST,
+    WORK,
+    listed_files,
+)
 from wavescale.partitioning.store import Store
 
-_GROUP_FILE = re.compile(rf"{GROUPS}/{GROUP_NAME}\.json")
+UNTIDY = f"{WORK}/untidy"
+"""Marks a store that is published, or about to be, and not yet swept."""
+
+_GROUP_FILE = re.compile(rf"{CHANNELS}/{GROUP_NAME}{re.escape(GROUP_SUFFIX)}")
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{32}\.draft$")
 
 
@@ -36,17 +47,22 @@ def check_destination(folder: Folder) -> None:
 def discard(store: Store, paths: Iterable[str]) -> None:
     """Delete those of `paths` that a job wrote and that `store` does not need."""
     needed = {file["path"] for file in listed_files([store.manifest, store.added])}
-    needed |= {MANIFEST, *(f"{GROUPS}/{name}.json" for name in store.added)}
+    needed |= {MANIFEST, *(f"{CHANNELS}/{name}{GROUP_SUFFIX}" for name in store.added)}
     for path in set(paths) - needed:
         final = _DRAFT.sub(r"\1", path)
         if DATA_FILE.fullmatch(final) or _GROUP_FILE.fullmatch(final) or final == MANIFEST:
             store.folder.remove(path)
 
 
-def sweep(store: Store) -> None:
+def sweep(store: Store, spills: Folder) -> None:
     """Delete what replaced stores and failed attempts left. No other job may be at work."""
     discard(store, store.folder.sizes())
-    channels = store.folder / "channels"
+    channels = store.folder / CHANNELS
     for group in channels.names():
         if Path(channels.path(group)).is_dir() and not (channels / group).names():
             channels.remove(group)
+    spills.remove("")
+    work = store.folder / WORK
+    for name in sorted(work.names(), key=UNTIDY.endswith):
+        work.remove(name)
+    work.remove("")

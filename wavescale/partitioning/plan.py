@@ -174,7 +174,7 @@ def plan_rows(
     spilled = 0 if direct and source.normalize == "none" else 4 * nodes * features
     buckets = 2 * shape.edges * (8 + 4 * shape.weighted)
     hold = capacity.in_process * min(capacity.host - working, spilled + max(buckets, responses))
-    durable = responses if columns.width < features else 0
+    durable = responses * columns.durable
     return Plan(
         name=source.name,
         nodes=nodes,

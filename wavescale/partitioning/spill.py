@@ -1,7 +1,7 @@
 """Temporary arrays, kept in memory while the budget allows and in files beyond that."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -89,33 +89,6 @@ class Spill:
     def _check(self) -> None:
         if self._cancelled:
             raise CancelledError
-
-
-def exact_pieces(
-    chunks: Iterable[list[np.ndarray]], total: int, size: int
-) -> Iterator[list[np.ndarray]]:
-    """Copy parallel arrays of `total` rows into pieces of `size` rows, however they are chunked.
-
-    A piece is then the same in every attempt, whatever its memory and threads.
-    """
-    piece: list[np.ndarray] = []
-    done = 0
-    for chunk in chunks:
-        while len(chunk[0]):
-            if done == total:
-                raise OSError(f"The source has grown beyond its {total:,} rows while being read.")
-            filled = done % size
-            if not filled:
-                rows = min(size, total - done)
-                piece = [np.empty((rows, *part.shape[1:]), part.dtype) for part in chunk]
-            count = min(len(piece[0]) - filled, len(chunk[0]))
-            for target, part in zip(piece, chunk, strict=True):
-                target[filled : filled + count] = part[:count]
-            chunk, done = [part[count:] for part in chunk], done + count
-            if filled + count == len(piece[0]):
-                yield piece
-    if done < total:
-        raise OSError(f"The source ended after {done:,} of its {total:,} rows.")
 
 
 def spans(total: int, size: int) -> list[range]:

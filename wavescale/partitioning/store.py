@@ -21,8 +21,9 @@ from wavescale.folders import Folder
 from wavescale.partitioning.blocks import MappedBlocks
 from wavescale.partitioning.files import check_present, from_matrix, map_file, map_table, to_matrix
 from wavescale.partitioning.manifest import (
+    CHANNELS,
     FEATURES,
-    GROUPS,
+    GROUP_SUFFIX,
     MANIFEST,
     WORK,
     Group,
@@ -299,10 +300,10 @@ def open_store(location: str | os.PathLike[str]) -> Store:
 
 def with_added_groups(store: Store) -> Store:
     """The store with those groups in its folder that were made from its present rows and labels."""
-    folder = store.folder / GROUPS
-    names = [name for name in folder.names() if name.endswith(".json")]
+    folder = store.folder / CHANNELS
+    names = [name for name in folder.names() if name.endswith(GROUP_SUFFIX)]
     added = {
-        name.removesuffix(".json"): content["group"]
+        name.removesuffix(GROUP_SUFFIX): content["group"]
         for name in names
         if (content := read_sealed(folder, name))["made_from"] == made_from(store)
     }

@@ -1,0 +1,123 @@
+"""Crashes, rival jobs and object stores."""
+
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tests.partitioning import graphs
+from tests.partitioning.graphs import random_graph
+from wavescale.errors import UserError
+from wavescale.folders import Folder
+from wavescale.partitioning import build_store, describe_store, groups, open_store
+from wavescale.partitioning.spill import Spill
+
+
+def test_rivals_a_full_disk_and_a_kill_at_every_moment(tmp_path):
+    # One thread, because the script forks.
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "tests.partitioning.crashes", tmp_path]
+    root = Path(__file__).parents[2]
+    result = subprocess.run(command, env=environment, cwd=root, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def fail_at_block(failing, computed):
+    keep = groups.GroupWriter.keep
+
+    def counted(writer, columns, responses):
+        if len(computed) == failing:
+            raise KeyboardInterrupt
+        computed.append(columns)
+        keep(writer, columns, responses)
+
+    return mock.patch.object(groups.GroupWriter, "keep", counted)
+
+
+def test_finished_blocks_are_kept_when_the_budget_changes(build):
+    source, computed = random_graph(columns=7), []
+    with graphs.in_pieces(width=2), fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
+        build(source)
+    with graphs.in_pieces(width=3), fail_at_block(None, computed):
+        store = build(source)
+        assert computed == [range(2, 5), range(5, 7)]
+        assert source.reads == {"edges": 1, "features": 1}
+        assert graphs.contents(store) == graphs.contents(build(source, "whole"))
+
+
+def test_what_was_held_in_memory_is_read_again(build):
+    source = random_graph()
+    with graphs.in_pieces(hold=True):
+        with fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
+            build(source)
+        store = build(source)
+    assert source.reads == {"edges": 1, "features": 2}
+    graphs.assert_matches_reference(store, source)
+
+
+def test_spilled_values_beyond_two_to_the_31(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.seek(4 * (2**31 + 5))
+        file.write(np.float32([1, 2]).tobytes())
+    values = Spill(Folder(tmp_path)).get("sparse", np.float32, 2**31 + 4, 2**31 + 7)
+    assert values.tolist() == [0, 1, 2]
+
+
+def test_a_store_on_s3_is_continued_relabelled_and_replaced(build, s3):
+    source, location, hosts = random_graph(), s3.format("life"), graphs.OtherHosts()
+    with graphs.in_pieces(width=3, edges=1000, batch=10**6):
+        with fail_at_block(2, []), pytest.raises(KeyboardInterrupt):
+            build(source, location, hosts)
+        with pytest.raises(UserError, match="unfinished"):
+            open_store(location)
+        store = build(source, location, hosts)
+        assert source.reads == {"edges": 1, "features": 1}
+        assert graphs.contents(store) == graphs.contents(build(source, "local"))
+    graphs.assert_matches_reference(open_store(location), source)
+    assert store.dataset().count_rows() == 120
+    assert build(source.but(split=source.split[::-1]), location).groups == store.groups
+    with pytest.raises(UserError, match="overwrite=true"):
+        build(random_graph(seed=1), location)
+    store = build(random_graph(seed=1), location, overwrite=True)
+    assert not graphs.stray_files(store)
+    shard = store.groups["features"]["shards"][0]
+    store.folder.write_bytes(shard["path"], bytes(shard["bytes"]))
+    with pytest.raises(UserError, match="fails its checksum"):
+        describe_store(location)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_rival_on_another_host_finishes_first(build, s3, tmp_path, seed):
+    """The same job then takes the rival's store, and another job leaves it alone."""
+    location, rival = s3.format(f"rivals{seed}"), random_graph(seed=seed)
+    keep, published = groups.GroupWriter.keep, []
+
+    def overtaken(writer, columns, responses):
+        config = graphs.settings(scratch=str(tmp_path / "elsewhere"))
+        with mock.patch.object(groups.GroupWriter, "keep", keep):
+            published.append(build_store(rival, config, location, graphs.OtherHosts()))
+        keep(writer, columns, responses)
+
+    with (
+        graphs.in_pieces(width=3, edges=1000, batch=10**6),
+        mock.patch.object(groups.GroupWriter, "keep", overtaken),
+        pytest.raises(UserError, match="other edges") if seed else nullcontext(),
+    ):
+        build(random_graph(), location, graphs.OtherHosts())
+    assert open_store(location).manifest == published[0].manifest
+    assert describe_store(location)["verified"]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_failed_write_leaves_the_old_file(request, tmp_path, remote):
+    folder = Folder(request.getfixturevalue("s3").format("files") if remote else tmp_path)
+    folder.write_json("a/b.json", [1])
+    with pytest.raises(ZeroDivisionError), folder.create("a/b.json") as file:
+        file.write(b"half")
+        file.write(1 / 0)
+    assert (folder.read_json("a/b.json"), folder.sizes()) == ([1], {"a/b.json": 8})
