@@ -1,0 +1,56 @@
+"""The reproduction table: four models on six real graphs, from the shipped presets.
+
+    python -m benchmarks.reproduce [--processes N] [--out DIR]
+
+Each cell is the mean test accuracy and its standard deviation over seeds 0 to 9, which on graphs
+with ten splits also choose the split. Repeating the command continues it.
+"""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import wavescale
+from benchmarks.trials import GRAPHS, Trial, run_trials, trial_parser
+from wavescale.jobs.compose import flatten
+
+MODELS = {"gcn": "GCN", "gat": "GAT", "scgcn": "Sc-GCN", "gsan": "GSAN"}
+NAMES = ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chameleon")
+PUBLISHED = {
+    "GCN, published": ("81.5", "70.3", "79.0"),
+    "Sc-GCN, published": ("83.6",),
+    "Target for Sc-GCN and GSAN": ("83.0", "71.0", "79.0"),
+}
+
+
+def preset_file(model: str, graph: str) -> Path:
+    return Path(wavescale.__file__).parent / "jobs" / "presets" / model / f"{graph}.yaml"
+
+
+def preset(model: str, graph: str) -> dict[str, Any]:
+    """The settings themselves, so that a result is not reused once its preset has changed."""
+    return {"model.name": model} | flatten(yaml.safe_load(preset_file(model, graph).read_text()))
+
+
+def main() -> None:
+    parser = trial_parser(__doc__, "runs/reproduce")
+    parser.add_argument("--repeats", type=int, default=10)
+    options = parser.parse_args()
+    cells = [(model, graph) for model in MODELS for graph in GRAPHS]
+    trials = [Trial(g, seed, preset(m, g)) for seed in range(options.repeats) for m, g in cells]
+    results = run_trials(trials, options)
+    rows: dict[str, list[str]] = {name: [] for name in MODELS.values()}
+    for index, (model, _) in enumerate(cells):
+        scores = [100 * result["test"] for result in results[index :: len(cells)]]
+        rows[MODELS[model]].append(
+            f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+        )
+    print("| |", " | ".join(NAMES), "|\n|---|" + "--:|" * len(NAMES))
+    for name, values in (rows | PUBLISHED).items():
+        print("|", " | ".join([name, *values, *[""] * (len(NAMES) - len(values))]), "|")
+
+
+if __name__ == "__main__":
+    main()
