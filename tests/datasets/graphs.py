@@ -45,7 +45,7 @@ def assert_same(got, expected):
 
 def open_tables(edges, nodes, encoding=None, memory=MEMORY, settings=None, **more):
     config = TablesConfig("tables", edges=str(edges), nodes=str(nodes), **(settings or {}), **more)
-    return open_source(config, Path(), memory, encoding)
+    return open_source(config, Path(edges).parent / "scratch", memory, encoding)
 
 
 def write_csv(path, values, header=False, **options):

@@ -17,7 +17,7 @@ from benchmarks.datafiles import generated, write_tables
 from tests.datasets.graphs import MEMORY, open_tables, read_whole
 from wavescale.datasets import fingerprints, from_memory
 from wavescale.datasets.config import ColumnsConfig
-from wavescale.datasets.tables import reading, survey
+from wavescale.datasets.tables import id_kernels, reading, survey
 from wavescale.errors import UserError
 
 
@@ -241,16 +241,20 @@ def test_each_fingerprint_follows_its_own_columns(save, tmp_path, monkeypatch):
         assert (both(**changes) != first).tolist() == changed, changes
 
 
-def test_a_large_table_equals_the_graph_it_was_written_from(tmp_path, monkeypatch):
+@pytest.mark.parametrize("memory", [MEMORY, 10**7])
+def test_a_large_table_equals_the_graph_it_was_written_from(memory, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BATCH_ROWS", 2000)
     monkeypatch.setattr("wavescale.datasets.threads.threads", lambda: 3)
     original = generated("arxiv", 0.05)
     write_tables(original, tmp_path)
-    source = open_tables(tmp_path / "edges.parquet", tmp_path / "nodes.parquet", normalize="none")
+    source = open_tables(
+        tmp_path / "edges.parquet", tmp_path / "nodes.parquet", None, memory, normalize="none"
+    )
     graph, expected = read_whole(source, 3000), read_whole(original, 3000)
     np.testing.assert_array_equal(graph.edges, expected.edges)
     np.testing.assert_array_equal(graph.features, expected.features)
     np.testing.assert_equal(vars(graph.labels), vars(expected.labels))
+    assert (tmp_path / "scratch").exists() == (memory < MEMORY)
 
 
 def test_a_real_graph_with_a_list_column(real_graphs, monkeypatch):
@@ -262,3 +266,12 @@ def test_a_real_graph_with_a_list_column(real_graphs, monkeypatch):
     np.testing.assert_array_equal(
         graph.labels.splits[9] == 1, nodes["split_9"].to_numpy() == "train"
     )
+
+
+def test_ids_whose_hashes_collide_are_told_apart():
+    offsets, text = np.array([0, 1, 2]), np.frombuffer(b"ab", np.uint8)
+    offsets.flags.writeable, slots = False, np.zeros(101, np.uint64)
+    id_kernels.insert(slots, offsets, text)
+    (at,) = np.flatnonzero(slots % 2**32 == 2)
+    slots[at], slots[at + 1] = slots[at] - 1, slots[at]  # `a` in front of `b`, with b's hash.
+    assert id_kernels.look_up(slots, offsets, text, offsets, text).tolist() == [0, 1]

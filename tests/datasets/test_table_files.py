@@ -18,9 +18,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.datasets.graphs import MEMORY, assert_same, open_tables, read_whole
-from wavescale.datasets import SOURCES, from_memory
+from tests.s3 import s3 as s3
+from wavescale.datasets import SOURCES, from_memory, open_source
+from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.tables import reading
 from wavescale.errors import UserError
+from wavescale.folders import Folder
 
 NODES = """id,label,split,age,city
 007,cat,train,1.5,Paris
@@ -264,3 +267,24 @@ def test_any_edit_gives_a_valid_graph_or_a_message(tmp_path_factory, edges, edge
         assert np.isfinite(graph.features).all()
         assert np.isin(graph.edges, range(len(graph.features))).all()
         assert graph.ids is None or len(set(graph.ids)) == len(graph.ids)
+
+
+def test_tables_on_an_object_store(clean, s3, tmp_path):
+    bucket, (_, nodes) = Folder(s3.format("tables")), frames(tmp_path)
+    bucket.write_bytes("edges.csv.gz", gzip.compress(EDGES.encode()))
+    bucket.write_bytes("nodes/a.parquet", nodes[:3].to_parquet())
+    bucket.write_bytes("nodes/b.parquet", nodes[3:].to_parquet())
+
+    def open_at(name):
+        config = TablesConfig(
+            "tables", edges=s3.format("tables/edges.csv.gz"), nodes=s3.format(name)
+        )
+        return open_source(config, tmp_path, MEMORY)
+
+    for name in ("tables/nodes", "tables/nodes/*.parquet"):
+        assert_same(read_whole(pickle.loads(pickle.dumps(open_at(name)))), clean)
+    before = open_at("tables/nodes").graph_fingerprint()
+    bucket.write_bytes("edges.csv.gz", gzip.compress(EDGES.replace("0.5", "0.6").encode()))
+    assert open_at("tables/nodes").graph_fingerprint() != before
+    with pytest.raises(UserError, match="s3://stores/tables/absent is missing"):
+        open_at("tables/absent")

@@ -31,7 +31,7 @@ def open_source(
     if isinstance(config, TablesConfig):
         from wavescale.datasets.tables.source import TableSource
 
-        return TableSource(config, memory, encoding)
+        return TableSource(config, scratch, memory, encoding)
     if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
         from wavescale.datasets.ogb.source import open_ogb
 
@@ -52,10 +52,10 @@ def from_memory(
 ) -> Source:
     """A PyG `Data` object, or a pair `(edges, nodes)` of Arrow tables, as a source."""
     if isinstance(graph, tuple | list) and len(graph) == 2:
-        from wavescale.datasets.tables.source import from_arrow
+        from wavescale.datasets.tables.source import TableSource, arrow_tables
 
         columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
-        return from_arrow(graph[0], graph[1], columns, memory, encoding)
+        return TableSource(columns, scratch, memory, encoding, arrow_tables(*graph))
     from wavescale.datasets.pyg import from_data
 
     return from_data(graph, config)

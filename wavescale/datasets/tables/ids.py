@@ -1,4 +1,4 @@
-"""The nodes' own ids, and a hash table from an id to its node that many threads can read."""
+"""The nodes' own ids, and the way from an id to its node."""
 
 import re
 from collections.abc import Iterable
@@ -6,20 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 
 from wavescale.datasets.checks import check_node_count
-from wavescale.datasets.number_kernels import load_word
 from wavescale.datasets.tables.cells import Cells, flags, is_text
+from wavescale.datasets.tables.id_kernels import insert, look_up
 from wavescale.datasets.tables.reading import Table, string_buffers
 from wavescale.datasets.tables.text import TextPart
 from wavescale.errors import UserError
 from wavescale.options import format_size
 
-U64 = np.uint64
 SHOWN_ROWS = 5
 INDEX_BYTES_PER_NODE = 24
-_MULTIPLIER = U64(0x9E3779B97F4A7C15)
 
 
 class NodeIds:
@@ -34,7 +31,7 @@ class NodeIds:
             return
         self._keys = _keys(values)
         self._slots = np.zeros(2 * len(values) + 1, np.uint64)
-        firsts = _insert(self._slots, *self._keys)
+        firsts = insert(self._slots, *self._keys)
         repeats = np.flatnonzero(firsts != np.arange(len(values)))
         if len(repeats):
             raise _repeated(table, column, values, firsts, repeats)
@@ -47,7 +44,7 @@ class NodeIds:
             return np.where(numbers.view(np.uint64) < len(self.values), numbers, -1).astype(
                 np.int32
             )
-        nodes = _look_up(self._slots, *self._keys, *_keys(ids))
+        nodes = look_up(self._slots, *self._keys, *_keys(ids))
         return np.where(flags(ids.is_valid()), nodes, np.int32(-1)) if ids.null_count else nodes
 
 
@@ -163,82 +160,3 @@ def _keys(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     offsets = np.arange(0, 8 * len(ids) + 1, 8)
     offsets.flags.writeable = False  # As Arrow's are, so that Numba compiles one version.
     return offsets, ids.fill_null(0).to_numpy().view(np.uint8)
-
-
-@njit(inline="always")
-def _mix(state: np.uint64, word: np.uint64) -> np.uint64:
-    state = (state ^ word) * _MULTIPLIER
-    return state ^ (state >> U64(32))
-
-
-@njit(inline="always")
-def _hash(text: np.ndarray, start: int, stop: int) -> np.uint64:
-    state = U64(stop - start)
-    if stop - start < 8:
-        for at in range(start, stop):
-            state = (state << U64(8)) | U64(text[at])
-    else:
-        for at in range(start, stop - 8, 8):
-            state = _mix(state, load_word(text, U64(at)))
-        state = _mix(state, load_word(text, U64(stop - 8)))
-    return _mix(_mix(state, U64(0)), U64(0))
-
-
-@njit(inline="always")
-def _equal(a: np.ndarray, start: int, stop: int, b: np.ndarray, first: int, last: int) -> bool:
-    if stop - start != last - first:
-        return False
-    different = U64(0)
-    if stop - start < 8:
-        for at in range(stop - start):
-            different |= U64(a[start + at] ^ b[first + at])
-        return different == 0
-    for at in range(0, stop - start - 8, 8):
-        different |= load_word(a, U64(start + at)) ^ load_word(b, U64(first + at))
-    return different == 0 and load_word(a, U64(stop - 8)) == load_word(b, U64(last - 8))
-
-
-@njit(inline="always")
-def _slot(
-    slots: np.ndarray,
-    offsets: np.ndarray,
-    text: np.ndarray,
-    code: np.uint64,
-    key: np.ndarray,
-    start: int,
-    stop: int,
-) -> int:
-    """Where the key is, or belongs. A slot has half of its key's hash above its node plus one."""
-    at = np.int64(((code >> U64(32)) * U64(len(slots))) >> U64(32))
-    while slots[at]:
-        if slots[at] >> U64(32) == code & U64(0xFFFFFFFF):
-            node = np.int64(slots[at] & U64(0xFFFFFFFF)) - 1
-            if _equal(text, offsets[node], offsets[node + 1], key, start, stop):
-                break
-        at = at + 1 if at + 1 < len(slots) else np.int64(0)
-    return int(at)
-
-
-@njit(nogil=True, cache=True)
-def _insert(slots: np.ndarray, offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
-    """Fill `slots`, and return for each node the first one that has its id."""
-    firsts = np.empty(len(offsets) - 1, np.int32)
-    for node in range(len(firsts)):
-        code = _hash(text, offsets[node], offsets[node + 1])
-        at = _slot(slots, offsets, text, code, text, offsets[node], offsets[node + 1])
-        if not slots[at]:
-            slots[at] = (code << U64(32)) | U64(node + 1)
-        firsts[node] = np.int64(slots[at] & U64(0xFFFFFFFF)) - 1
-    return firsts
-
-
-@njit(nogil=True, cache=True)
-def _look_up(
-    slots: np.ndarray, offsets: np.ndarray, text: np.ndarray, starts: np.ndarray, keys: np.ndarray
-) -> np.ndarray:
-    nodes = np.empty(len(starts) - 1, np.int32)
-    for i in range(len(nodes)):
-        code = _hash(keys, starts[i], starts[i + 1])
-        at = _slot(slots, offsets, text, code, keys, starts[i], starts[i + 1])
-        nodes[i] = np.int64(slots[at] & U64(0xFFFFFFFF)) - 1
-    return nodes

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from wavescale.datasets.fingerprints import File, digest, file_digest
-from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_text
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_numeric, is_text
 from wavescale.datasets.threads import buffer_count, ordered_map, read_ahead
 from wavescale.errors import UserError
 
@@ -26,6 +25,7 @@ class Part(ABC):
     columns: list[str]
     """Empty for a column that has no name."""
     rows: int | None = None
+    schema: pa.Schema | None = None
     decimal = Decimal()
     constants: dict[str, str] = {}  # noqa: RUF012 (never changed in place)
     """Columns with one value for the whole part, from folders such as `split=train`."""
@@ -55,14 +55,14 @@ def _plain(values: pa.Array) -> pa.Array:
     return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values
 
 
-def _named(names: list[str]) -> list[str]:
+def column_names(names: list[str]) -> list[str]:
     return ["" if name.startswith("__index_level_") else name.strip() for name in names]
 
 
 class ArrowPart(Part):
     def __init__(self, table: pa.Table, name: str) -> None:
-        self.table, self.name, self.columns = table, name, _named(table.column_names)
-        self.rows = len(table)
+        self.table, self.name, self.columns = table, name, column_names(table.column_names)
+        self.rows, self.schema = len(table), table.schema
 
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
         start = 1
@@ -72,39 +72,8 @@ class ArrowPart(Part):
 
     def fingerprint(self) -> str:
         used = [index for index, name in enumerate(self.columns) if name]
-        batches = _recut(self.batches(used, MAX_BATCH_ROWS), MAX_BATCH_ROWS)
+        batches = recut(self.batches(used, MAX_BATCH_ROWS), MAX_BATCH_ROWS)
         return digest([[values_digest(column) for column in each.columns] for each in batches])
-
-
-class ParquetPart(Part):
-    def __init__(self, file: File) -> None:
-        self.file, self.name = file, file.name
-        try:
-            with self._open() as parquet:
-                self._fields, self.rows = parquet.schema_arrow.names, parquet.metadata.num_rows
-        except (OSError, pa.ArrowException) as error:
-            raise unreadable(self.name, error) from error
-        self.columns = _named(self._fields)
-
-    def _open(self) -> pq.ParquetFile:
-        # With these settings memory holds a page of each column, not a whole row group.
-        path, filesystem = self.file.path, self.file.filesystem
-        buffer = 2**16 if filesystem.type_name == "local" else 2**20
-        return pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False, buffer_size=buffer)
-
-    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
-        start, fields = 1, [self._fields[index] for index in columns]
-        try:
-            with self._open() as parquet:
-                for batch in parquet.iter_batches(rows, columns=fields):
-                    numbers = np.arange(start, start + len(batch))
-                    yield numbered(batch.select(fields).columns, numbers)
-                    start += len(batch)
-        except (OSError, pa.ArrowException) as error:
-            raise unreadable(self.name, error) from error
-
-    def fingerprint(self) -> str:
-        return file_digest(self.file)
 
 
 def unreadable(name: str, error: Exception) -> UserError:
@@ -165,6 +134,11 @@ class Table:
             f"Name the right one with {key}."
         )
 
+    def typed_as_numbers(self) -> set[str]:
+        part = self.parts[0]
+        fields = zip(part.columns, part.schema or (), strict=False)
+        return {name for name, field in fields if is_numeric(field.type)}
+
     def count_rows(self) -> int:
         return sum(part.count_rows() for part in self.parts)
 
@@ -175,11 +149,14 @@ class Table:
 
         Where batches begin depends only on the arguments, so sums over them are reproducible.
         """
+        if not columns:
+            return
         width = max(cells, len(columns))
         rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // width))
         batches = (batch for part in self.parts for batch in _cells(part, columns, rows))
         ahead = buffer_count(self.memory, 24 * rows * width)
-        return ordered_map(work, read_ahead(batches), ahead)
+        yield from ordered_map(work, read_ahead(batches), ahead)
+        pa.default_memory_pool().release_unused()
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -198,7 +175,7 @@ def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells
     keys = [column_key(name) for name in columns]
     stored = list(dict.fromkeys(key for key in keys if key in position))
     count = 0
-    for batch in _recut(part.batches([position[key] for key in stored], rows), rows):
+    for batch in recut(part.batches([position[key] for key in stored], rows), rows):
         count += len(batch)
         *arrays, numbers = batch.columns
         values = dict(zip(stored, arrays, strict=True))
@@ -215,7 +192,7 @@ def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells
     part.rows = count
 
 
-def _recut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+def recut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     count = 0
     for batch in batches:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ from wavescale.datasets.tables.cells import Cells, column_key, numbers
 from wavescale.datasets.tables.encoder import column_width, encode
 from wavescale.datasets.tables.files import find_files
 from wavescale.datasets.tables.ids import SHOWN_ROWS, NodeIds, id_values, shown_rows
+from wavescale.datasets.tables.parquet import ParquetPart
 from wavescale.datasets.tables.reading import (
     ArrowPart,
-    ParquetPart,
     Part,
     Table,
     listing,
@@ -46,12 +46,14 @@ class TableSource(Source):
     def __init__(
         self,
         config: ColumnsConfig,
+        scratch: Path,
         memory: int,
         encoding: dict[str, Any] | None,
         tables: tuple[pa.Table, pa.Table] | None = None,
     ) -> None:
-        self.config, self.memory, self.duplicates = config, memory, config.duplicates
-        self.name, self.normalize = config.name, config.normalize or "none"
+        self.config, self.scratch, self.memory = config, scratch, memory
+        self.name, self.duplicates = config.name, config.duplicates
+        self.normalize = config.normalize or "none"
         self._given = (encoding or {}).get("columns")
         self._files: list[File] = []
         if tables is None:
@@ -75,10 +77,14 @@ class TableSource(Source):
         if not (location := getattr(self.config, key)):
             raise UserError("data=tables needs both data.edges=FILE and data.nodes=FILE.")
         files = find_files(f"data.{key}", location)
-        parts = []
+        parts: list[Part] = []
         # Spark and Dask leave empty files for partitions without rows.
         for file, constants in [each for each in files if _start_of(each[0])] or files:
-            parts.append(_open_part(file, self.config, header))
+            parts.append(
+                ParquetPart(file, self.scratch, self.memory)
+                if _is_parquet(file)
+                else TextPart(file, self.config, header)
+            )
             parts[-1].constants = constants
             self._files.append(file)
         name = parts[0].name + (f" and {len(parts) - 1:,} more files" if parts[1:] else "")
@@ -252,15 +258,12 @@ class TableSource(Source):
             yield from row_chunks(pieces, self.shape.nodes, chunk)
 
 
-def from_arrow(
-    edges: Any, nodes: Any, config: ColumnsConfig, memory: int, encoding: dict[str, Any] | None
-) -> TableSource:
-    """`edges` and `nodes` are Arrow tables, or anything that converts to one, such as pandas'."""
+def arrow_tables(edges: Any, nodes: Any) -> tuple[pa.Table, pa.Table]:
+    """From Arrow tables, or anything that converts to one, such as pandas' data frames."""
     try:
-        tables = pa.table(edges), pa.table(nodes)
+        return pa.table(edges), pa.table(nodes)
     except (TypeError, ValueError) as error:
         raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
-    return TableSource(config, memory, encoding, tables)
 
 
 def _start_of(file: File) -> bytes:
@@ -271,10 +274,10 @@ def _start_of(file: File) -> bytes:
         raise unreadable(file.name, error) from error
 
 
-def _open_part(file: File, config: TablesConfig, header: Header) -> Part:
+def _is_parquet(file: File) -> bool:
     suffixes = PurePosixPath(file.path.lower()).suffixes
     if _start_of(file) == b"PAR1" or suffixes[-1:] == [".parquet"]:
-        return ParquetPart(file)
+        return True
     if {".parquet", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather"} & {*suffixes[-2:]}:
         raise UserError(f"{file.name} is not CSV, TSV or plain Parquet. Save it as one of those.")
-    return TextPart(file, config, header)
+    return False

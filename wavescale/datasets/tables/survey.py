@@ -140,8 +140,8 @@ def _summed_up(columns: list[Column], tallies: list[_Tally], left_out: dict[str,
 def _probe(table: Table, names: list[str]) -> tuple[dict[str, int], dict[str, str]]:
     """From the first rows: the length of each column's lists or 0, and columns of no use."""
     widths, unusable = dict.fromkeys(names, 0), {}
-    undecided = set(names)
-    for batch in table.map(list, names, PROBE_CELLS) if names else ():
+    undecided = set(names) - table.typed_as_numbers()
+    for batch in table.map(list, sorted(undecided), PROBE_CELLS):
         for cells in (cells for cells in batch if cells.name in undecided):
             kind = cells.values.type
             if number_lists(cells) is not None:
@@ -166,7 +166,7 @@ def _tallies(table: Table, columns: list[Column], widths: dict[str, int]) -> lis
     )
     cells = sum(widths[name] or 1 for name in names)
     with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
-        for rows, tallies in table.map(work, names, cells) if names else ():
+        for rows, tallies in table.map(work, names, cells):
             for total, tally in zip(totals, tallies, strict=True):
                 total.add(tally)
             progress.advance(rows)
@@ -224,7 +224,7 @@ def _is_unique(counts: Counter[str], textual: bool) -> bool:
 def _count_words(table: Table, names: list[str], match_case: bool) -> dict[str, Counter[str]]:
     """How often each value occurs, until a column has too many to be categories."""
     counts: dict[str, Counter[str]] = {name: Counter() for name in names}
-    for batch in table.map(list, names) if names else ():
+    for batch in table.map(list, names):
         for cells in batch:
             if len(found := counts[cells.name]) <= MAX_DISTINCT and not is_list(cells.values):
                 distinct, which = words(cells)

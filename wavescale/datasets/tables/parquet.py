@@ -1,0 +1,80 @@
+"""A Parquet file as a part of a table."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wavescale.datasets.fingerprints import File, file_digest
+from wavescale.datasets.tables.reading import Part, column_names, numbered, recut, unreadable
+
+COLUMN_BYTES = 2**22
+"""What reading a large column holds: a page and a dictionary, each both packed and decoded."""
+
+
+class ParquetPart(Part):
+    def __init__(self, file: File, scratch: Path, memory: int) -> None:
+        self.file, self.name, self._scratch = file, file.name, scratch
+        try:
+            with self._open() as parquet:
+                self.schema, footer = parquet.schema_arrow, parquet.metadata
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(self.name, error) from error
+        self._fields = self.schema.names
+        self.columns, self.rows = column_names(self._fields), footer.num_rows
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        largest = max((group.num_rows for group in groups), default=0)
+        self._columns_at_once = max(3, memory // 10 // min(COLUMN_BYTES, 16 * largest + 1))
+
+    def _open(self) -> pq.ParquetFile:
+        # With these settings memory holds a page of each column, not a whole row group.
+        path, filesystem = self.file.path, self.file.filesystem
+        buffer = 2**16 if filesystem.type_name == "local" else 2**20
+        return pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False, buffer_size=buffer)
+
+    def fingerprint(self) -> str:
+        return file_digest(self.file)
+
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        start, fields = 1, [self._fields[index] for index in columns or [0]]
+        with self._open() as parquet:
+            if len(fields) <= self._columns_at_once:
+                pieces = (batch.columns for batch in self._read(parquet, fields, rows))
+            else:
+                pieces = self._through_disk(parquet, fields, rows)
+            for arrays in pieces:
+                yield numbered(arrays[: len(columns)], np.arange(start, start + len(arrays[0])))
+                start += len(arrays[0])
+
+    def _read(
+        self, parquet: pq.ParquetFile, fields: list[str], rows: int, group: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        groups = None if group is None else [group]
+        try:
+            for batch in parquet.iter_batches(rows, groups, fields):
+                yield batch.select(fields)
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(self.name, error) from error
+
+    def _through_disk(
+        self, parquet: pq.ParquetFile, fields: list[str], rows: int
+    ) -> Iterator[list[pa.Array]]:
+        """Copies a row group to disk a few columns at a time, and reads the copies side by side."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        step = self._columns_at_once
+        for group in range(parquet.num_row_groups):
+            with tempfile.TemporaryDirectory(dir=self._scratch) as folder, ExitStack() as stack:
+                copies = []
+                for at in range(0, len(fields), step):
+                    some, path = fields[at : at + step], f"{folder}/{at}"
+                    schema = pa.schema(map(parquet.schema_arrow.field, some))
+                    with pa.ipc.new_stream(path, schema) as copy:
+                        for batch in recut(self._read(parquet, some, rows, group), rows):
+                            copy.write_batch(batch)
+                    copies.append(pa.ipc.open_stream(stack.enter_context(pa.OSFile(path))))
+                for batches in zip(*copies, strict=True):
+                    yield [column for batch in batches for column in batch.columns]
