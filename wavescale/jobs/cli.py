@@ -1,16 +1,20 @@
 """The `wavescale` command line."""
 
+import atexit
+import gc
 import json
 import logging
+import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from types import ModuleType
 
 from wavescale.errors import UserError
-from wavescale.jobs.commands import COMMANDS
+from wavescale.jobs.commands import COMMANDS, Command
 from wavescale.jobs.help import command_help, overview
+from wavescale.jobs.summary import readable
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -53,9 +57,23 @@ def _dispatch(arguments: list[str]) -> int:
     _show_progress()
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = COMMANDS[name].load().run(config)
-    print(json.dumps(result, indent=2) if "--json" in words else "\n".join(_readable(result)))
+    result = _load(COMMANDS[name]).run(config)
+    print(json.dumps(result, indent=2) if "--json" in words else readable(result))
     return result.get("exit_status", 0)
+
+
+def _load(command: Command) -> ModuleType:
+    """Import a command. The collector would spend a second rescanning torch's lasting objects."""
+    if command.name == "precompute":
+        # Between torch's short parallel steps, spinning threads take cores from the kernels.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    gc.disable()
+    try:
+        return command.load()
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _name_the_path(words: list[str]) -> list[str]:
@@ -78,18 +96,3 @@ def _show_progress() -> None:
     log.handlers = [AboveBars()]
     log.setLevel(logging.INFO)
     log.propagate = False
-
-
-def _readable(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    for key, value in result.items():
-        if isinstance(value, Mapping) and value:
-            yield f"{indent}{key}:"
-            yield from _readable(value, indent + "  ")
-        elif value not in (None, [], {}):
-            yield f"{indent}{key}: {_readable_value(value)}"
-
-
-def _readable_value(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_readable_value, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -6,6 +6,7 @@ from typing import Any
 from wavescale.distributed import open_executor
 from wavescale.jobs.config import PrecomputeConfig
 from wavescale.jobs.stores import open_graph
+from wavescale.jobs.summary import Summary
 from wavescale.partitioning import build_store, describe_store, plan_store
 from wavescale.resources import cache_folder
 
@@ -14,6 +15,7 @@ def run(config: PrecomputeConfig) -> dict[str, Any]:
     location = config.store or str(cache_folder())
     with open_executor(config, config.memory) as executor, open_graph(config) as source:
         if config.dry_run:
-            return asdict(plan_store(source, config, location, executor))
+            plan = plan_store(source, config, location, executor)
+            return Summary(asdict(plan), text=str(plan))
         build_store(source, config, location, executor, config.overwrite)
     return describe_store(location, verify=False)

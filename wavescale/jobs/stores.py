@@ -4,40 +4,56 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wavescale import datasets, partitioning
+from wavescale import datasets, partitioning, training
 from wavescale.errors import UserError
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.folders import Folder
 from wavescale.jobs.compose import as_dict
 from wavescale.jobs.config import GraphConfig, RunConfig, TrainCommandConfig
-from wavescale.partitioning.config import StoreConfig
+from wavescale.partitioning.manifest import MANIFEST
 from wavescale.resources import cache_folder, memory_budget, scratch_folder
 
 
 @contextmanager
 def open_graph(
-    config: GraphConfig, encoding: dict[str, Any] | None = None
+    config: GraphConfig,
+    data: datasets.DataConfig | None = None,
+    encoding: dict[str, Any] | None = None,
 ) -> Iterator[datasets.Source]:
-    """The source that `data=` names, with a scratch folder for as long as it is in use."""
-    assert config.data is not None
+    """The source of `data`, by default the command's, with a scratch folder while it is in use."""
+    data = data or config.data
+    assert data is not None
     parent = scratch_folder(config.scratch)
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="source-", dir=parent) as scratch:
-        settings = config.data, Path(scratch), memory_budget(config.memory), encoding
+        settings = data, Path(scratch), memory_budget(config.memory), encoding
         if config.graph is None:
             yield datasets.open_source(*settings)
         else:
             yield datasets.from_memory(config.graph, *settings)
 
 
-def store_location(config: RunConfig, source: datasets.Source, settings: StoreConfig) -> str:
-    """`store=`, or else a folder of the cache that is named after the store's contents."""
-    cache = Folder(config.cache) if config.cache else Folder(cache_folder() / "stores")
-    return config.store or str(cache / partitioning.store_key(source, settings))
+def ensure_store(
+    config: RunConfig,
+    source: datasets.Source,
+    executor: Executor,
+    like: dict[str, Any] | None = None,
+) -> partitioning.Store:
+    """The store of `source`, at `store=` or in the cache. One that is still right is reused."""
+    cache = Folder(config.cache or cache_folder() / "stores")
+    location = config.store or str(cache / partitioning.store_key(source, config, like))
+    build = partial(partitioning.build_store, source, config, location, executor, like=like)
+    try:
+        return build(overwrite=False)
+    except UserError:
+        if not (config.overwrite and Folder(location).exists(MANIFEST)):
+            raise
+    return build(overwrite=True)
 
 
 def training_store(config: TrainCommandConfig, executor: Executor) -> partitioning.Store:
@@ -52,8 +68,19 @@ def training_store(config: TrainCommandConfig, executor: Executor) -> partitioni
     if config.keep is None and not config.model.from_store:
         settings.keep = "all"
     with open_graph(config) as source:
-        location = store_location(config, source, settings)
-        return partitioning.build_store(source, settings, location, executor, config.overwrite)
+        return ensure_store(settings, source, executor)
+
+
+def run_store(run: "training.Run", moved_to: str | None = None) -> partitioning.Store:
+    """The store that `run` was trained on, which must still hold that graph."""
+    location = moved_to or run.store
+    remedy = "Name its new place with store=, or repeat the train command to make it again."
+    if not Folder(location).exists():
+        raise UserError(f"The store of {run.folder} is not at {location}. {remedy}")
+    store = partitioning.open_store(location)
+    if store.fingerprint != run.store_fingerprint:
+        raise UserError(f"{location} is not the store that {run.folder} trained on. {remedy}")
+    return store
 
 
 def _refuse_other_bank(asked: BankConfig, store: partitioning.Store) -> None:

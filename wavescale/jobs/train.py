@@ -7,13 +7,19 @@ from wavescale.folders import Folder
 from wavescale.jobs.compose import as_dict
 from wavescale.jobs.config import TrainCommandConfig
 from wavescale.jobs.stores import training_store
+from wavescale.jobs.summary import Summary, readable
 from wavescale.training import RunSpec, train_run
+
+_HEADLINE = ("metric", "valid", "test", "best_epoch", "epochs", "parameters")
+_PATH_KEYS = ("run", "store", "cache", "scratch", "root", "path", "edges", "nodes")
 
 
 def run(config: TrainCommandConfig) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
         store = training_store(config, executor)
-        return train_run(run_spec(config, str(store.location)), executor)
+        metrics = train_run(run_spec(config, str(store.location)), executor)
+    headline = {key: metrics[key] for key in _HEADLINE} | {"run": config.run}
+    return Summary(metrics, text=readable(headline))
 
 
 def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
@@ -29,5 +35,13 @@ def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
         memory=config.memory,
         scratch=config.scratch,
         overwrite=config.overwrite,
-        config=as_dict(config),
+        config=_resolved(config),
     )
+
+
+def _resolved(config: TrainCommandConfig) -> dict[str, Any]:
+    """The config to save, with paths that later commands can follow from any folder."""
+    saved = as_dict(config)
+    for keys in (saved, saved["data"] or {}):
+        keys.update({key: str(Folder(keys[key])) for key in _PATH_KEYS if keys.get(key)})
+    return saved

@@ -39,7 +39,7 @@ def cover_nodes(
     Each costs a pass of the bank over the graph, and is deleted when the next is asked for.
     `source` is the graph that `store` was made from; `config` gives `halo`, `memory` and `scratch`.
     """
-    if source.graph_fingerprint() != store.manifest["settings"]["data"]["graph"]:
+    if not store.is_made_from(source):
         raise UserError(f"{source.name} has changed since the store {store.location} was made.")
     config = replace(config, bank=store.bank, partition=PartitionConfig(store.parts, "ranges"))
     capacity, halo = Capacity.measure(executor, config.memory), config.halo or 0

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.source import Labels, Task
+from wavescale.datasets.source import Labels, Source, Task
 from wavescale.errors import UserError
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import Graph
@@ -71,6 +71,14 @@ class Store:
     @property
     def label_fingerprint(self) -> str:
         return self.manifest["label_fingerprint"]
+
+    def is_made_from(self, source: Source) -> bool:
+        """Whether this holds the graph of `source` as it now is, labels apart."""
+        data = self.manifest["settings"]["data"]
+        return (data["graph"], data["duplicates"]) == (
+            source.graph_fingerprint(),
+            source.duplicates,
+        )
 
     @property
     def encoding(self) -> dict[str, Any]:
