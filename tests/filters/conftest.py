@@ -19,5 +19,5 @@ def kernel_device(request, monkeypatch):
     pytest.importorskip("triton")
     from wavescale.filters import triton_hop
 
-    monkeypatch.setattr(cpu_hop, "step_block", triton_hop.step_block)
+    monkeypatch.setattr(cpu_hop, "step", triton_hop.step)
     return "cpu"

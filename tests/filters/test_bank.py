@@ -176,6 +176,11 @@ def test_column_bytes_covers_what_is_allocated(config, kept, monkeypatch):
     assert 0.75 * planned <= sum(tensor.nbytes for tensor in made) <= planned
 
 
+def test_half_precision_refuses_an_overflow():
+    with pytest.raises(UserError, match="overflow"):
+        to_half(torch.tensor([[1.0, -torch.inf]]))
+
+
 def test_no_rows_no_columns_and_no_edges():
     graph = Graph.from_edges(torch.empty(2, 0, dtype=torch.long), 4)
     x = torch.randn(4, 2)
@@ -188,6 +193,7 @@ def test_no_rows_no_columns_and_no_edges():
 @pytest.mark.parametrize("rows", [0, 1, 64, 30_001])
 def test_half_precision_keeps_each_columns_own_range(rows, device):
     x = torch.randn(rows, 37, device=device) * torch.logspace(-30, 30, 37, device=device)
+    x[1:] *= torch.logspace(0, -14, rows, device=device)[1:, None]
     half, scale = to_half(x)
     assert half.dtype == torch.float16
     assert torch.equal(half, (x / scale).half())

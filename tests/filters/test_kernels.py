@@ -6,7 +6,7 @@ import torch
 
 from tests import reference
 from tests.filters.graphs import hub_graph, in_blocks, random_graph
-from wavescale.filters import BankConfig, Graph, Operator, RowBlock, apply_bank, hop
+from wavescale.filters import BankConfig, Graph, Operator, RowBlock, apply_bank, hop, to_half
 from wavescale.filters.operators import Outputs, step
 
 
@@ -80,5 +80,7 @@ def test_threads_do_not_change_a_bit(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     alone = hop(graph, x, Operator.lazy_walk())
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr("wavescale.filters.cpu_hop._VALUES_PER_TASK", 1_000)
-    assert torch.equal(hop(graph, x, Operator.lazy_walk()), alone)
+    monkeypatch.setattr("wavescale.filters.tasks.SMALLEST_TASK", 1_000)
+    assert torch.equal(hop(in_blocks(graph, [1, 9, 2_000]), x, Operator.lazy_walk()), alone)
+    half, scale = to_half(alone)
+    assert torch.equal(half, (alone / scale).half())

@@ -12,6 +12,7 @@ from wavescale.errors import UserError
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, StoredModel, build_model, require_whole_graph_fits
 from wavescale.models.config import BaselineConfig, GatConfig, GsanConfig, ScGcnConfig
+from wavescale.models.sparse import compact, drop_features
 
 NODES, FEATURES, OUTPUTS = 30, 6, 3
 SHAPE = DataShape(dict.fromkeys(BankConfig().channels, FEATURES), OUTPUTS, 10, NODES)
@@ -77,6 +78,25 @@ def test_each_model_fits_labels_that_depend_on_neighbours(name):
         optimiser.step()
     assert all(parameter.grad is not None for parameter in model.parameters())
     assert (scores.argmax(1) == labels).float().mean() > 0.85
+
+
+@pytest.mark.parametrize("name", WHOLE_GRAPH)
+def test_sparse_features_give_the_dense_result(name):
+    edge_index, weight, _ = random_graph(NODES, seed=0, weighted=True)
+    x = torch.randn(NODES, FEATURES).relu()
+    model, results = build_model(WHOLE_GRAPH[name], SHAPE).eval(), []
+    for features in (x, x.to_sparse()):
+        scores = model(features, edge_index, weight)
+        results.append([scores, *torch.autograd.grad(scores.square().sum(), model.parameters())])
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_dropout_of_sparse_features_keeps_their_mean():
+    x = compact(torch.eye(2_000))
+    assert x.is_sparse
+    dropped = drop_features(x, 0.75, training=True).to_dense()
+    assert dropped.unique().tolist() == [0, 4]
+    assert dropped.trace() == dropped.sum() == pytest.approx(2_000, rel=0.2)
 
 
 @pytest.mark.parametrize("name", WHOLE_GRAPH)

@@ -1,58 +1,54 @@
 """The hop on the CPU: a row's sums stay in registers while its neighbours are prefetched."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from numba import from_dtype, njit, types
 from torch import Tensor
 
-from wavescale.filters.graph import RowBlock
+from wavescale.filters.graph import Graph, RowBlock
 from wavescale.filters.operators import Operator, Outputs
 from wavescale.filters.simd import load, narrow, prefetch, store, widen, zeros
+from wavescale.filters.tasks import run_tasks, task_count
 
 _RUN = 32
 """Entries that are added plainly, before their sum joins the row's total."""
 _LONG_ROW = 512
 """Longer rows are added in float64: rounding that leans one way would swamp their small mean."""
 _LOOK_AHEAD = 80
-_VALUES_PER_TASK = 1 << 22
-_TASKS_PER_THREAD = 8
 _BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 """No reference counting, which threads would contend for, and no checks for division by zero."""
 
 
-def step_block(
-    block: RowBlock, degree: Tensor, operator: Operator, y: Tensor, outputs: Outputs
-) -> None:
+def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
     source = y.numpy()
     absent = np.empty((0, 0), source.dtype)
     matrices = (outputs.state, outputs.power, outputs.wavelet, outputs.previous, outputs.addend)
     arguments = (
-        block.start,
-        block.offsets.numpy(),
-        block.columns.numpy(),
-        np.empty(0, np.float32) if block.weights is None else block.weights.numpy(),
-        degree.numpy(),
+        graph.degree.numpy(),
         np.empty(0, np.int32) if outputs.slots is None else outputs.slots.numpy(),
         source,
         *(absent if matrix is None else matrix.numpy() for matrix in matrices),
         *(operator.exponent, operator.rate, operator.own, operator.loop, operator.stays),
         outputs.gain,
     )
-    kernel, threads = _compiled(source.dtype), torch.get_num_threads()
-    offsets, rows = block.offsets.numpy(), block.stop - block.start
-    values = (int(offsets[-1] - offsets[0]) + rows) * y.shape[1]
-    tasks = min(threads * _TASKS_PER_THREAD, values // _VALUES_PER_TASK)
-    if threads == 1 or tasks < 2:
-        kernel(0, rows, *arguments)
-        return
-    shares = np.linspace(offsets[0], offsets[-1], tasks, endpoint=False).astype(np.int64)
-    firsts = np.searchsorted(offsets, shares).tolist()
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda a, b: kernel(a, b, *arguments), firsts, [*firsts[1:], rows]))
+    kernel = _compiled(source.dtype)
+    pieces = (piece for block in graph for piece in _pieces(block, y.shape[1]))
+    run_tasks(partial(kernel, *piece, *arguments) for piece in pieces)
+
+
+def _pieces(block: RowBlock, width: int) -> Iterator[tuple[Any, ...]]:
+    """Ranges of rows with about equally many entries, each with the block's arrays."""
+    offsets, columns, rows = block.offsets.numpy(), block.columns.numpy(), block.stop - block.start
+    weights = np.empty(0, np.float32) if block.weights is None else block.weights.numpy()
+    first, entries = int(offsets[0]), int(offsets[-1] - offsets[0])
+    count = task_count((entries + rows) * max(width, 16))
+    cuts = offsets.searchsorted([first + entries * i // count for i in range(count)]).tolist()
+    for begin, end in pairwise([*cuts, rows]):
+        yield begin, end, block.start, offsets, columns, weights
 
 
 @cache

@@ -95,12 +95,11 @@ def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
     result is the same to the bit for any width of `y`, row blocks and number of threads.
     """
     if y.is_cuda:
-        from wavescale.filters.triton_hop import step_block
+        from wavescale.filters.triton_hop import step as run
     else:
-        from wavescale.filters.cpu_hop import step_block
+        from wavescale.filters.cpu_hop import step as run
     if y.numel():
-        for block in graph:
-            step_block(block, graph.degree, operator, y, outputs)
+        run(graph, operator, y, outputs)
 
 
 def hop(graph: Graph, x: Tensor, operator: Operator, rows: Tensor | None = None) -> Tensor:

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from wavescale.filters.graph import RowBlock
+from wavescale.filters.graph import Graph, RowBlock
 from wavescale.filters.operators import Operator, Outputs
 
 SEGMENT = 256
@@ -29,7 +29,12 @@ class _LongRows(NamedTuple):
     segment_first: Tensor
 
 
-def step_block(
+def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
+    for block in graph:
+        _step_block(block, graph.degree, operator, y, outputs)
+
+
+def _step_block(
     block: RowBlock, degree: Tensor, operator: Operator, y: Tensor, outputs: Outputs
 ) -> None:
     if "long_rows" not in block.cache:

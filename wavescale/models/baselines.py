@@ -11,6 +11,7 @@ from wavescale.models import config as configs
 from wavescale.models.base import NodeModel
 from wavescale.models.dense import dropout
 from wavescale.models.layers import SpectralConv
+from wavescale.models.sparse import drop_features
 
 
 class Baseline(NodeModel):
@@ -33,7 +34,9 @@ class Baseline(NodeModel):
     def embed(self, *inputs: Tensor | None) -> Tensor:
         x, *edges = inputs
         assert x is not None
-        x = dropout(x, self.config.input_dropout or 0.0, self.training)
+        x = drop_features(x, self.config.input_dropout or 0.0, self.training)
+        if not self.layers or isinstance(self.config, configs.ChebNetConfig):
+            x = x.to_dense()
         for layer in self.layers:
             x = self.activation(self._convolve(layer, x, *edges))
             x = dropout(x, self.config.dropout or 0.0, self.training)

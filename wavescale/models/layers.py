@@ -92,13 +92,13 @@ class GSANConv(ScatteringAttention):
 
     def project(self, x: Tensor) -> Tensor:
         # Responses lie channel by channel; multiplying them in that order needs no copy.
-        return (x.transpose(0, -2) @ self.theta).transpose(0, -2)
+        return x @ self.theta if x.dim() == 2 else (x.transpose(0, 1) @ self.theta).transpose(0, 1)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
         # Linear filters commute with Θ. Running them first multiplies every channel by Θ, which
         # pays if they are much narrower there, or if it spares them the backward pass.
         narrower = len(self.theta) * (2 if x.requires_grad else 1) < self.heads * self.width
-        if self.linear and narrower:
+        if self.linear and narrower and not x.is_sparse:
             return super().forward(self.scattering(x, edge_index, edge_weight))
         return self.combine(self.scattering(self.project(x), edge_index, edge_weight))
 

@@ -12,6 +12,7 @@ from wavescale.models.config import DataShape, GsanConfig, ScatteringConfig, ScG
 from wavescale.models.dense import Dropout, dropout
 from wavescale.models.gsan import readout
 from wavescale.models.layers import GSANConv, HybridConv, ResidualConv
+from wavescale.models.sparse import drop_features
 
 
 class _ScatteringNetwork(NodeModel):
@@ -37,7 +38,7 @@ class _ScatteringNetwork(NodeModel):
 
     def _before_head(self, x: Tensor | None, *edges: Tensor | None) -> Tensor:
         assert x is not None
-        x = dropout(x, self.input_dropout, self.training)
+        x = drop_features(x, self.input_dropout, self.training)
         for layer in self.earlier:
             x = dropout(self._between(layer(x, *edges)), self.dropout, self.training)
         return x

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from wavescale.models.base import NodeModel, StoredModel
+from wavescale.models.sparse import compact
 from wavescale.partitioning import Store
 from wavescale.training.budget import Budget
 from wavescale.training.halo import ENTRY_BYTES, Entries, Neighbourhoods, Spread
@@ -171,7 +172,7 @@ class GraphView(View):
             .float()
             .mul_(store.scales(["x"]).to(device))
         )
-        self.inputs = (x, *store.graph(device).edges())
+        self.inputs = (compact(x), *store.graph(device).edges())
 
     def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
         return ((torch.tensor(nodes, device=self.device),) for nodes in batches)
