@@ -48,6 +48,9 @@ class DataSource(RandomAccessSource):
     def label_fingerprint(self) -> str:
         return labels_digest(self._labels)
 
+    def working_bytes(self) -> int:
+        return sum(array.nbytes for array in (*self._edges, self._x) if array is not None)
+
     def edge_range(self, start: int, stop: int) -> Edges:
         src, dst, weight = (None if a is None else a[start:stop].copy() for a in self._edges)
         assert src is not None and dst is not None

@@ -100,6 +100,10 @@ class Source(ABC):
         """The user's own id of each node; None where the ids are 0 … n − 1."""
         return None
 
+    def working_bytes(self) -> int:
+        """About the most memory that the source takes while it is read, besides its chunks."""
+        return 0
+
     def encoding(self) -> dict[str, Any]:
         """JSON from which another snapshot's columns are encoded in the same way."""
         return {}

@@ -30,6 +30,15 @@ _DAMAGE: Any = (EOFError, OSError, zlib.error, isal_zlib.error, zipfile.BadZipFi
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 
 
+def stream_bytes(memory: int) -> int:
+    """What one stream holds: text waiting to be parsed, and parsed text with its numbers."""
+    return (_blocks_ahead(memory) + 1) * 3 * BLOCK_BYTES
+
+
+def _blocks_ahead(memory: int) -> int:
+    return buffer_count(memory, 3 * BLOCK_BYTES)
+
+
 class Matrix(ABC):
     """Rows of numbers in a file."""
 
@@ -89,7 +98,7 @@ class CsvMatrix(Matrix):
         return file_digest(File.local(self.path))
 
     def blocks(self, dtype: type, memory: int) -> Iterator[np.ndarray]:
-        width, ahead, line = self.width, buffer_count(memory, 3 * BLOCK_BYTES), 0
+        width, ahead, line = self.width, _blocks_ahead(memory), 0
         large = self.path.stat().st_size >= KERNEL_FROM_BYTES
 
         def parse(text: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -188,7 +197,7 @@ class NpzMatrix(Matrix):
         if np.issubdtype(dtype, np.integer) and self._dtype.kind not in "iu":
             raise UserError(f"{self.name} must hold integers, not {self._dtype}.")
         rows = max(1, BLOCK_BYTES // (self._dtype.itemsize * max(1, self.width)))
-        ahead = buffer_count(memory, 3 * BLOCK_BYTES)
+        ahead = _blocks_ahead(memory)
         if not self._by_column:
             yield from read_ahead(self._run(0, self.width, rows), ahead)
         elif self.width == 2:

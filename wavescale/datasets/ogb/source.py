@@ -14,7 +14,7 @@ from wavescale.datasets.downloads import dataset_root, fetch_folder
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split_codes
 from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
-from wavescale.datasets.ogb.matrices import Matrix
+from wavescale.datasets.ogb.matrices import Matrix, stream_bytes
 from wavescale.datasets.source import Edges, GraphShape, Labels, Source
 from wavescale.datasets.threads import ordered_map
 from wavescale.errors import UserError
@@ -84,6 +84,12 @@ class OgbSource(Source):
         seed = None if self._splits else self.config.seed
         return digest(settings, seed, [matrix and matrix.fingerprint() for matrix in files])
 
+    def working_bytes(self) -> int:
+        shape, averaged = self.shape, not all(kind.features for kind in self.layout.types)
+        values = shape.nodes * shape.features
+        means = averaged * min(self.memory // 5, 24 * values)
+        return means + min(2 * stream_bytes(self.memory), 16 * (values + 2 * shape.edges))
+
     def edges(self, chunk: int) -> Iterator[Edges]:
         pieces = (piece for each in self.layout.relations for piece in self._edges_of(each))
         return edge_chunks(pieces, self.shape.edges, chunk)
@@ -121,10 +127,12 @@ class OgbSource(Source):
         if matrix is None:
             return None
         pieces = [
-            (start + (rows := np.flatnonzero(has_label(block, self.config))), block[rows])
+            (start + (rows := np.flatnonzero(~np.isnan(block).all(axis=1))), block[rows])
             for start, block in matrix.exactly(count, "nodes", np.float64, self.memory)
         ]
         nodes, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+        kept = has_label(values, self.config)
+        nodes, values = nodes[kept], values[kept]
         splits = (
             np.stack([_codes(split, count) for split in self._splits]) if self._splits else None
         )

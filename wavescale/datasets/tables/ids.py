@@ -16,7 +16,6 @@ from wavescale.errors import UserError
 from wavescale.options import format_size
 
 SHOWN_ROWS = 5
-INDEX_BYTES_PER_NODE = 24
 
 
 class NodeIds:
@@ -69,6 +68,11 @@ def id_values(cells: Cells) -> pa.Array:
         raise cells.error(0, f"ids must be integers or text, not {values.type}.") from None
 
 
+def id_bytes(ids: pa.Array) -> int:
+    """The ids twice while their pieces are joined, and the hash table."""
+    return 2 * ids.nbytes + 24 * len(ids)
+
+
 def shown_rows(lines: Iterable[str], count: int) -> str:
     more = f"\n  and {count - SHOWN_ROWS:,} more" if count > SHOWN_ROWS else ""
     return "".join(f"\n  {line}" for line in lines) + more
@@ -78,7 +82,7 @@ def _read_ids(table: Table, column: str) -> pa.Array:
     pieces, size = [], 0
     for piece in table.map(_filled_ids, [column]):
         pieces.append(piece)
-        size += 2 * piece.nbytes + INDEX_BYTES_PER_NODE * len(piece)
+        size += id_bytes(piece)
         if size > table.memory // 2:
             need = 2 * size / sum(map(len, pieces)) * table.count_rows()
             raise UserError(

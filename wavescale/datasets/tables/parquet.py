@@ -10,10 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wavescale.datasets.fingerprints import File, file_digest
-from wavescale.datasets.tables.reading import Part, column_names, numbered, recut, unreadable
-
-COLUMN_BYTES = 2**22
-"""What reading a large column holds: a page and a dictionary, each both packed and decoded."""
+from wavescale.datasets.tables.reading import (
+    COLUMN_BYTES,
+    Part,
+    column_names,
+    numbered,
+    recut,
+    unreadable,
+)
 
 
 class ParquetPart(Part):

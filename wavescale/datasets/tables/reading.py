@@ -15,6 +15,10 @@ from wavescale.errors import UserError
 
 BATCH_CELLS = 2**21
 MAX_BATCH_ROWS = 2**17
+CELL_BYTES = 24
+READER_BYTES = 2**25
+COLUMN_BYTES = 2**22
+"""What reading a large Parquet column holds: a page and a dictionary, packed and decoded."""
 Result = TypeVar("Result")
 
 
@@ -151,12 +155,21 @@ class Table:
         """
         if not columns:
             return
-        width = max(cells, len(columns))
-        rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // width))
+        rows, ahead = self._batching(max(cells, len(columns)))
         batches = (batch for part in self.parts for batch in _cells(part, columns, rows))
-        ahead = buffer_count(self.memory, 24 * rows * width)
         yield from ordered_map(work, read_ahead(batches), ahead)
         pa.default_memory_pool().release_unused()
+
+    def stream_bytes(self, cells: int) -> int:
+        """What `map` holds for rows of `cells` values."""
+        rows, ahead = self._batching(max(1, cells))
+        readers = min(self.memory // 10, READER_BYTES + COLUMN_BYTES * len(self.columns))
+        return readers + (ahead + 1) * CELL_BYTES * rows * cells
+
+    def _batching(self, cells: int) -> tuple[int, int]:
+        """The rows of a batch, and how many batches may be in work."""
+        rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // cells))
+        return rows, buffer_count(self.memory, CELL_BYTES * rows * cells)
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:

@@ -19,9 +19,10 @@ from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.cells import Cells, column_key, numbers
 from wavescale.datasets.tables.encoder import column_width, encode
 from wavescale.datasets.tables.files import find_files
-from wavescale.datasets.tables.ids import SHOWN_ROWS, NodeIds, id_values, shown_rows
+from wavescale.datasets.tables.ids import SHOWN_ROWS, NodeIds, id_bytes, id_values, shown_rows
 from wavescale.datasets.tables.parquet import ParquetPart
 from wavescale.datasets.tables.reading import (
+    CELL_BYTES,
     ArrowPart,
     Part,
     Table,
@@ -188,7 +189,8 @@ class TableSource(Source):
     def _summary(self) -> dict[str, Any]:
         """All that takes a pass over the tables to learn."""
         settings = asdict(self.config) | {"split": None, "edges": None, "nodes": None}
-        summary = remembered(self._files, [VERSION, settings, self._given], self._summarise)
+        question = [VERSION, settings, self._given, self.nodes.columns, self.links.columns]
+        summary = remembered(self._files, question, self._summarise)
         for note in summary["notes"]:
             log.warning(note)
         return summary
@@ -207,6 +209,7 @@ class TableSource(Source):
             "shape": [len(ids), self.links.count_rows(), width, len(self._edge_columns) == 3],
             "graph": digest(VERSION, edges, self._edge_columns, nodes),
             "labels": labels,
+            "id_bytes": id_bytes(ids),
             "columns": found.columns,
             "notes": found.notes + [f"Edge columns not used: {listing(unused)}"] * bool(unused),
         }
@@ -220,6 +223,12 @@ class TableSource(Source):
 
     def label_fingerprint(self) -> str:
         return self._summary["labels"]
+
+    def working_bytes(self) -> int:
+        shape = self.shape
+        buffers = self.nodes.stream_bytes(shape.features) + self.links.stream_bytes(3)
+        cells = shape.nodes * shape.features + 3 * shape.edges
+        return self._summary["id_bytes"] + min(buffers, CELL_BYTES * cells)
 
     def encoding(self) -> dict[str, Any]:
         return {"columns": self._summary["columns"]}
