@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, utils, worker
 
 import wavescale
 from wavescale.errors import UserError
@@ -29,6 +29,8 @@ def connected(address: str, runtime_env: dict[str, Any] | None = None) -> Iterat
         # The address is used as given; Ray would replace 127.0.0.1 by probing a public one.
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray would replace the program's own handler, for good.
+        patch.object(utils, "set_sigterm_handler", lambda handler: None),
         # Ray prints the cluster's notices on standard output, where the command's result goes.
         patch.object(worker, "print_to_stdstream", lambda *data, **options: None),
     ):

@@ -5,6 +5,7 @@ import pickle
 import re
 import socket
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,8 @@ _TRAIN_SETTINGS = {
     # A preempted host is handled like any lost one, which saves the process that watches for it.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+# A loss after this long is bad luck, such as a reclaimed spot host, and starts the count anew.
+_HEALTHY_SECONDS = 600
 # How torch's collectives fail in the other ranks, often before Ray knows that one has died.
 _PEER_LOST = re.compile(r"gloo|NCCL|TCPStore|Connection (closed|reset)")
 
@@ -38,7 +41,7 @@ def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
     """Ray Train's own retries are off: they would also repeat a user's mistake."""
     payload, losses = cloudpickle.dumps(task), 0
     while losses <= failures.RETRIES:
-        layout = _what_still_fits(layout)
+        layout, started = _what_still_fits(layout), time.monotonic()
         try:
             return pickle.loads(_attempt(layout, payload))
         except train.WorkerGroupError as error:
@@ -49,7 +52,7 @@ def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
                 continue
             if losses == failures.RETRIES:
                 raise
-        losses += 1
+        losses = 1 if time.monotonic() - started > _HEALTHY_SECONDS else losses + 1
         log.warning("A worker was lost. Starting again from the last checkpoint.")
     raise failures.kept_dying()
 
