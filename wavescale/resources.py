@@ -7,6 +7,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -71,7 +72,10 @@ def threads() -> int:
     """Threads for this process: those of `set_threads`, or else OMP_NUM_THREADS or all cores."""
     import pyarrow as pa
 
-    return min(pa.cpu_count(), usable_cores())
+    return min(pa.cpu_count(), _cores_at_start())
+
+
+_cores_at_start = cache(usable_cores)
 
 
 def free_disk(path: Path) -> int:

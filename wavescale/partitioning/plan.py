@@ -26,8 +26,7 @@ VALUES_PER_PIECE = (1 << 21, 1 << 25)
 
 _PARTITION_BYTES = {"ranges": (32, 0), "locality": (84, 0), "metis": (64, 190)}
 """For each node and each listed edge."""
-_SMALL_PARTITION_BYTES = 150_000_000
-_READER_BYTES = 150_000_000
+_SMALL_PARTITION_BYTES = 100_000_000
 _DISK_SHARE = 0.97
 
 
@@ -203,10 +202,9 @@ def plan_rows(
 def _reading_bytes(source: Source, method: str, pieces: Pieces, piece: int) -> int:
     """The driver reads edges and features at once, and partitions while features still come in."""
     shape, (per_node, per_edge) = source.shape, _PARTITION_BYTES[method]
-    whole = 16 * shape.edges + 4 * shape.nodes * shape.features
     partition = per_node * shape.nodes + per_edge * shape.edges
     partition += min(_SMALL_PARTITION_BYTES, 150 * shape.edges) * (method == "locality")
-    return min(_READER_BYTES, 4 * whole) + (2 * AHEAD + 4) * piece + 48 * pieces.edges + partition
+    return source.working_bytes() + (2 * AHEAD + 4) * piece + 36 * pieces.edges + partition
 
 
 def disk_shortage(folder: Folder, store: int, spills: Folder, scratch: int) -> str | None:
