@@ -90,15 +90,3 @@ def model_outputs(
     task = _Task(trained, store, methods, Allowance.of(executor, memory), len(nodes))
     for part, results in zip(slices, executor.map(task, slices), strict=True):
         yield part, [torch.from_numpy(np.require(result, requirements="W")) for result in results]
-
-
-def model_scores(
-    trained: TrainedModel,
-    store: Store,
-    nodes: np.ndarray,
-    executor: Executor,
-    memory: str | None = None,
-) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Logits, or a regression's values in the labels' own units."""
-    for part, (scores,) in model_outputs(trained, store, nodes, executor, memory):
-        yield part, scores

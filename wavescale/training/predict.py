@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from wavescale.datasets.source import Source, Task
@@ -15,8 +15,10 @@ from wavescale.options import require
 from wavescale.partitioning import Store, StoreConfig, cover_nodes
 from wavescale.partitioning.files import from_matrix
 from wavescale.progress import Progress
-from wavescale.training.outputs import model_outputs, model_scores
+from wavescale.training.outputs import model_outputs
+from wavescale.training.recipes import prepare, smoothed_scores
 from wavescale.training.runs import Run
+from wavescale.training.trained import TrainedModel
 
 Columns = dict[str, pa.Array]
 
@@ -38,36 +40,49 @@ def predict_rows(
     lacks are computed on the way; those come in the store's order, each once. `config` gives
     `memory` and `scratch`.
     """
-    config, trained = config or StoreConfig(), run.model
+    config, task = config or StoreConfig(), run.model.task
     _require_same_columns(run, store)
     if top_k is not None:
         require("top_k", top_k, top_k >= 1, "at least 1")
-        require("top_k", top_k, trained.task.kind != "regression", "left out for a regression")
-    attended = trained.build().attended
-    if attention and not attended:
-        raise UserError(f"model={trained.config.name} has no attention weights.")
+        require("top_k", top_k, task.kind != "regression", "left out for a regression")
+    if attention and not run.model.build().attended:
+        raise UserError(f"model={run.model.config.name} has no attention weights.")
     methods = ("embed",) * embeddings + ("attention",) * attention
     total = len(nodes) if nodes is not None else store.num_nodes if source else len(store.targets)
     with Progress("Predicting", total, "node") as progress:
         for piece, wanted in _pieces(run, store, executor, nodes, source, config):
-            for part, scores, more in _outputs(
-                run, piece, wanted, executor, config.memory, methods
-            ):
-                columns = {"id": store.ids(part), **_answers(trained.task, scores, top_k)}
+            trained, grown = prepare(run, piece, executor, config.memory, config.scratch)
+            attended = trained.build().attended if attention else []
+            outputs = run_outputs(run, trained, grown, wanted, executor, config.memory, methods)
+            for part, (scores, *more) in outputs:
+                columns = {"id": store.ids(part), **_answers(task, scores, top_k)}
                 if embeddings:
                     columns["embedding"] = from_matrix(more[0].numpy())
-                for index, channel in enumerate(attended if attention else ()):
+                for index, channel in enumerate(attended):
                     columns[f"attention_{channel}"] = pa.array(more[-1][:, index].mean(1).numpy())
                 progress.advance(len(part))
                 yield pa.record_batch(columns)
 
 
-def run_scores(
-    run: Run, store: Store, nodes: np.ndarray, executor: Executor, memory: str | None = None
-) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Slices of `nodes`, in order, with the run's final scores for them."""
-    plain = partial(model_scores, run.model, executor=executor, memory=memory)
-    return plain(store, nodes)
+def run_outputs(
+    run: Run,
+    trained: TrainedModel,
+    store: Store,
+    nodes: np.ndarray,
+    executor: Executor,
+    memory: str | None,
+    methods: tuple[str, ...] = (),
+) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
+    """Slices of `nodes` with the run's final scores, and then the results of `methods`."""
+    smoothed = smoothed_scores(run, store, nodes)
+    if smoothed is None:
+        yield from model_outputs(trained, store, nodes, executor, memory, ("scores", *methods))
+    elif not methods:
+        yield from ((part, [scores]) for part, scores in smoothed)
+    else:
+        for part, results in model_outputs(trained, store, nodes, executor, memory, methods):
+            scores = torch.cat([rows for _, rows in smoothed_scores(run, store, part) or ()])
+            yield part, [scores, *results]
 
 
 def _require_same_columns(run: Run, store: Store) -> None:
@@ -104,24 +119,6 @@ def _pieces(
             f"{store.location} lacks rows that these predictions need. Give the graph with data=, "
             "or precompute with keep=all."
         )
-
-
-def _outputs(
-    run: Run,
-    store: Store,
-    nodes: np.ndarray,
-    executor: Executor,
-    memory: str | None,
-    methods: tuple[str, ...],
-) -> Iterator[tuple[np.ndarray, Tensor, list[Tensor]]]:
-    if not methods:
-        for part, scores in run_scores(run, store, nodes, executor, memory):
-            yield part, scores, []
-        return
-    for part, (scores, *more) in model_outputs(
-        run.model, store, nodes, executor, memory, ("scores", *methods)
-    ):
-        yield part, scores, more
 
 
 def _answers(task: Task, scores: Tensor, top_k: int | None) -> Columns:

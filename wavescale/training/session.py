@@ -22,7 +22,7 @@ from wavescale.training.budget import Allowance
 from wavescale.training.checkpoints import Checkpoint, differences
 from wavescale.training.config import RunSpec, TrainConfig
 from wavescale.training.loop import fit
-from wavescale.training.outputs import model_scores
+from wavescale.training.outputs import model_outputs
 from wavescale.training.runs import RECIPES, STAGES, Claim
 from wavescale.training.stage import Examples, Fitted, Stage
 from wavescale.training.tasks import Units, count_labels, missing_like
@@ -120,7 +120,8 @@ class Session:
     def logits(self, fitted: Fitted, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Slices of `nodes`, in order, with their float32 scores."""
         store = fitted.stage.store or self.store
-        return model_scores(fitted.model, store, nodes, self.executor, self.spec.memory)
+        outputs = model_outputs(fitted.model, store, nodes, self.executor, self.spec.memory)
+        return ((part, scores) for part, (scores,) in outputs)
 
     def score(self, outputs: Tensor) -> float:
         """The metric of scores for the validation nodes."""

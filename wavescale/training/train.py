@@ -16,10 +16,11 @@ from wavescale.progress import log
 from wavescale.training import metrics
 from wavescale.training.config import RunSpec
 from wavescale.training.history import HistoryWriter
-from wavescale.training.predict import run_scores
+from wavescale.training.predict import run_outputs
+from wavescale.training.recipes import apply_recipes
 from wavescale.training.runs import METRICS_FILE, Run, claim_run
 from wavescale.training.session import Session, data_shape, decisive, read_split
-from wavescale.training.stage import Examples, Stage
+from wavescale.training.stage import Examples
 
 
 def train_run(
@@ -40,7 +41,7 @@ def train_run(
         session = Session(
             spec, store, executor, claim, task, parts["train"], parts["valid"], on_epoch
         )
-        fitted, run.report = session.fit(Stage("base", spec.model)), {}
+        fitted, run.report = apply_recipes(session)
         claim.check()
         fitted.model.save(run.folder)
         HistoryWriter(run.folder, fitted.stage.name).write(fitted.history)
@@ -60,7 +61,7 @@ def train_run(
             "test": scores.get("test"),
             "best_epoch": fitted.epoch,
             "epochs": len(fitted.history),
-            "parameters": fitted.model.parameters,
+            "parameters": run.report["parameters"],
             "stage": fitted.stage.name,
             "model": asdict(fitted.model.config),
             "train": fitted.settings,
@@ -100,6 +101,6 @@ def _score(
     labels = metrics.truth(task, examples.values)
     if math.isnan(metrics.measure(task.metric, torch.zeros_like(labels), labels)):
         return None
-    outputs = run_scores(run, store, examples.nodes, executor, memory)
-    found = torch.cat([metrics.verdicts(task, scores) for _, scores in outputs])
+    outputs = run_outputs(run, run.model, store, examples.nodes, executor, memory)
+    found = torch.cat([metrics.verdicts(task, scores) for _, (scores,) in outputs])
     return metrics.final_score(task, found, labels)
