@@ -6,8 +6,10 @@ Every model gets the same budget on every graph: seeded random candidates, run o
 the best are run again on further seeds and splits. Repeating the command continues it.
 """
 
+import argparse
 import random
-import statistics
+from collections.abc import Sequence
+from statistics import mean
 from typing import Any
 
 import yaml
@@ -16,6 +18,9 @@ from omegaconf import OmegaConf
 from benchmarks.reproduce import MODELS, preset_file
 from benchmarks.trials import GRAPHS, ONE_SPLIT, Trial, run_trials, trial_parser
 
+Cell = tuple[str, str]
+"""A model and a graph."""
+Settings = dict[str, Any]
 Space = dict[str, list[Any]]
 
 COMMON: Space = {"train.epochs": [200], "train.eval_every": [2], "train.average": [0, 0.95]}
@@ -63,7 +68,7 @@ def candidates(model: str, graph: str, count: int) -> list[dict[str, Any]]:
     return [{"model.name": model} | settings for settings in found[:count]]
 
 
-def write_preset(model: str, graph: str, settings: dict[str, Any]) -> None:
+def write_preset(model: str, graph: str, settings: Settings, script: str) -> None:
     nested = OmegaConf.create()
     for key, value in settings.items():
         if key != "model.name":
@@ -71,7 +76,33 @@ def write_preset(model: str, graph: str, settings: dict[str, Any]) -> None:
     file = preset_file(model, graph)
     file.parent.mkdir(parents=True, exist_ok=True)
     text = yaml.safe_dump(OmegaConf.to_container(nested), default_flow_style=None, width=200)
-    file.write_text(f"# Chosen on validation by benchmarks/search_presets.py.\n{text}")
+    file.write_text(f"# Chosen on validation by {script}.\n{text}")
+
+
+def choose(
+    cells: dict[Cell, list[Settings]],
+    options: argparse.Namespace,
+    rounds: Sequence[tuple[int, int]] = ((1, 5), (3, 1)),
+) -> dict[Cell, Settings]:
+    """Each cell's best candidate. A round is how many runs each gets, and how many survive it."""
+    for repeats, survivors in rounds:
+        trials = [
+            Trial(graph, repeat, found[rank])
+            for repeat in range(repeats)
+            for rank in range(max(map(len, cells.values())))
+            for (_, graph), found in cells.items()
+            if rank < len(found)
+        ]
+        results = zip(trials, run_trials(trials, options), strict=True)
+        valid = {trial.key: result["valid"] for trial, result in results}
+        kept = {}
+        for (model, graph), found in cells.items():
+            means = [mean(valid[Trial(graph, r, s).key] for r in range(repeats)) for s in found]
+            best = sorted(range(len(found)), key=means.__getitem__, reverse=True)[:survivors]
+            kept[model, graph] = [found[index] for index in best]
+            print(f"{model} on {graph}: {100 * means[best[0]]:.1f} on validation, over {repeats}")
+        cells = kept
+    return {cell: found[0] for cell, found in cells.items()}
 
 
 def main() -> None:
@@ -79,26 +110,8 @@ def main() -> None:
     parser.add_argument("--candidates", type=int, default=24)
     options = parser.parse_args()
     cells = {(m, g): candidates(m, g, options.candidates) for m in MODELS for g in GRAPHS}
-    for repeats, survivors in ((1, 5), (3, 1)):
-        trials = [
-            Trial(graph, repeat, found[rank])
-            for repeat in range(repeats)
-            for rank in range(options.candidates)
-            for (_, graph), found in cells.items()
-            if rank < len(found)
-        ]
-        results = zip(trials, run_trials(trials, options), strict=True)
-        valid = {trial.key: result["valid"] for trial, result in results}
-        for (model, graph), found in cells.items():
-            means = [
-                statistics.mean(valid[Trial(graph, r, s).key] for r in range(repeats))
-                for s in found
-            ]
-            best = sorted(range(len(found)), key=means.__getitem__, reverse=True)[:survivors]
-            cells[model, graph] = [found[index] for index in best]
-            print(f"{model} on {graph}: {100 * means[best[0]]:.1f} on validation, over {repeats}")
-    for (model, graph), (settings,) in cells.items():
-        write_preset(model, graph, settings)
+    for (model, graph), settings in choose(cells, options).items():
+        write_preset(model, graph, settings, "benchmarks/search_presets.py")
 
 
 if __name__ == "__main__":

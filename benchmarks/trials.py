@@ -23,7 +23,8 @@ Result = dict[str, Any]
 
 GRAPHS = ("cora", "citeseer", "pubmed", "dblp", "texas", "chameleon")
 ONE_SPLIT = ("cora", "citeseer", "pubmed")
-_TABLES = ("dblp", "chameleon")
+_ALSO_ONE_SPLIT = ("amazon_photo", "arxiv_structure")
+_TABLES = ("dblp", "chameleon", "chameleon_filtered", "amazon_photo")
 
 
 class Trial(NamedTuple):
@@ -83,6 +84,8 @@ def source_settings(graph: str) -> dict[str, Any]:
     if graph in _TABLES:
         files = {f"data.{t}": root / "tables" / graph / f"{t}.parquet" for t in ("edges", "nodes")}
         return {"data": "tables", **files}
+    if graph == "arxiv_structure":
+        return {"data": "ogb", "data.path": root / "ogb" / graph}
     return {"data": graph, "data.root": root / "pyg"}
 
 
@@ -95,7 +98,7 @@ def _run(trial: Trial, work: Path, device: str, measure: Callable[[Path], Result
             source = source_settings(trial.graph) | store
             wavescale.precompute(**source, store=location, keep="all", device="cpu")
     settings = {key: value for key, value in trial.settings.items() if key not in store}
-    settings["data.split"] = 0 if trial.graph in ONE_SPLIT else trial.repeat
+    settings["data.split"] = 0 if trial.graph in ONE_SPLIT + _ALSO_ONE_SPLIT else trial.repeat
     try:
         metrics = wavescale.train(
             **settings, store=location, run=run, seed=trial.repeat, device=device

@@ -14,6 +14,8 @@ from wavescale.filters.operators import Operator, Outputs
 from wavescale.filters.simd import load, narrow, prefetch, store, widen, zeros
 from wavescale.filters.tasks import run_tasks, task_count
 
+Array = np.ndarray
+
 _RUN = 32
 """Entries that are added plainly, before their sum joins the row's total."""
 _LONG_ROW = 512
@@ -63,14 +65,17 @@ def _compiled(dtype: np.dtype) -> Any:
 
 
 @njit(forceinline=True, **_BARE)
-def _neighbour(zero, y, column, columns, entry):  # type: ignore[no-untyped-def]
+def _neighbour(zero: Any, y: Array, column: int, columns: Array, entry: int) -> Any:
     # Unsigned indices spare Numba its check for negative ones.
     prefetch(zero, y, columns[np.uint64(min(entry + _LOOK_AHEAD, len(columns) - 1))], column)
     return load(zero, y, columns[np.uint64(entry)], column)
 
 
 @njit(forceinline=True, **_BARE)
-def _precise_differences(zero, own, y, column, columns, weights, first, last):  # type: ignore[no-untyped-def]
+def _precise_differences(
+    zero: Any, own: Any, y: Array, column: int, columns: Array, weights: Array, first: int,
+    last: int,
+) -> Any:  # fmt: skip
     total, weight_sum = widen(zero), 0.0
     for entry in range(first, last):
         weight = np.float64(weights[np.uint64(entry)]) if len(weights) else 1.0
@@ -80,7 +85,10 @@ def _precise_differences(zero, own, y, column, columns, weights, first, last):  
 
 
 @njit(forceinline=True, **_BARE)
-def _differences(zero, own, y, column, columns, weights, first, last):  # type: ignore[no-untyped-def]
+def _differences(
+    zero: Any, own: Any, y: Array, column: int, columns: Array, weights: Array, first: int,
+    last: int,
+) -> Any:  # fmt: skip
     """`Σ w (y[j] − own)` over some entries, for one vector of columns."""
     total = zero
     for entry in range(first, last):
@@ -92,7 +100,10 @@ def _differences(zero, own, y, column, columns, weights, first, last):  # type: 
 
 
 @njit(forceinline=True, **_BARE)
-def _step_vector(zero, column, row, y, columns, weights, matrices):  # type: ignore[no-untyped-def]
+def _step_vector(
+    zero: Any, column: int, row: tuple[Any, ...], y: Array, columns: Array, weights: Array,
+    matrices: tuple[Array, ...],
+) -> None:  # fmt: skip
     node, slot, first, last, own_share, rate, factor, gain = row
     state, power, wavelet, previous, addend = matrices
     own = load(zero, y, node, column)
@@ -116,11 +127,12 @@ def _step_vector(zero, column, row, y, columns, weights, matrices):  # type: ign
             store(result, power, slot, column)
 
 
-def _step_rows(  # type: ignore[no-untyped-def]
-    first, last, start, offsets, columns, weights, degree, slots,
-    y, state, power, wavelet, previous, addend,
-    exponent, rate, own, loop, stays, gain,
-):  # fmt: skip
+def _step_rows(
+    first: int, last: int, start: int, offsets: Array, columns: Array, weights: Array,
+    degree: Array, slots: Array, y: Array, state: Array, power: Array, wavelet: Array,
+    previous: Array, addend: Array, exponent: float, rate: float, own: float, loop: float,
+    stays: float, gain: float,
+) -> None:  # fmt: skip
     matrices, width = (state, power, wavelet, previous, addend), y.shape[1]
     for index in range(first, last):
         node = start + index

@@ -8,12 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 _CACHE_LINE = 64
 _INT32 = ir.IntType(32)
+
+intrinsic: Callable[..., Any] = extending.intrinsic
+"""Numba's own stub overlooks that callers do not pass an intrinsic's first parameter."""
 
 
 class Vector(types.Type):

@@ -95,21 +95,27 @@ def _find_long_rows(offsets: Tensor) -> _LongRows:
 
 
 @triton.jit
-def _place(count, packs, PACK: tl.constexpr, TILE: tl.constexpr, GROUP: tl.constexpr):
+def _place(
+    count: tl.tensor, packs: tl.tensor, PACK: tl.constexpr, TILE: tl.constexpr, GROUP: tl.constexpr
+) -> tl.tuple:
     """This program's items in 64 bits, which of them exist, and its columns with the width."""
     item = tl.program_id(0).to(tl.int64) * GROUP + tl.arange(0, GROUP)
     return item, item < count, (tl.program_id(1) * TILE + tl.arange(0, TILE), packs * PACK)
 
 
 @triton.jit
-def _read(matrix, rows, present, tile, otherwise):
+def _read(
+    matrix: tl.tensor, rows: tl.tensor, present: tl.tensor, tile: tl.tuple, otherwise: tl.tensor
+) -> tl.tensor:
     column, width = tile
     pointers = matrix + rows[:, None] * width + column[None, :]
     return tl.load(pointers, present[:, None] & (column < width)[None, :], otherwise)
 
 
 @triton.jit
-def _write(matrix, rows, present, tile, values):
+def _write(
+    matrix: tl.tensor, rows: tl.tensor, present: tl.tensor, tile: tl.tuple, values: tl.tensor
+) -> None:
     column, width = tile
     pointers = matrix + rows[:, None] * width + column[None, :]
     tl.store(pointers, values, present[:, None] & (column < width)[None, :])
@@ -117,8 +123,9 @@ def _write(matrix, rows, present, tile, values):
 
 @triton.jit
 def _differences(
-    own, y, tile, columns, weights, first, length, UNROLL: tl.constexpr, DTYPE: tl.constexpr
-):
+    own: tl.tensor, y: tl.tensor, tile: tl.tuple, columns: tl.tensor, weights: tl.tensor,
+    first: tl.tensor, length: tl.tensor, UNROLL: tl.constexpr, DTYPE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """`Σ w (y[j] − own)` over each row's `length` entries from `first`."""
     total = tl.zeros(own.shape, DTYPE)
     done, longest = 0, tl.max(length)
@@ -137,7 +144,10 @@ def _differences(
 
 
 @triton.jit
-def _add_partials(own, partials, tile, first, length, UNROLL: tl.constexpr):
+def _add_partials(
+    own: tl.tensor, partials: tl.tensor, tile: tl.tuple, first: tl.tensor, length: tl.tensor,
+    UNROLL: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     total = tl.zeros_like(own).to(tl.float64)
     done, longest = 0, tl.max(length)
     while done < longest:
@@ -149,10 +159,11 @@ def _add_partials(own, partials, tile, first, length, UNROLL: tl.constexpr):
 
 @triton.jit(do_not_specialize=["count", "start", "packs"])
 def _sum_segments(
-    count, segment_row, segment_first, slots, start, offsets, columns, weights, y, packs, partials,
-    PACK: tl.constexpr, TILE: tl.constexpr, GROUP: tl.constexpr,
-    SEGMENT: tl.constexpr, UNROLL: tl.constexpr,
-):  # fmt: skip
+    count: tl.tensor, segment_row: tl.tensor, segment_first: tl.tensor, slots: tl.tensor,
+    start: tl.tensor, offsets: tl.tensor, columns: tl.tensor, weights: tl.tensor, y: tl.tensor,
+    packs: tl.tensor, partials: tl.tensor, PACK: tl.constexpr, TILE: tl.constexpr,
+    GROUP: tl.constexpr, SEGMENT: tl.constexpr, UNROLL: tl.constexpr,
+) -> None:  # fmt: skip
     segment, live, tile = _place(count, packs, PACK, TILE, GROUP)
     row = tl.load(segment_row + segment, live, 0)
     if slots is not None:
@@ -166,12 +177,14 @@ def _sum_segments(
 
 @triton.jit(do_not_specialize=["count", "start", "packs"])
 def _finish_rows(
-    count, long_rows, long_offsets, start, offsets, columns, weights, y, packs, partials,
-    state, power, wavelet, previous, slots, addend, gain,
-    degree, rate, own_share, isolated_share, loop, exponent,
-    PACK: tl.constexpr, TILE: tl.constexpr, GROUP: tl.constexpr,
+    count: tl.tensor, long_rows: tl.tensor, long_offsets: tl.tensor, start: tl.tensor,
+    offsets: tl.tensor, columns: tl.tensor, weights: tl.tensor, y: tl.tensor, packs: tl.tensor,
+    partials: tl.tensor, state: tl.tensor, power: tl.tensor, wavelet: tl.tensor,
+    previous: tl.tensor, slots: tl.tensor, addend: tl.tensor, gain: tl.tensor, degree: tl.tensor,
+    rate: tl.tensor, own_share: tl.tensor, isolated_share: tl.tensor, loop: tl.tensor,
+    exponent: tl.tensor, PACK: tl.constexpr, TILE: tl.constexpr, GROUP: tl.constexpr,
     SEGMENT: tl.constexpr, UNROLL: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Compute and write the block's short rows or, given `long_rows`, those."""
     item, live, tile = _place(count, packs, PACK, TILE, GROUP)
     if long_rows is None:
