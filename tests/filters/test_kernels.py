@@ -84,3 +84,22 @@ def test_threads_do_not_change_a_bit(monkeypatch):
     assert torch.equal(hop(in_blocks(graph, [1, 9, 2_000]), x, Operator.lazy_walk()), alone)
     half, scale = to_half(alone)
     assert torch.equal(half, (alone / scale).half())
+
+
+@pytest.mark.gpu
+@pytest.mark.large
+def test_a_whole_graph_past_2_to_the_31_entries_and_values():
+    """Each node of a ring is joined to the 64 on either side. Takes 50 GB on the GPU."""
+    nodes, width, reach = 17_000_000, 128, 64
+    shifts = torch.cat([torch.arange(-reach, 0), torch.arange(1, reach + 1)]).int().cuda()
+    columns = (torch.arange(nodes, dtype=torch.int32, device="cuda")[:, None] + shifts).flatten()
+    graph = Graph.from_csr(torch.arange(nodes + 1).cuda() * len(shifts), columns.remainder_(nodes))
+    x = torch.randn(nodes, width, device="cuda")
+    assert min(len(columns), x.numel()) > 2**31
+    checked = x[:, [0, -1]].double()
+    mean = sum(checked.roll(shift, 0) for shift in shifts.tolist()) / len(shifts)
+    bank = apply_bank(graph, x, BankConfig(low=0, scales=1), channels=["psi0", "phi"], reuse=True)
+    walked = (checked + mean) / 2
+    twice = (walked + sum(walked.roll(s, 0) for s in shifts.tolist()) / len(shifts)) / 2
+    for (_, actual), expected in zip(bank, (checked - walked, twice), strict=True):
+        assert (actual[:, [0, -1]] - expected).abs().max() < 1e-5

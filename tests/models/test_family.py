@@ -12,6 +12,7 @@ from wavescale.errors import UserError
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, StoredModel, build_model, require_whole_graph_fits
 from wavescale.models.config import BaselineConfig, GatConfig, GsanConfig, ScGcnConfig
+from wavescale.models.footprint import whole_graph_bytes
 from wavescale.models.sparse import compact, drop_features
 
 NODES, FEATURES, OUTPUTS = 30, 6, 3
@@ -121,3 +122,17 @@ def test_a_graph_too_large_is_refused_with_the_alternative(name):
 def test_bad_settings_are_named(make, cause):
     with pytest.raises(UserError, match=cause):
         make()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in WHOLE_GRAPH if name != "spectral"])
+def test_the_memory_estimate_is_near_the_measured_peak(name):
+    nodes, config = 50_000, WHOLE_GRAPH[name]
+    shape = DataShape({"x": 100}, outputs=40, train_rows=nodes, num_nodes=nodes)
+    model = build_model(config, shape).cuda()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    edge_index = torch.randint(nodes, (2, 20 * nodes), device="cuda")
+    model(torch.randn(nodes, 100, device="cuda"), edge_index).logsumexp(1).sum().backward()
+    peak = torch.cuda.max_memory_allocated() - before
+    assert 1 <= whole_graph_bytes(config, shape, 20 * nodes) / peak <= 3
