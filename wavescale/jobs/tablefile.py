@@ -88,12 +88,14 @@ class _Comparison(io.RawIOBase):
 
 
 def _as_cells(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The batch with a column for each list element, and with no text that could run."""
+    """One value to a cell: vectors spread over columns, sets of labels joined, no formulas."""
     cells = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):
             for index in range(column.type.list_size):
                 cells[f"{name}_{index}"] = _inert(pc.list_element(column, index))
+        elif pa.types.is_list(column.type):
+            cells[name] = _inert(pc.binary_join(column.cast(pa.list_(pa.string())), ";"))
         else:
             cells[name] = _inert(column)
     return pa.record_batch(list(cells.values()), names=_inert(pa.array(list(cells))).to_pylist())
