@@ -122,13 +122,12 @@ class GsanConfig(ScatteringConfig):
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         if shape.train_rows <= FEW_LABELS:
-            alpha = 0.2 if shape.halo else 0.0
-            return {"width": 16, "hidden": 0, "dropout": 0.5, "input_dropout": 0.5, "alpha": alpha}
+            return {"width": 8, "hidden": 0, "dropout": 0.5, "input_dropout": 0.7, "alpha": 0.0}
         return {"width": 64, "hidden": 512, "dropout": 0.3, "input_dropout": 0.0, "alpha": 0.0}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
         if shape.train_rows <= FEW_LABELS:
-            return Optimisation(lr=0.02, weight_decay=3e-5, epochs=150)
+            return Optimisation(lr=0.03, weight_decay=5e-5, epochs=100)
         return super().optimisation(shape)
 
 

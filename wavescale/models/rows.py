@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from wavescale.filters.operators import allocate
 from wavescale.models.fusion import compute_dtype, should_fuse
 
 
@@ -17,5 +18,5 @@ def gather_rows(table: Tensor, index: Tensor | None, scales: Tensor) -> Tensor:
         from wavescale.models.fused.layers_gpu import gather
 
         return gather(table, index, scales, dtype)
-    rows = table.clone() if index is None else torch.index_select(table, 0, index)
-    return rows.float().mul_(scales).to(dtype)
+    rows = table if index is None else torch.index_select(table, 0, index)
+    return allocate(rows.shape, rows.device).copy_(rows).mul_(scales).to(dtype)
