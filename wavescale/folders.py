@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -45,10 +46,12 @@ class Folder:
         return self.location
 
     def __truediv__(self, name: str) -> "Folder":
+        if self.local:
+            return Folder(self.local / name)
         base, mark, query = self.location.partition("?")
-        return Folder(
-            self.local / name if self.local else f"{base.rstrip('/')}/{name}{mark}{query}"
-        )
+        child = Folder(f"{base.rstrip('/')}/{quote(name)}{mark}{query}")
+        child._resolved = self.filesystem, self.path(name)  # Connecting takes a request or more.
+        return child
 
     @cached_property
     def _resolved(self) -> tuple[fs.FileSystem, str]:

@@ -14,7 +14,7 @@ from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
 from wavescale.errors import UserError
 from wavescale.folders import Folder
-from wavescale.partitioning import build_store, describe_store, groups, open_store
+from wavescale.partitioning import build_store, describe_store, files, groups, open_store
 from wavescale.partitioning.spill import Spill
 
 
@@ -89,6 +89,15 @@ def test_a_store_on_s3_is_continued_relabelled_and_replaced(build, s3):
     store.folder.write_bytes(shard["path"], bytes(shard["bytes"]))
     with pytest.raises(UserError, match="fails its checksum"):
         describe_store(location)
+
+
+def test_local_copies_of_a_remote_store_give_way(build, s3, monkeypatch, tmp_path):
+    source = random_graph()
+    store = build(source, s3.format("staged"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(files, "free_disk", lambda _: 0)
+    np.testing.assert_allclose(store.responses("x", range(120)), source.x, rtol=1e-3)
+    assert len(list(tmp_path.glob("wavescale/staged/*"))) == 1
 
 
 @pytest.mark.parametrize("seed", [0, 1])

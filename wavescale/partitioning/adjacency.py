@@ -41,8 +41,8 @@ def build_adjacency(
         present = job.spill.names()
         undealt = [s for s in edges.spans if not present.issuperset(builder.names(s))]
         with job.stage("reading"):
-            edges.load(undealt)
-        buckets = job.run("adjacency", executor, builder.deal, edges.spans, lanes)
+            edges.load(undealt)  # Again, if an earlier attempt held them in memory.
+        buckets = job.run("bucketing", executor, builder.deal, edges.spans, lanes)
         table = np.array(buckets, np.int64).reshape(len(buckets), len(starts))
         items = [(index, table[:, index : index + 2]) for index in pending]
         merged = job.run("adjacency", executor, builder.merge, items, lanes)
@@ -83,7 +83,8 @@ class _Builder:
         )
         rows, columns = position.take(src), position.take(dst)
         buckets = _deal(rows, columns, listed, self.starts, coarse - 1, keys, weights)
-        for name, values in zip(names, [weights, keys, buckets][-len(names) :], strict=True):
+        arrays: list[np.ndarray] = [weights, keys, buckets]
+        for name, values in zip(names, arrays[-len(names) :], strict=True):
             spill.put(name, values)
         self.edges.drop(span)
         return buckets
@@ -93,7 +94,8 @@ class _Builder:
         return self.job.once(self.name("block", index), partial(self._write, index, buckets))
 
     def _collect(self, kind: str, dtype: type, buckets: np.ndarray) -> np.ndarray:
-        values, filled = np.empty(int((buckets[:, 1] - buckets[:, 0]).sum()), dtype), 0
+        values: np.ndarray = np.empty(int((buckets[:, 1] - buckets[:, 0]).sum()), dtype)
+        filled = 0
         for span, (start, stop) in zip(self.edges.spans, buckets.tolist(), strict=True):
             target = values[filled : filled + stop - start]
             self.job.spill.read_into(self.name(kind, span.start), start, target)
@@ -172,7 +174,7 @@ def _deal(
 
 
 @njit(inline="always")
-def _block_of(row: int, starts: np.ndarray, coarse: np.ndarray) -> int:
+def _block_of(row: np.int64, starts: np.ndarray, coarse: np.ndarray) -> int:
     block = coarse[np.uint32(row) >> np.uint32(_COARSE_BITS)]
     while starts[block + 1] <= row:
         block += 1

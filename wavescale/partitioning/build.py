@@ -141,9 +141,10 @@ class _Request:
         rows = store.manifest["rows"]
         if config.keep not in (None, rows["keep"]):
             yield f"with keep={rows['keep']}, not {config.keep}"
-        for key, value in (("halo", config.halo or 0), ("unlabelled", config.unlabelled)):
-            if not store.complete and (had := dict(rows)[key]) < value:
-                yield f"with {key}={had}, not {value}"
+        if config.halo and not store.has_halo:
+            yield "with halo=0, not 1"
+        if not store.complete and rows["unlabelled"] < config.unlabelled:
+            yield f"with unlabelled={rows['unlabelled']}, not {config.unlabelled}"
 
     def is_met_by(self, store: Store) -> bool:
         return store.label_fingerprint == self.source.label_fingerprint()
@@ -183,8 +184,9 @@ class _Request:
         if old:
             log.info("The splits name nodes that %s lacks: computing its rows again", self.folder)
             rows = old.manifest["rows"]
-            kept = {"keep": rows["keep"], "halo": rows["halo"], "unlabelled": rows["unlabelled"]}
-            self.config = replace(self.config, **kept)
+            self.config = replace(
+                self.config, keep=rows["keep"], halo=rows["halo"], unlabelled=rows["unlabelled"]
+            )
         plan = self.plan()
         log.info("Precomputing %s into %s", self.source.name, self.folder)
         job.spill.limit(plan.hold)

@@ -10,7 +10,7 @@ from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess
 from wavescale.filters.operators import CPU_BLOCK_WIDTH
 from wavescale.options import format_size
-from wavescale.resources import memory_budget, threads, usable_memory
+from wavescale.resources import memory_budget, resident_memory, threads, usable_memory
 
 # Resident size of a process with torch, Arrow and Numba loaded, and what a CUDA context adds.
 _PROCESS_BYTES = 480_000_000 if torch.version.cuda is None else 900_000_000
@@ -36,13 +36,18 @@ class _Host(NamedTuple):
 
 
 def _probe(request: tuple[str | None, str, int]) -> _Host:
-    memory, device, neighbours = request
+    memory, device, sharing = request
     gpu = 0
     if device == "cuda":
         gpu = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
         gpu -= torch.cuda.memory_allocated()
-        gpu //= math.ceil(neighbours / torch.cuda.device_count())
-    return _Host(memory_budget(memory), usable_memory(), threads(), int(gpu * _GPU_SHARE))
+    # What the process holds beyond its libraries, such as a notebook's data, is not the job's.
+    usable = usable_memory() - max(0, resident_memory() - _process_bytes(device))
+    return _Host(memory_budget(memory), usable, threads(), int(gpu * _GPU_SHARE / sharing))
+
+
+def _process_bytes(device: str) -> int:
+    return _PROCESS_BYTES + _CUDA_BYTES * (device == "cuda")
 
 
 @dataclass(frozen=True)
@@ -59,14 +64,21 @@ class Capacity:
 
     @classmethod
     def measure(cls, executor: Executor, memory: str | None) -> "Capacity":
-        request = memory, executor.device, executor.workers_per_host
-        hosts = [_probe(request)] if executor.local else executor.map(_probe, [request])
-        (host,) = hosts
+        # Only the workers of a cluster on this host can share a GPU.
+        gpus = torch.cuda.device_count() if executor.local else 0
+        request = (
+            memory,
+            executor.device,
+            math.ceil(executor.workers_per_host / gpus) if gpus else 1,
+        )
+        # Asking a worker means waiting for Ray to start.
+        same = executor.local and executor.device == "cpu"
+        (host,) = [_probe(request)] if same else executor.map(_probe, [request])
         in_process = is_in_process(executor)
-        each = _PROCESS_BYTES + _CUDA_BYTES * (executor.device == "cuda")
+        processes = executor.workers_per_host * _process_bytes(executor.device)
         return cls(
             budget=min(host.budget, host.usable),
-            fixed=executor.overhead + each * (executor.workers_per_host + (not in_process)),
+            fixed=executor.overhead + processes + _PROCESS_BYTES * (not in_process),
             workers=executor.workers,
             workers_per_host=executor.workers_per_host,
             threads=host.threads,

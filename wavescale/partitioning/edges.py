@@ -10,7 +10,7 @@ from wavescale.datasets.threads import read_ahead
 from wavescale.partitioning.spill import Spill, spans
 from wavescale.progress import Progress
 
-_FIELDS = {"src": np.int32, "dst": np.int32, "weight": np.float32}
+_FIELDS: dict[str, type] = {"src": np.int32, "dst": np.int32, "weight": np.float32}
 
 
 @dataclass
@@ -32,7 +32,7 @@ class EdgePieces:
         with Progress("Reading edges", self.source.shape.edges, "edge") as progress:
             for span, piece in zip(self.spans, self.source.edges(self.size), strict=True):
                 for name, values in zip(self._names(span), piece, strict=False):
-                    if span in missing:
+                    if span in missing and values is not None:
                         self.spill.put(name, values)
                 progress.advance(len(span))
 

@@ -1,8 +1,11 @@
 """The store's Arrow files: written once under a new name, checksummed, and mapped for reading."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ import xxhash
 from wavescale.errors import UserError
 from wavescale.folders import Folder
 from wavescale.partitioning.manifest import REBUILD, File
-from wavescale.resources import cache_folder
+from wavescale.resources import cache_folder, free_disk
 
 GROUP_NAME = r"[\w@=+-][\w@=+.-]*"
 DATA_FILE = re.compile(rf"(graph|channels/{GROUP_NAME})/[a-z]+(-\d+)?-[0-9a-f]{{12}}\.arrow")
@@ -102,9 +105,28 @@ def to_matrix(column: pa.FixedSizeListArray) -> np.ndarray:
 
 def _staged(folder: Folder, file: File) -> str:
     """A local copy of a file on an object store, which cannot be mapped."""
-    cache, name = Folder(cache_folder() / "staged"), f"{int(file['xxh3_128'], 16):032x}.arrow"
-    if not cache.exists(name):
-        with cache.create(name) as copy:
+    cache = cache_folder() / "staged"
+    path = cache / f"{int(file['xxh3_128'], 16):032x}.arrow"
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        _make_room(cache, file["bytes"])
+        with Folder(cache).create(path.name) as copy:
             if not is_intact(folder, file, copy):
-                raise UserError(f"{folder / file['path']} fails its checksum. {REBUILD}")
-    return cache.path(name)
+                raise UserError(f"{folder / file['path']} fails its checksum. {REBUILD}") from None
+    return str(path)
+
+
+def _make_room(cache: Path, size: int) -> None:
+    """Drop the copies that were used longest ago, so that they take at most half of the room."""
+    copies = []
+    for path in cache.glob("*.arrow"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            copies.append((status.st_mtime, status.st_size, path))
+    held = sum(taken for _, taken, _ in copies)
+    excess = held + size - (held + free_disk(cache)) // 2
+    for _, taken, path in sorted(copies):
+        if excess > 0:
+            path.unlink(missing_ok=True)
+            excess -= taken

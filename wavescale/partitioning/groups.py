@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -101,9 +101,9 @@ class GroupWriter:
         group = Group(width=self.width, batch_rows=batch_rows, exponents=exponents, shards=[])
         lanes = capacity.lanes(self.job.spill.held + 16 * self.store.num_rows, SHARD_TASK_BYTES)
         shard = partial(self._shard, group, blocks)
-        shards = self.job.run("writing", executor, shard, range(self.store.parts), lanes)
+        group["shards"] = self.job.run("writing", executor, shard, range(self.store.parts), lanes)
         self.job.spill.drop(name for block in blocks for name in self._arrays(block["prefix"]))
-        return Group(**{**group, "shards": shards})  # type: ignore[typeddict-item]
+        return group
 
     def keep(self, columns: range, responses: Iterator[tuple[str, Tensor]]) -> None:
         """Spill a block's responses in the stored precision."""
@@ -170,7 +170,7 @@ class _Propagation:
         graph = self.writer.store.graph(self.device, self.directions)
         return graph.to(graph.device) if self.writer.plan.resident else graph
 
-    def __call__(self, columns: range) -> Any:
+    def __call__(self, columns: range) -> None:
         store = self.writer.store
         rows = None if store.complete else torch.from_numpy(store.nodes)
         self.writer.keep(columns, self.compute(store, self._graph, columns, rows))

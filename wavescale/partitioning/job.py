@@ -54,7 +54,8 @@ class Job:
         started = time.perf_counter()
         yield
         seconds = time.perf_counter() - started
-        self.timings[name] = round(self.timings.get(name, 0.0) + seconds, 3)
+        if total := round(self.timings.get(name, 0.0) + seconds, 2):
+            self.timings[name] = total
         if seconds >= 0.25:
             release_memory()
             log.info("%s: %.1f s", name.capitalize(), seconds)

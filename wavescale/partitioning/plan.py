@@ -17,7 +17,7 @@ from wavescale.partitioning.groups import SHARD_TASK_BYTES
 from wavescale.partitioning.job import spill_folder
 from wavescale.partitioning.manifest import MANIFEST, WORK
 from wavescale.partitioning.rows import split_nodes
-from wavescale.resources import free_disk, nearest_existing
+from wavescale.resources import free_disk, nearest_existing, usable_memory
 
 # Pieces follow from the shape alone, never from the machine, so that any attempt can continue.
 EDGES_PER_PIECE = (1 << 20, 1 << 23)
@@ -164,6 +164,11 @@ def plan_rows(
     lighter = {"metis": ["partition.method=locality"], "locality": ["partition.method=ranges"]}
     remedies = lighter.get(method, []) if reading > least else []
     capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
+    if not capacity.in_process and reading > usable_memory():
+        raise UserError(
+            f"Reading and partitioning need {format_size(reading)} on the host that runs this "
+            f"command, which has {format_size(usable_memory())} free. Run it on a larger one."
+        )
     columns, lanes = plan_columns(capacity, costs), capacity.lanes(8 * nodes, lane)
     busiest = max(columns.host_bytes, 8 * nodes + lanes * lane) * capacity.workers_per_host
     working = max(reading, busiest)

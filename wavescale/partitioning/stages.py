@@ -50,10 +50,13 @@ class Stages:
         """Write every file of a store but its manifest. The graph of `old` is taken over."""
         manifest = old.manifest.copy() if old else self._graph(settings, labels)
         store = Store(self.job.folder, manifest)
+        plan, key = self.plan, store.order.key
         with self.job.stage("rows"):
             manifest["label_fingerprint"] = self.source.label_fingerprint()
-            manifest["labels"] = self.job.once("labels", partial(write_labels, store, labels))
-            step = f"rows-{self.plan.keep}-{self.plan.halo}-{self.config.unlabelled}"
+            manifest["labels"] = self.job.once(
+                f"labels-{key}", partial(write_labels, store, labels)
+            )
+            step = f"rows-{key}-{plan.keep}-{plan.halo}-{self.config.unlabelled}"
             manifest["rows"] = self.job.once(step, partial(self._rows, store, labels))
         self._check_halo(store)
         self.add_features(store)
