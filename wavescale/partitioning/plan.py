@@ -146,17 +146,19 @@ def plan_rows(
     weighted = shape.weighted or source.duplicates == "sum"
     value = 2 if bank.dtype == "float16" else 4
     adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
-    piece = 4 * pieces.feature_rows * features * (3 if source.normalize == "standard" else 1)
+    # Pieces in flight, their tiles, and the float64 copies that standardising makes.
+    copies = 2 + AHEAD * (4 if source.normalize == "standard" else 2)
+    buffers = copies * 4 * pieces.feature_rows * features
 
     method = config.partition.method if parts > 1 else "ranges"
-    reading = _reading_bytes(source, method, pieces, piece)
+    reading = _reading_bytes(source, method, pieces) + buffers
     lane = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
     costs = ColumnCosts(
         columns=features,
         column=4 * nodes + column_bytes(bank, nodes, rows) + value * rows * (device == "cuda"),
         fixed=BYTES_PER_NODE * nodes + 12 * rows + pieces.entries * (12 if bank.directed else 8),
         host_column=value * rows,
-        host_fixed=12 * nodes + (AHEAD + 2) * piece,
+        host_fixed=12 * nodes + buffers,
         adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
     )
     building = max(8 * nodes + lane, 16 * rows + SHARD_TASK_BYTES)
@@ -204,12 +206,12 @@ def plan_rows(
     )
 
 
-def _reading_bytes(source: Source, method: str, pieces: Pieces, piece: int) -> int:
+def _reading_bytes(source: Source, method: str, pieces: Pieces) -> int:
     """The driver reads edges and features at once, and partitions while features still come in."""
     shape, (per_node, per_edge) = source.shape, _PARTITION_BYTES[method]
     partition = per_node * shape.nodes + per_edge * shape.edges
     partition += min(_SMALL_PARTITION_BYTES, 150 * shape.edges) * (method == "locality")
-    return source.working_bytes() + (2 * AHEAD + 4) * piece + 36 * pieces.edges + partition
+    return source.working_bytes() + 36 * pieces.edges + partition
 
 
 def disk_shortage(folder: Folder, store: int, spills: Folder, scratch: int) -> str | None:
