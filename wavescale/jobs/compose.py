@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import Field, is_dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wavescale.errors import UserError
 from wavescale.jobs.config import DEFAULT_MODEL, FROM_STORE
-from wavescale.jobs.keys import GROUPS, declared_keys, offered, option_fields
+from wavescale.jobs.keys import GROUPS, PRESETS, declared_keys, offered, option_fields, presets
 
 
 class Typed(NamedTuple):
@@ -82,12 +81,6 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def presets(model: str) -> list[str]:
-    folder = files("wavescale.jobs") / "presets" / model
-    entries = folder.iterdir() if folder.is_dir() else ()
-    return sorted(entry.name.removesuffix(".yaml") for entry in entries)
-
-
 def _split(word: str) -> tuple[str, Typed]:
     key, equals, text = word.partition("=")
     if not equals:
@@ -118,7 +111,7 @@ def _read_preset(model: str, name: str) -> dict[str, Any]:
     if name not in presets(model):
         choices = ", ".join(presets(model)) or "none"
         raise UserError(f"model={model} has no preset={name}. Its presets: {choices}.")
-    return _read_file(Path(str(files("wavescale.jobs") / "presets" / model / f"{name}.yaml")))
+    return _read_file(PRESETS / model / f"{name}.yaml")
 
 
 def _choose(group: str, value: Any) -> Any:

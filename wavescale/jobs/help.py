@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from wavescale.jobs.commands import COMMANDS, Command
-from wavescale.jobs.keys import GROUPS, Key, declared_keys, offered, option_fields
+from wavescale.jobs.keys import GROUPS, Key, declared_keys, offered, option_fields, presets
 
 _WIDTH, _INDENT = 100, 32
 
@@ -35,6 +35,9 @@ def command_help(command: Command) -> str:
     for field in option_fields(command.schema):
         if field.name in GROUPS:
             lines += _group_help(field.name)
+        if field.name == "preset":
+            lines.append("\npreset=NAME, for each model:")
+            lines += [_entry(m, ", ".join(presets(m))) for m in offered("model") if presets(m)]
     return "\n".join([*lines, "\nA key shown as … is unset, or follows from the data."])
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from wavescale.datasets.config import SOURCES, DataConfig
 from wavescale.jobs.config import FROM_STORE
 from wavescale.models.config import MODELS
 
+PRESETS = Path(__file__).with_name("presets")
 GROUPS: dict[str, Mapping[str, Any]] = {
     "data": SOURCES | {FROM_STORE: DataConfig(FROM_STORE)},
     "model": MODELS,
@@ -26,6 +28,10 @@ class Key(NamedTuple):
     name: str
     field: Field[Any]
     default: Any
+
+
+def presets(model: str) -> list[str]:
+    return sorted(file.stem for file in (PRESETS / model).glob("*.yaml"))
 
 
 def option_fields(config: Any) -> list[Field[Any]]:
