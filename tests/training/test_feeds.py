@@ -51,7 +51,7 @@ def test_streaming_gives_exactly_the_resident_model(tmp_path, monkeypatch, alpha
 def test_neighbours_that_are_read_again_every_epoch_give_the_same_model(
     store, tmp_path, monkeypatch
 ):
-    monkeypatch.setitem(views._ENTRIES_AT_ONCE, "cpu", 100)
+    monkeypatch.setitem(views.ENTRIES_AT_ONCE, "cpu", 100)
     kept = trained(store, tmp_path / "kept", gsan(0.5))
     plan = views.HaloView.plan
     monkeypatch.setattr(views.HaloView, "plan", lambda *arguments: plan(*arguments) and None)
@@ -75,6 +75,14 @@ def test_one_two_and_three_workers_train_the_same_model(store, pool, tmp_path, m
     for workers in (2, 3):
         run = trained(store, tmp_path / str(workers), model, Processes(pool, workers), **keys)
         assert_same_training(run, alone, 1e-4)
+
+
+def test_a_worker_may_have_no_validation_rows(source, pool, tmp_path):
+    split = np.where(source.split == 2, 3, source.split)
+    split[[5, 200]] = 2
+    store = store_of(source.but(split=split), tmp_path / "store")
+    run = trained(store, tmp_path / "3", gsan(0.5), Processes(pool, 3))
+    assert_same_training(run, trained(store, tmp_path / "1", gsan(0.5)), 1e-4)
 
 
 def test_too_little_memory_is_refused_with_the_size_that_would_do(store, tmp_path):

@@ -133,6 +133,14 @@ def test_without_locks_the_later_command_takes_the_run_over(store, tmp_path, mon
     assert_same_training(open_run(tmp_path / "run"), trained(store, tmp_path / "whole"))
 
 
+def test_a_run_on_an_object_store_continues_and_is_replaced(store, s3, tmp_path):
+    location, model = s3.format("run"), gsan(0.5, 0.3)
+    interrupted(store, location, model, **NOISY)
+    assert epochs_trained(store, location, model, **NOISY) == [4, 5, 6, 7, 8]
+    assert_same_training(open_run(location), trained(store, tmp_path, model, **NOISY))
+    assert len(trained(store, location, overwrite=True).history) == 4
+
+
 def test_tensorboard_events_match_the_history_after_an_interruption(store, tmp_path):
     interrupted(store, tmp_path, **NOISY)
     history = trained(store, tmp_path, **NOISY).history
@@ -149,8 +157,17 @@ def test_tensorboard_events_match_the_history_after_an_interruption(store, tmp_p
 
 def test_patience_counts_from_the_best_validation(store, tmp_path):
     run = trained(store, tmp_path, epochs=200, patience=4, eval_every=2)
-    assert run.metrics["epochs"] == run.metrics["best_epoch"] + 4 < 200
+    scores = [record["valid"] or 0 for record in run.history]
+    assert run.metrics["epochs"] == 1 + scores.index(max(scores)) + 4 < 200
     assert [record["valid"] is None for record in run.history[:4]] == [True, False] * 2
+
+
+def test_the_validation_loss_decides_between_epochs_of_the_same_score(tmp_path):
+    store = store_of(problem(signal=10, shares=(0, 0.6, 0.02, 0.38)), tmp_path / "store")
+    run = trained(store, tmp_path / "run", epochs=15)
+    scores = [record["valid"] for record in run.history]
+    assert run.metrics["valid"] == max(scores)
+    assert run.metrics["best_epoch"] > 1 + scores.index(max(scores))
 
 
 def test_damaged_and_newer_files_are_refused(store, tmp_path, monkeypatch):

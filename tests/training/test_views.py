@@ -107,9 +107,11 @@ def test_a_capped_fanout_is_unbiased(source, store):
     nodes, trials = hub_and_others(store), 2000
     batches = [nodes] * trials
     draws = np.repeat((np.arange(trials) + 0.5) / trials, len(nodes))
+    order = store.source_order(store.nodes)
     mean = np.zeros((2 * len(nodes), store.num_nodes))
-    for slots, sources, weights in Neighbourhoods(store.graph(), 3).read(batches, draws):
+    for entries in Neighbourhoods(store.graph(), 3).read(batches, draws):
+        slots, sources, weights = (part.numpy() for part in entries)
         assert np.bincount(slots).max() <= 3
-        np.add.at(mean, (slots, store.source_order(store.nodes)[sources]), weights / trials)
+        np.add.at(mean, (slots, order[sources]), weights / trials)
     exact = reference.walk_matrix(adjacency(source))[store.source_order(nodes)]
     np.testing.assert_allclose(mean[len(nodes) :], exact, rtol=0.03)

@@ -22,13 +22,17 @@ class Checkpoint:
     epoch: int = 0
     best_epoch: int = 0
     best_score: float | None = None
+    best_loss: float = 0.0
+    """The summed validation loss, which decides between epochs of the same score."""
+    gain_epoch: int = 0
+    """When the score last improved."""
     history: list[Record] = field(default_factory=list)
     model: dict[str, Tensor] = field(default_factory=dict)
     optimiser: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def finished(self, epochs: int, patience: int | None) -> bool:
-        stalled = bool(patience and self.best) and self.epoch - self.best_epoch >= (patience or 0)
+        stalled = 0 < (patience or 0) <= self.epoch - self.gain_epoch
         return self.epoch >= epochs or (stalled and self.history[-1]["valid"] is not None)
 
     def save(self, folder: Folder) -> None:

@@ -24,7 +24,9 @@ class TrainConfig:
     average: float | None = option(None, "Decay a step of the weights' moving average; 0 for none.")
     label_smoothing: float | None = option(None, "Share of a class label spread over all classes.")
     patience: int | None = option(None, "Stop after this many epochs with no gain; 0 never stops.")
-    eval_every: int = option(1, "Epochs between validations; the last epoch always has one.")
+    eval_every: int | None = option(
+        None, "Epochs between validations; the last epoch always has one."
+    )
     fanout: int = option(0, "With model.alpha > 0, neighbours sampled for a node; 0 takes all.")
     feed: str = option("auto", "Where rows are kept: auto, resident, host or disk.")
     checkpoint_seconds: float = option(2.0, "Least time between checkpoints; 0 saves every epoch.")
@@ -46,7 +48,7 @@ class TrainConfig:
 
     def resolved(self, model: Optimisation, rows: int) -> "TrainConfig":
         """This config with each `None` replaced by the model's default, or else the loop's."""
-        defaults = {
+        defaults: dict[str, Any] = {
             "batch_size": _default_batch(rows),
             "decoupled_decay": False,
             "schedule": "constant",
@@ -54,6 +56,7 @@ class TrainConfig:
             "average": 0.0,
             "label_smoothing": 0.0,
             "patience": 0,
+            "eval_every": 1,
         } | {key: value for key, value in model._asdict().items() if value is not None}
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import repeat
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +17,7 @@ from wavescale.training.streams import (
     Uploader,
     from_disk,
     from_host,
-    pin,
+    pinned,
     split_pieces,
 )
 from wavescale.training.tasks import missing_like
@@ -58,11 +58,11 @@ class PieceFeed(Feed):
         size = dealt.nodes.size
         self.place = choose_place(size * self.rows.row_bytes, feed, budget)
         if self.place == "resident":
-            self.tables = kept = self.rows.allocate(size, self.device)
+            kept = self.rows.allocate(size, self.device)
         else:
             self._open_buffers(view, stack)
         if self.place == "host":
-            kept = pin(self.rows.allocate(size, "cpu"), stack)
+            kept = pinned(self.rows, size, stack)
             self.pieces = split_pieces(kept, self.width)
         elif self.place == "disk":
             self.file = PieceFile(self.rows, lanes.pieces, self.width, budget, stack)
@@ -77,26 +77,28 @@ class PieceFeed(Feed):
             for table, part in zip(kept, parts, strict=True):
                 grid = table.unflatten(0, dealt.nodes.shape)
                 grid[:, span] = part.to(table.device).transpose(0, 1)
+        if self.place == "resident":
+            self.take = self.rows.taker(kept, budget)
 
     def _open_buffers(self, view: RowView, stack: ExitStack) -> None:
         each = self.lanes.pieces_a_step
         size = BUFFERS * each * self.width
 
-        def allocate(device: torch.device | str) -> list[Tensor]:
+        on_gpu = self.device.type == "cuda"
+        for device in {self.device.type, "cpu"} if self.place == "disk" else {self.device.type}:
             purpose, remedy = "two batches of streamed rows", "lower train.batch_size"
             view.budget.require(device, size * self.rows.row_bytes, purpose, remedy)
-            return self.rows.allocate(size, device)
 
         def buffers(tables: list[Tensor]) -> list[list[list[Tensor]]]:
             pieces = split_pieces(tables, self.width)
             return [pieces[start : start + each] for start in range(0, len(pieces), each)]
 
-        self.tables = allocate(self.device)
+        tables = self.rows.allocate(size, self.device)
+        self.take = partial(self.rows.gather, tables)
         self.indices = torch.arange(size, device=self.device).chunk(BUFFERS)
-        on_gpu = self.device.type == "cuda"
-        self.uploader = Uploader(buffers(self.tables)) if on_gpu else None
+        self.uploader = Uploader(buffers(tables)) if on_gpu else None
         if self.place == "disk":
-            self.buffers = buffers(pin(allocate("cpu"), stack) if on_gpu else self.tables)
+            self.buffers = buffers(pinned(self.rows, size, stack) if on_gpu else tables)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
         order = self.lanes.order(epoch)
@@ -113,7 +115,7 @@ class PieceFeed(Feed):
         return zip((self.indices[buffer] for buffer in filled), labels, strict=True)
 
     def scores(self, *batch: Tensor) -> Tensor:
-        return self.model(*self.rows.gather(self.tables, batch[0]))
+        return self.model(*self.take(batch[0]))
 
 
 class ViewFeed(Feed):
@@ -147,7 +149,6 @@ class ViewFeed(Feed):
 def deal(examples: Examples, lanes: Lanes, own: slice) -> Examples:
     """Some lanes' examples as `[pieces, lanes]`. Padding repeats the last node, unlabelled."""
     grid = lanes.deal(own)
-    rows = grid.clip(max=lanes.rows - 1)
-    values = examples.values[rows]
-    values[grid != rows] = missing_like(examples.values, 1)
-    return Examples(examples.nodes[rows], np.ascontiguousarray(values))
+    values = examples.values.take(grid, axis=0, mode="clip")
+    values[grid >= lanes.rows] = missing_like(examples.values, 1)
+    return Examples(examples.nodes.take(grid, mode="clip"), values)

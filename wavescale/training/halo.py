@@ -1,7 +1,6 @@
 """The rows of `W D⁻¹` that batches of nodes need for the residual convolution."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,48 +10,43 @@ from torch import Tensor
 
 from wavescale.filters.graph import Graph, RowBlock
 
-ENTRY_BYTES = 80
+ENTRY_BYTES = 100
 """The most that an entry takes while it is read and sorted."""
+ENTRIES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
 _VALUES_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 class Entries(NamedTuple):
     """Entries of a sparse matrix: `out[slots] += weights * x[sources]`."""
 
-    slots: np.ndarray
-    sources: np.ndarray
-    weights: np.ndarray
+    slots: Tensor
+    sources: Tensor
+    weights: Tensor
 
 
 class Neighbourhoods:
-    """Reads the neighbours of batches of nodes. With a `fanout`, no node has more than that."""
+    """Reads nodes' neighbours, on the graph's device. With a `fanout`, none has more than that."""
 
     def __init__(self, graph: Graph, fanout: int = 0) -> None:
         self.graph, self.fanout = graph, fanout
 
-    @cached_property
-    def _degree(self) -> np.ndarray:
-        return self.graph.degree.numpy()
-
     def sizes(self, nodes: np.ndarray) -> np.ndarray:
-        """At most how many entries each of the `nodes` brings to a batch."""
-        counts = np.zeros(len(nodes), np.int64)
-        for block, places, rows in self._blocks(nodes):
-            offsets = block.offsets.numpy()
-            counts[places] = offsets[rows + 1] - offsets[rows]
-        return counts.clip(1, self.fanout or None) + 1
+        """How many entries each of the `nodes` brings to a batch."""
+        counts = self._tensor(np.zeros(len(nodes), np.int64))
+        for block, places, rows in self._blocks(self._tensor(nodes)):
+            counts[places] = block.offsets[rows + 1] - block.offsets[rows]
+        return counts.clamp_(1, self.fanout or None).cpu().numpy() + 1
 
     def reach(self, nodes: np.ndarray) -> np.ndarray:
         """The `nodes` and all their neighbours, ascending."""
-        reached = np.zeros(self.graph.num_nodes, bool)
-        reached[nodes] = True
-        for block, _, rows in self._blocks(nodes):
-            offsets = block.offsets.numpy()
-            wanted = np.zeros(len(offsets) - 1, bool)
-            wanted[rows] = True
-            columns = block.columns.numpy()[offsets[0] : offsets[-1]]
-            reached[columns[wanted.repeat(np.diff(offsets))]] = True
-        return np.flatnonzero(reached)
+        reached = self._tensor(np.zeros(self.graph.num_nodes, bool))
+        for block, _, rows in self._blocks(self._tensor(nodes)):
+            reached[rows + block.start] = True
+            counts = block.offsets[rows + 1] - block.offsets[rows]
+            for part in runs_of(counts.cpu().numpy(), ENTRIES_AT_ONCE[rows.device.type]):
+                owners, ranks = _enumerate(counts[part])
+                reached[block.columns[block.offsets[rows[part]][owners] + ranks]] = True
+        return reached.nonzero()[:, 0].cpu().numpy()
 
     def read(self, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> list[Entries]:
         """For a batch of m nodes, slot i copies node i, and slot m + i is its row of `W D⁻¹`.
@@ -60,51 +54,70 @@ class Neighbourhoods:
         Over a `fanout`, a node takes evenly spaced neighbours, from a start that its number in
         `draws` sets, and weighs them up. Each is then equally likely, and the sum unbiased.
         """
-        nodes = np.concatenate(batches)
+        nodes = self._tensor(np.concatenate(batches))
+        starts = None if draws is None else self._tensor(draws)
         found = [
-            self._read_block(block, places, rows, None if draws is None else draws[places])
+            self._read_block(block, places, rows, None if starts is None else starts[places])
             for block, places, rows in self._blocks(nodes)
         ]
-        alone = np.flatnonzero(self._degree[nodes] == 0)
-        found.append(Entries(alone, nodes[alone], np.ones(len(alone), np.float32)))
-        places, sources, weights = map(np.concatenate, zip(*found, strict=True))
-        order = np.argsort(places, kind="stable")
-        starts = np.cumsum([0, *map(len, batches)])
-        bounds = pairwise(np.searchsorted(places[order], starts))
+        ones = torch.ones(len(nodes), device=nodes.device)
+        alone = (self.graph.degree[nodes] == 0).nonzero()[:, 0]
+        found.append(Entries(alone, nodes[alone], ones[alone]))
+        places, sources, weights = map(torch.cat, zip(*found, strict=True))
+        del found
+        places, order = places.sort(stable=True)
+        firsts = np.cumsum([0, *map(len, batches)])
+        bounds = torch.searchsorted(places, self._tensor(firsts)).tolist()
         return [
             Entries(
-                np.concatenate([np.arange(len(own)), places[order[a:b]] - start + len(own)]),
-                np.concatenate([own, sources[order[a:b]]]),
-                np.concatenate([np.ones(len(own), np.float32), weights[order[a:b]]]),
+                torch.cat([self._tensor(np.arange(last - first)), places[a:b] + last - 2 * first]),
+                torch.cat([nodes[first:last], sources[order[a:b]]]),
+                torch.cat([ones[first:last], weights[order[a:b]]]),
             )
-            for own, start, (a, b) in zip(batches, starts, bounds, strict=False)
+            for (first, last), (a, b) in zip(
+                pairwise(firsts.tolist()), pairwise(bounds), strict=True
+            )
         ]
 
     def _read_block(
-        self, block: RowBlock, places: np.ndarray, rows: np.ndarray, draws: np.ndarray | None
+        self, block: RowBlock, places: Tensor, rows: Tensor, draws: Tensor | None
     ) -> Entries:
-        offsets = block.offsets.numpy()
-        counts = offsets[rows + 1] - offsets[rows]
-        taken = counts.clip(max=self.fanout or None)
-        entries = np.arange(taken.sum()) - (taken.cumsum() - taken).repeat(taken)
-        gain: Any = 1
+        counts = block.offsets[rows + 1] - block.offsets[rows]
+        taken = counts if draws is None else counts.clamp(max=self.fanout)
+        owners, ranks = _enumerate(taken)
         if draws is not None:
-            start = (draws * counts).astype(np.int64)
-            entries = (start.repeat(taken) + entries * counts.repeat(taken)) // taken.repeat(taken)
-            gain = (counts / taken.clip(min=1)).astype(np.float32).repeat(taken)
-        entries += offsets[rows].repeat(taken)
-        sources = block.columns.numpy()[entries]
-        listed = 1 if block.weights is None else block.weights.numpy()[entries]
-        return Entries(places.repeat(taken), sources, gain * listed / self._degree[sources])
+            ranks = ((draws * counts).long()[owners] + ranks * counts[owners]) // taken[owners]
+        entries = block.offsets[rows][owners] + ranks
+        sources = block.columns[entries].long()
+        weights = (counts / taken)[owners] / self.graph.degree[sources]
+        if block.weights is not None:
+            weights *= block.weights[entries]
+        return Entries(places[owners], sources, weights)
 
-    def _blocks(self, nodes: np.ndarray) -> Iterator[tuple[RowBlock, np.ndarray, np.ndarray]]:
+    def _blocks(self, nodes: Tensor) -> Iterator[tuple[RowBlock, Tensor, Tensor]]:
         """Each block that has some of the `nodes`, with their places in `nodes` and its rows."""
-        order = np.argsort(nodes, kind="stable")
-        ascending = nodes[order]
+        ascending, order = nodes.sort(stable=True)
+        on_host = ascending.cpu().numpy()
         for block in self.graph:
-            span = slice(*np.searchsorted(ascending, [block.start, block.stop]))
+            span = slice(*np.searchsorted(on_host, [block.start, block.stop]))
             if span.stop > span.start:
                 yield block, order[span], ascending[span] - block.start
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, device=self.graph.device)
+
+
+def runs_of(sizes: np.ndarray, total: int) -> list[slice]:
+    """Runs of items whose sizes, but for the last one's, add up to at most `total`."""
+    starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // total, prepend=-1))
+    return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
+
+
+def _enumerate(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For rows of `counts` entries: each entry's row, and its rank within that row."""
+    owners = torch.repeat_interleave(counts)
+    places = torch.arange(len(owners), device=counts.device)
+    return owners, places - (counts.cumsum(0) - counts)[owners]
 
 
 class Spread(torch.autograd.Function):

@@ -45,7 +45,7 @@ class Lanes:
 
     def deal(self, lanes: slice) -> np.ndarray:
         """The row at each place, `[pieces, lanes]`. The last lane is padded with `rows` and up."""
-        grid = np.arange(self.count * self.pieces).reshape(self.count, self.pieces)
+        grid = np.arange(self.count * self.pieces, dtype=np.uint32).reshape(self.count, -1)
         self._random(_DEALING).permuted(grid, axis=1, out=grid)
         return grid[lanes].T.copy()
 

@@ -4,14 +4,14 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from wavescale.errors import UserError
-from wavescale.models.fusion import fusion_for
 from wavescale.progress import Progress, log
-from wavescale.training.checkpoints import Checkpoint
+from wavescale.training.checkpoints import CHECKPOINT_FILE, Checkpoint
 from wavescale.training.config import TrainConfig
 from wavescale.training.history import HistoryWriter
 from wavescale.training.metrics import better
@@ -39,17 +39,14 @@ def fit(job: Job) -> Checkpoint:
         if worker.feed.place != "resident":
             log.info("Streaming the training rows from the %s.", worker.feed.place)
         epochs = job.settings.epochs or 0
-        rows = epochs * (worker.rows_an_epoch + len(job.valid.nodes))
-        stack.enter_context(fusion_for(worker.model, rows))
-        progress = stack.enter_context(
-            Progress(f"Training {job.name}", epochs, "epoch", state.epoch)
-        )
+        steps = worker.lanes.steps
+        progress = Progress(f"Training {job.name}", epochs * steps, "step", state.epoch * steps)
+        stack.enter_context(progress)
         load_seconds = time.perf_counter() - started
         while not state.finished(epochs, job.settings.patience):
-            record = _run_epoch(worker, state) | {"load_seconds": load_seconds}
+            record = _run_epoch(worker, state, progress) | {"load_seconds": load_seconds}
             load_seconds = 0.0
             state.history.append(record)
-            progress.advance(note=f"loss {record['loss']:.3f}, valid {state.best_score or 0:.4f}")
             if worker.rank == 0:
                 saver.save(worker, state, state.finished(epochs, job.settings.patience))
                 if job.on_epoch and record["valid"] is not None:
@@ -69,15 +66,16 @@ def learning_rate(settings: TrainConfig, epoch: int) -> float:
     return lr
 
 
-def _run_epoch(worker: Worker, state: Checkpoint) -> dict[str, Any]:
+def _run_epoch(worker: Worker, state: Checkpoint, progress: Progress) -> dict[str, Any]:
     settings, epoch = worker.job.settings, state.epoch + 1
     lr, started = learning_rate(settings, epoch), time.perf_counter()
-    loss = worker.train_epoch(epoch, lr)
+    best = "" if state.best_score is None else f", best valid {state.best_score:.4f}"
+    loss, rows = worker.train_epoch(epoch, lr, partial(progress.advance, 1, f"epoch {epoch}{best}"))
     trained, score = time.perf_counter(), None
     hopeless = loss > _HOPELESS_LOSS and epoch >= min(_EPOCHS_OF_GRACE, settings.epochs or 0)
     if hopeless or not math.isfinite(loss):
         raise _diverged(settings, epoch, f"the loss is {loss:.3g}")
-    if epoch % settings.eval_every == 0 or epoch == settings.epochs:
+    if epoch % (settings.eval_every or 1) == 0 or epoch == settings.epochs:
         score = _validate(worker, state, epoch)
     state.epoch = epoch
     return {
@@ -85,7 +83,7 @@ def _run_epoch(worker: Worker, state: Checkpoint) -> dict[str, Any]:
         "loss": loss,
         "valid": score,
         "lr": lr,
-        "rows": worker.rows_an_epoch,
+        "rows": rows,
         "train_seconds": trained - started,
         "eval_seconds": time.perf_counter() - trained,
         "time": time.time(),
@@ -95,11 +93,13 @@ def _run_epoch(worker: Worker, state: Checkpoint) -> dict[str, Any]:
 def _validate(worker: Worker, state: Checkpoint, epoch: int) -> float:
     model, job = worker.model.eval(), worker.job
     with worker.step.averaged():
-        score = worker.validation.score()
-        if not math.isfinite(score):
+        score, loss = worker.validation.score()
+        if not math.isfinite(score + loss):
             raise _diverged(job.settings, epoch, "the outputs are not finite")
         if state.best_score is None or better(job.blank.task.metric, score, state.best_score):
-            state.best_score, state.best_epoch = score, epoch
+            state.gain_epoch = epoch
+        if state.gain_epoch == epoch or (score == state.best_score and loss < state.best_loss):
+            state.best_score, state.best_loss, state.best_epoch = score, loss, epoch
             state.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     return score
 
@@ -128,6 +128,9 @@ class _Saver:
         state.model, state.optimiser = worker.model.state_dict(), worker.step.state_dict()
         state.save(self.folder)
         self.history.write(state.history)
+        for name in self.folder.names() if last else ():
+            if name != CHECKPOINT_FILE:  # What a killed run was writing.
+                self.folder.remove(name)
         now = time.monotonic()
         self.due = now + (
             self.interval and max(self.interval, _TRAINING_PER_SAVING * (now - started))

@@ -10,7 +10,7 @@ from torch import Tensor
 from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess
 from wavescale.models import require_whole_graph_fits
-from wavescale.models.base import StoredModel
+from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.fusion import fusion_for
 from wavescale.partitioning import Store
 from wavescale.training.budget import Allowance, Budget
@@ -19,6 +19,8 @@ from wavescale.training.step import precision
 from wavescale.training.trained import TrainedModel
 from wavescale.training.views import SCORED_AT_ONCE, open_view
 
+_BYTES_A_VALUE = 16
+"""An input or an activation with its temporary copies."""
 _RESULT_BYTES = 16 << 20
 _MOST_NODES_A_TASK = 1 << 17
 _WORTH_A_WORKER = 256 << 20
@@ -40,7 +42,7 @@ class _Task:
         if not trained.config.from_store:
             require_whole_graph(trained, self.store, budget)
         model = trained.build(device)
-        view = open_view(model, self.store, budget, SCORED_AT_ONCE[device.type])
+        view = open_view(model, self.store, budget, self._chunk(model, budget))
         results = []
         with precision(device), fusion_for(model, self.total):
             for method in self.methods:
@@ -51,6 +53,14 @@ class _Task:
                     result = view.apply(getattr(model, method), nodes)
                 results.append(result.float().cpu().numpy())
         return results
+
+    def _chunk(self, model: NodeModel, budget: Budget) -> int:
+        """The most rows to take in at once."""
+        if budget.device.type == "cpu":
+            return SCORED_AT_ONCE["cpu"]
+        layers = sum(getattr(layer, "activations", 0) for layer in model.modules())
+        values = layers + sum(self.trained.shape.widths.values())
+        return min(max(budget.free("cuda") // (_BYTES_A_VALUE * values), 1), SCORED_AT_ONCE["cuda"])
 
 
 def require_whole_graph(trained: TrainedModel, store: Store, budget: Budget) -> None:

@@ -1,6 +1,7 @@
 """Stored rows as a model's input: read from the store on demand, or held in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from wavescale.models.rows import gather_rows
 from wavescale.partitioning import Store
 from wavescale.training.budget import Budget
+
+_MOST_CONVERTED = 1 << 29
 
 
 class StoredRows:
@@ -21,8 +24,8 @@ class StoredRows:
         self.scales = [store.scales(channels).to(device) for channels in inputs]
         self.row_bytes = sum(scales.numel() for scales in self.scales) * store.dtype.itemsize
 
-    def locate(self, nodes: np.ndarray) -> Tensor:
-        return torch.tensor(nodes)
+    def locate(self, nodes: np.ndarray | Tensor) -> Tensor:
+        return nodes.cpu() if isinstance(nodes, Tensor) else torch.tensor(nodes)
 
     def take(self, index: Tensor) -> list[Tensor]:
         """A `[rows, channels, width]` tensor for each group, in true units, on the device."""
@@ -30,6 +33,13 @@ class StoredRows:
 
     def gather(self, tables: list[Tensor], index: Tensor | None) -> list[Tensor]:
         return [gather_rows(t, index, s) for t, s in zip(tables, self.scales, strict=True)]
+
+    def taker(self, tables: list[Tensor], budget: Budget) -> Callable[[Tensor], list[Tensor]]:
+        """`gather` from resident tables. A CPU converts small ones once, not in every epoch."""
+        size = 4 * sum(table.numel() for table in tables)
+        if self.device.type == "cpu" and size <= _MOST_CONVERTED and budget.take("cpu", size):
+            return partial(_select, self.gather(tables, None))
+        return partial(self.gather, tables)
 
     def read(self, nodes: np.ndarray) -> list[Tensor]:
         return [self.store.read(channels, nodes) for channels in self.inputs]
@@ -50,26 +60,37 @@ class HeldRows(StoredRows):
 
     def __init__(self, source: StoredRows, nodes: np.ndarray, where: str, budget: Budget) -> None:
         super().__init__(source.store, source.inputs, source.device)
-        self.nodes, self.place = nodes, where
-        self.tables = self.allocate(len(nodes), self.device if where == "resident" else "cpu")
+        home = self.device if where == "resident" else "cpu"
+        self.nodes, self.place = torch.tensor(nodes, device=home), where
+        tables = self.allocate(len(nodes), home)
         for span in self.spans(len(nodes), budget):
-            for table, part in zip(self.tables, self.read(nodes[span]), strict=True):
+            for table, part in zip(tables, self.read(nodes[span]), strict=True):
                 table[span] = part
+        resident = where == "resident"
+        self._take = source.taker(tables, budget) if resident else partial(_upload, source, tables)
 
-    def locate(self, nodes: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.searchsorted(self.nodes, nodes)).to(self.tables[0].device)
+    def locate(self, nodes: np.ndarray | Tensor) -> Tensor:
+        return torch.searchsorted(self.nodes, torch.as_tensor(nodes, device=self.nodes.device))
 
     def take(self, index: Tensor) -> list[Tensor]:
-        if self.place == "resident":
-            return self.gather(self.tables, index)
-        # Torch reuses a pinned buffer only once its copy is done, so the host gathers the next
-        # rows while the GPU works on these.
-        uploads = []
-        for table in self.tables:
-            pinned = torch.empty(len(index), *table.shape[1:], dtype=table.dtype, pin_memory=True)
-            torch.index_select(table, 0, index, out=pinned)
-            uploads.append(pinned.to(self.device, non_blocking=True))
-        return self.gather(uploads, None)
+        return self._take(index)
+
+
+def _select(tables: list[Tensor], index: Tensor) -> list[Tensor]:
+    first = int(index[0])
+    if torch.equal(index, torch.arange(first, first + len(index))):
+        return [table[first : first + len(index)] for table in tables]
+    return [table.index_select(0, index) for table in tables]
+
+
+def _upload(rows: StoredRows, tables: list[Tensor], index: Tensor) -> list[Tensor]:
+    """Torch reuses a pinned buffer only once its copy is done, so the host works ahead."""
+    uploads = []
+    for table in tables:
+        pinned = torch.empty(len(index), *table.shape[1:], dtype=table.dtype, pin_memory=True)
+        torch.index_select(table, 0, index, out=pinned)
+        uploads.append(pinned.to(rows.device, non_blocking=True))
+    return rows.gather(uploads, None)
 
 
 def choose_place(size: int, feed: str, budget: Budget) -> str:

@@ -128,6 +128,8 @@ def claim_run(
         elif run.record and not overwrite and (run.finished or run.has_checkpoint):
             _refuse_changes(run, record)
             if run.finished and record["epochs"] == run.record["epochs"]:
+                if record["store"] != run.store:
+                    folder.write_json(RUN_FILE, run.record | {"store": record["store"]})
                 yield None
                 return
         else:

@@ -172,6 +172,8 @@ class Session:
         if stage.unlabelled is not None:
             missing = missing_like(parts[0].values, len(stage.unlabelled))
             parts.append(Examples(stage.unlabelled, missing))
+        if len(parts) == 1:
+            return self.train
         nodes, values = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(nodes, kind="stable")
         return Examples(nodes[order], values[order].astype(parts[0].values.dtype, copy=False))

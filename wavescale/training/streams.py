@@ -1,5 +1,6 @@
 """Pieces of training rows, streamed from the host's memory or its disk into two buffers."""
 
+import mmap
 import os
 import tempfile
 from collections.abc import Iterator
@@ -24,14 +25,23 @@ def split_pieces(tables: list[Tensor], lanes: int) -> list[Piece]:
     return [list(piece) for piece in zip(*(table.split(lanes) for table in tables), strict=True)]
 
 
-def pin(tables: list[Tensor], stack: ExitStack) -> list[Tensor]:
-    """Page-lock tables in place: torch's own pinned memory rounds sizes up to a power of two."""
-    runtime = torch.cuda.cudart()
-    for table in tables:
-        torch.cuda.check_error(runtime.cudaHostRegister(table.data_ptr(), table.nbytes, 0))
-        stack.callback(lambda table=table: runtime.cudaHostUnregister(table.data_ptr()))  # type: ignore[misc]
-    stack.callback(torch.cuda.synchronize)
+def pinned(rows: StoredRows, count: int, stack: ExitStack) -> list[Tensor]:
+    """Page-locked tables. Torch's own would round their sizes up to a power of two."""
+    runtime, tables = torch.cuda.cudart(), []
+    for shape in rows.allocate(count, "meta"):
+        # Whole pages, so that no other allocation is locked with them.
+        size = shape.nbytes + -shape.nbytes % mmap.PAGESIZE
+        spare = torch.empty(size + mmap.PAGESIZE, dtype=torch.uint8)
+        pages = spare[-spare.data_ptr() % mmap.PAGESIZE :][:size]
+        torch.cuda.check_error(runtime.cudaHostRegister(pages.data_ptr(), size, 0))
+        stack.callback(_unpin, pages)
+        tables.append(pages[: shape.nbytes].view(shape.dtype).view(shape.shape))
     return tables
+
+
+def _unpin(pages: Tensor) -> None:
+    torch.cuda.synchronize()
+    torch.cuda.cudart().cudaHostUnregister(pages.data_ptr())
 
 
 class PieceFile:
@@ -79,6 +89,7 @@ class Uploader:
 
     def __init__(self, buffers: list[list[Piece]]) -> None:
         self.buffers, self.stream = buffers, torch.cuda.Stream()
+        self.stream.wait_stream(torch.cuda.current_stream())
         self.filled = [torch.cuda.Event() for _ in buffers]
         self.used = [torch.cuda.Event() for _ in buffers]
 

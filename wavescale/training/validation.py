@@ -1,5 +1,7 @@
 """The validation score, shared out over the workers and computed on their devices."""
 
+from functools import partial
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -8,7 +10,7 @@ from wavescale.datasets.source import Task
 from wavescale.training.metrics import measure, truth, verdicts
 from wavescale.training.stage import Examples
 from wavescale.training.step import captured, precision
-from wavescale.training.tasks import Units
+from wavescale.training.tasks import Units, summed_loss
 from wavescale.training.views import View
 
 
@@ -27,29 +29,42 @@ class Validation:
     ) -> None:
         self.view, self.task, self.own, self.device = view, task, own, device
         self.labels = truth(task, examples.values).to(device)
-        self.verdicts = torch.zeros_like(self.labels)
-        self.units = units and torch.tensor([units.deviation, units.mean], device=device)
-        self.parts = view.cut(examples.nodes[own]) if own.stop > own.start else []
+        values = examples.values[own]
+        targets = torch.tensor(units.standardise(values) if units else values, device=device)
+        self.units = torch.tensor([units.deviation, units.mean], device=device) if units else None
+        self.parts = view.cut(examples.nodes[own]) if len(values) else []
+        self.targets = targets.split([len(part) for part in self.parts])
         self.kept = view.plan(self.parts, feed) if self.parts else []
+        # Each worker fills its own verdicts and adds its loss at the end; one sum joins them.
+        self.found = torch.zeros(self.labels.numel() + 1, device=device)
         self._judge = captured(self._verdicts) if view.capturable else self._verdicts
-        self._measure = captured(lambda verdict: measure(task.metric, verdict, self.labels))
+        self._summarise = captured(partial(_summarise, task.metric, self.labels))
 
     @torch.no_grad()
-    def score(self) -> float:
-        """Every worker must call this, with its model in evaluation mode."""
-        self.verdicts.zero_()
-        start = self.own.start
-        for batch in self.view.batches(self.parts) if self.kept is None else self.kept:
-            found = self._judge(*batch)
-            self.verdicts[start : start + len(found)] = found
-            start += len(found)
+    def score(self) -> tuple[float, float]:
+        """The metric and the summed loss. Every worker must call this, in evaluation mode."""
+        table, start = self.found.zero_()[:-1].view_as(self.labels), self.own.start
+        batches = self.view.batches(self.parts) if self.kept is None else self.kept
+        for batch, targets in zip(batches, self.targets, strict=True):
+            table[start : start + len(targets)] = self._judge(*batch, targets)
+            start += len(targets)
         if dist.is_initialized():
-            dist.all_reduce(self.verdicts)
-        return self._measure(self.verdicts).item()
+            dist.all_reduce(self.found)
+        score, loss = self._summarise(self.found).tolist()
+        return score, loss
+
+    def close(self) -> None:
+        """Free the rows and the CUDA graphs now, not when the cycle is collected."""
+        del self._judge
 
     def _verdicts(self, *batch: Tensor) -> Tensor:
         with precision(self.device):
-            scores = self.view.scores(*batch)
+            scores = self.view.scores(*batch[:-1])
+            self.found[-1] += summed_loss(self.task.kind, scores, batch[-1])
         if self.units is not None:
             scores = scores * self.units[0] + self.units[1]
         return verdicts(self.task, scores)
+
+
+def _summarise(metric: str, labels: Tensor, found: Tensor) -> Tensor:
+    return torch.stack([measure(metric, found[:-1].view_as(labels), labels), found[-1].double()])

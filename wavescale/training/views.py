@@ -17,14 +17,21 @@ from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.sparse import compact
 from wavescale.partitioning import Store
 from wavescale.training.budget import Budget
-from wavescale.training.halo import ENTRY_BYTES, Entries, Neighbourhoods, Spread
+from wavescale.training.halo import (
+    ENTRIES_AT_ONCE,
+    ENTRY_BYTES,
+    Entries,
+    Neighbourhoods,
+    Spread,
+    runs_of,
+)
 from wavescale.training.rows import StoredRows, hold
+from wavescale.training.step_capture import MOST_GRAPHS
 
 Batch = tuple[Tensor, ...]
 
 SCORED_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
-_ENTRIES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}
-_MOST_CAPTURED = 32
+_KEPT_ENTRY_BYTES = 28
 
 
 class View(ABC):
@@ -32,8 +39,6 @@ class View(ABC):
     """Where its rows are: resident, host or disk."""
     capturable = False
     """Whether `scores` may be replayed from a CUDA graph."""
-    rows_per_node = 1.0
-    """Rows that the model takes in for each node that it scores."""
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
         """Nodes to be scored without gradients, in batches of a bounded size."""
@@ -95,17 +100,15 @@ class HaloView(RowView):
         self, model: StoredModel, store: Store, budget: Budget, chunk: int, fanout: int = 0
     ) -> None:
         super().__init__(model, store, budget, chunk)
-        self.neighbours = Neighbourhoods(store.graph(), fanout)
-        self.most_entries = _ENTRIES_AT_ONCE[budget.device.type]
         budget.require("cpu", 5 * store.num_nodes, "the nodes' degrees", "set model.alpha=0")
+        self.neighbours = Neighbourhoods(store.graph(), fanout)
+
+    @property
+    def _most_entries(self) -> int:
+        return ENTRIES_AT_ONCE[self.budget.device.type]
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
-        return [nodes[span] for span in self._spans(self.neighbours.sizes(nodes))]
-
-    def _spans(self, sizes: np.ndarray) -> list[slice]:
-        """Runs of items that have about `most_entries` between them."""
-        starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // self.most_entries, prepend=-1))
-        return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
+        return [nodes[span] for span in runs_of(self.neighbours.sizes(nodes), self._most_entries)]
 
     def _sizes(self, batches: Sequence[np.ndarray]) -> np.ndarray:
         starts = np.cumsum([0, *map(len, batches)])[:-1]
@@ -113,32 +116,37 @@ class HaloView(RowView):
 
     def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
         budget, sizes, nodes = self.budget, self._sizes(batches), np.concatenate(batches)
-        at_once = min(sizes.sum(), self.most_entries + sizes.max())
+        graph, fanout = self.neighbours.graph, self.neighbours.fanout
+        blocks = [block["file"]["bytes"] for block in self.rows.store.manifest["adjacency"]]
+        if budget.device.type == "cuda" and sum(blocks) < budget.free("cuda") // 8:
+            budget.take("cuda", sum(blocks))
+            self.neighbours = Neighbourhoods(graph.to(budget.device), fanout)
+        working = int(min(sizes.sum(), self._most_entries + sizes.max())) * ENTRY_BYTES
         remedy = "lower train.batch_size or set train.fanout"
-        budget.require("cpu", int(at_once) * ENTRY_BYTES, "a batch's neighbours", remedy)
-        keep = not self.neighbours.fanout and budget.take(budget.device, int(sizes.sum()) * 28)
+        budget.require(
+            self.neighbours.graph.device, working + max(blocks), "a batch's halo", remedy
+        )
+        keep = not fanout and budget.take(budget.device, int(sizes.sum()) * _KEPT_ENTRY_BYTES)
         self._hold(self.neighbours.reach(nodes), feed)
         kept = list(self.batches(batches)) if keep else None
-        rows = [len(batch[0]) for batch in kept] if kept else sizes
-        self.rows_per_node = float(sum(rows) / len(nodes))
-        self.capturable &= keep and len(rows) <= _MOST_CAPTURED and max(rows) <= self.chunk
+        self.capturable &= keep and len(batches) <= MOST_GRAPHS
+        self.capturable &= all(len(batch[0]) <= self.chunk for batch in kept or ())
         return kept
 
     def batches(
         self, batches: Sequence[np.ndarray], draws: Sequence[np.ndarray] | None = None
     ) -> Iterator[Batch]:
-        for span in self._spans(self._sizes(batches)):
+        for span in runs_of(self._sizes(batches), self._most_entries):
             sampled = None if draws is None else np.concatenate(draws[span])
             read = self.neighbours.read(batches[span], sampled)
             yield from map(self._batch, map(len, batches[span]), read)
 
     def _batch(self, count: int, entries: Entries) -> Batch:
         """The distinct rows, the entries sorted by row, and a tensor as long as the nodes."""
-        slots, sources, weights = (torch.from_numpy(a).to(self.budget.device) for a in entries)
+        slots, sources, weights = (part.to(self.budget.device) for part in entries)
         sources, order = sources.sort(stable=True)
         nodes, sources = sources.unique_consecutive(return_inverse=True)
-        index = self.rows.locate(nodes.cpu().numpy())
-        return index, slots[order], sources, weights[order], slots[:count].clone()
+        return self.rows.locate(nodes), slots[order], sources, weights[order], slots[:count].clone()
 
     def scores(self, *batch: Tensor) -> Tensor:
         index, slots, sources, weights, own = batch

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.build import build_model
+from wavescale.models.fusion import fusion_for
 from wavescale.partitioning import Store
 from wavescale.training.budget import Allowance, Budget, activation_bytes
 from wavescale.training.config import TrainConfig
@@ -65,19 +66,20 @@ class Worker:
         by_rows = isinstance(self.model, StoredModel) and not self.model.output.alpha
         rows = len(job.train.nodes)
         self.lanes = Lanes.plan(rows, settings.batch_size or rows, job.seed, regroup=by_rows)
+        stack.enter_context(fusion_for(self.model, (settings.epochs or 0) * self._rows_an_epoch()))
         self.chunk = (
             self._prepare(self.model, by_rows) if isinstance(self.model, StoredModel) else 0
         )
 
         view = open_view(self.model, job.store, self.budget, self.chunk, settings.fanout)
         self.feed = self._open_feed(view, stack)
-        self.rows_an_epoch = round(rows * view.rows_per_node)
         if not isinstance(view, GraphView):
             view = open_view(self.model, job.store, self.budget, self.chunk)
         own = share(len(job.valid.nodes), self.rank, self.workers)
         self.validation = Validation(
             view, blank.task, blank.units, job.valid, own, settings.feed, self.device
         )
+        stack.callback(self.validation.close)
 
         self.labels = count_labels(blank.task.kind, job.train.values)
         self.epoch = torch.zeros((), device=self.device)
@@ -90,7 +92,12 @@ class Worker:
             self.feed.capturable,
             self.feed.rowwise,
         )
-        stack.callback(self.step.close)
+        stack.callback(self._close)
+
+    def _close(self) -> None:
+        """The step refers back to this worker, which would keep its rows from the next stage."""
+        self.step.close()
+        del self.step
 
     def _build_model(self) -> NodeModel:
         blank, store, budget = self.job.blank, self.job.store, self.budget
@@ -106,6 +113,18 @@ class Worker:
             labels = 3 * sum(a.nbytes for a in (*self.job.train, *self.job.valid))
             budget.require(device, labels, "the labels", "train on fewer nodes")
         return model.to(self.device)
+
+    def _rows_an_epoch(self) -> float:
+        """Roughly how many pass through the model, whatever the workers and their memory."""
+        job, store = self.job, self.job.store
+        nodes, most = (
+            self.lanes.rows + len(job.valid.nodes),
+            (self.lanes.steps + 1) * store.num_rows,
+        )
+        if not job.blank.config.from_store:
+            return most
+        degree = sum(block["entries"] for block in store.manifest["adjacency"]) / store.num_nodes
+        return min(nodes * (1 + degree * job.blank.config.needs_halo), most)
 
     def _prepare(self, model: StoredModel, by_rows: bool) -> int:
         """Calibrate the model, set its activations aside, and return the rows it takes at once."""
@@ -150,14 +169,22 @@ class Worker:
             loss = loss + penalty.sum() * (self.labels / self.lanes.rows)
         return loss
 
-    def train_epoch(self, epoch: int, lr: float) -> float:
-        """One pass over the rows. Returns the mean loss, the only number read back."""
+    def train_epoch(self, epoch: int, lr: float, on_step: Callable[[], None]) -> tuple[float, int]:
+        """Returns the mean loss, and the rows that all workers took in, halo included."""
         seed = self.lanes.dropout_seed(epoch, self.rank)
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         self.epoch.fill_(epoch)
         self.model.train()
+        taken = 0
         for batch in self.feed.epoch(epoch):
             self.step(*batch, count=self.labels / self.lanes.steps, lr=lr)
-        return self.step.take_loss() / self.labels
+            taken += len(batch[0]) if batch else 0
+            on_step()
+        if not self.job.blank.config.needs_halo:
+            taken = self.lanes.rows
+        elif dist.is_initialized():
+            dist.all_reduce(total := torch.tensor(taken, device=self.device))
+            taken = int(total)
+        return self.step.take_loss() / self.labels, taken
