@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from wavescale.errors import UserError
 from wavescale.options import option, require, require_choice
 
 
@@ -28,3 +30,14 @@ class ClusterConfig:
             bool(re.fullmatch(r"auto|[^/]+:\d{1,5}", self.address or "auto")),
             "HOST:PORT or auto; to send a command to a URL, use `wavescale submit`",
         )
+
+
+def require_lasting(key: str, output: str | None) -> None:
+    """Refuse an output inside a Ray job's shipped folder, which Ray deletes after the job."""
+    if output and "://" not in output:
+        parts = Path(output).expanduser().absolute().parts
+        if {"runtime_resources", "working_dir_files"} <= set(parts):
+            raise UserError(
+                f"{key}={output} is in the job's temporary folder, and would be lost. "
+                "Give an absolute path on shared storage, or a URI."
+            )

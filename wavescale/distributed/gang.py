@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
@@ -20,7 +19,7 @@ from ray.train.v2._internal.exceptions import (
     WorkerHealthCheckFailedError,
 )
 
-from wavescale.distributed import failures, hosts, relay, worker
+from wavescale.distributed import environment, failures, hosts, relay, worker
 from wavescale.distributed.layout import Layout
 from wavescale.distributed.trainer import LeanTrainer
 from wavescale.progress import log
@@ -28,6 +27,8 @@ from wavescale.progress import log
 _TRAIN_SETTINGS = {
     # Ray Train notices a finished or failed worker only this often.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    # After this long without room for the workers, their number is thought over.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "30",
     # A preempted host is handled like any lost one, which saves the process that watches for it.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
@@ -79,7 +80,7 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
     with (
         tempfile.TemporaryDirectory(prefix="wavescale-") as folder,
         relay.Receiver() as receiver,
-        patch.dict(os.environ, _TRAIN_SETTINGS),
+        environment.variables(_TRAIN_SETTINGS),
     ):
         channel = receiver.channel
         trainer = LeanTrainer(

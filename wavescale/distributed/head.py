@@ -1,4 +1,4 @@
-"""The process that runs a private cluster for as long as its standard input stays open.
+"""The process that runs a private cluster until its standard input has a byte, or closes.
 
 `python -m wavescale.distributed.head CPUS WORKERS` prints the cluster's address. The pipe closes
 when the command ends, even by `kill -9`; then every Ray process and temporary file is removed.
@@ -88,8 +88,7 @@ def _end(folder: str) -> None:
 
 
 def _end_with_input(folder: str) -> None:
-    while os.read(0, 1):
-        pass
+    os.read(0, 1)
     _end(folder)
 
 

@@ -43,19 +43,19 @@ def is_loopback() -> bool:
     return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
 
 
-def launcher_hosts(config: Mapping[str, Any]) -> list[Hosts]:
+def _launcher_hosts(config: Mapping[str, Any]) -> list[Hosts]:
     """The cluster of a launcher's config at its largest."""
     hosts = []
     for name, kind in config.get("available_node_types", {}).items():
         most = min(kind.get("max_workers", config["max_workers"]), config["max_workers"])
         if number := most + (name == config["head_node_type"]):
-            hosts.append(_hosts(number, kind["resources"]))
+            hosts.append(_hosts(number, kind.get("resources", {})))
     return hosts
 
 
 def _launched_hosts() -> list[Hosts]:
     file = _LAUNCHER_CONFIG.expanduser()
-    return launcher_hosts(yaml.safe_load(file.read_text())) if file.exists() else []
+    return _launcher_hosts(yaml.safe_load(file.read_text())) if file.exists() else []
 
 
 def _possible_hosts() -> list[Hosts]:

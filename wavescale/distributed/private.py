@@ -40,7 +40,7 @@ class PrivateCluster:
 
     def close(self) -> None:
         """Returns when the cluster's last process has ended."""
-        self._head.communicate()
+        self._head.communicate("\n")
         self._errors.close()
 
 

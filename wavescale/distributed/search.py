@@ -5,13 +5,11 @@ continues from the outcomes that its caller has kept.
 """
 
 import math
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -19,7 +17,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from wavescale.distributed import failures, relay, worker
+from wavescale.distributed import environment, failures, relay, worker
 from wavescale.distributed.executors import RayExecutor
 from wavescale.distributed.layout import Layout
 from wavescale.errors import UserError
@@ -68,7 +66,7 @@ class Search:
         with (
             tempfile.TemporaryDirectory(prefix="wavescale-") as folder,
             relay.Receiver() as receiver,
-            patch.dict(os.environ, _TUNE_SETTINGS),
+            environment.variables(_TUNE_SETTINGS),
         ):
             trial = partial(_trial, search=self, layout=layout, channel=receiver.channel)
             tuner = tune.Tuner(
@@ -144,7 +142,7 @@ def _draw(trial: Any, key: str, kind: Any) -> Any:
 
 def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: relay.Channel) -> None:
     scores: list[float] = []
-    rung = search.prune_after
+    rung = search.prune_after if config["values"] else 0  # The baseline runs to its end.
 
     def report(score: float) -> None:
         """Tune is asked only where it decides: each report waits for its answer."""

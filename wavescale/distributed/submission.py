@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-import os
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import ray
 from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from wavescale.distributed import driver
+from wavescale.distributed import driver, environment
 from wavescale.errors import UserError
 
 _POLL_SECONDS = 0.5
@@ -38,21 +36,21 @@ class JobServer:
             logging.getLogger(name).setLevel(logging.ERROR)
         # Ray would prefer these variables to the address that it is given.
         unset = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}
-        with self._explaining(), patch.dict(os.environ, unset):
+        with self._explaining(), environment.variables(unset):
             self._client = JobSubmissionClient(address)
 
     def start(self, words: Sequence[str], working_dir: Path | None) -> str:
         """Ship this package and `working_dir`, run `wavescale WORDS`, and return the job's id."""
-        environment = driver.code_environment()
-        environment["env_vars"] = {
+        shipped = driver.code_environment()
+        shipped["env_vars"] = {
             WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "wavescale.distributed.interpreter.put_on_path"
         }
         if working_dir:
-            environment["working_dir"] = str(working_dir)
+            shipped["working_dir"] = str(working_dir)
         with self._explaining():
             return self._client.submit_job(
                 entrypoint=shlex.join(["python", "-m", "wavescale", *words]),
-                runtime_env=environment,
+                runtime_env=shipped,
             )
 
     def follow(self, job: str, show: Callable[[str], object]) -> Ending:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wavescale.datasets.config import DataConfig
-from wavescale.distributed.config import ClusterConfig
+from wavescale.distributed.config import ClusterConfig, require_lasting
 from wavescale.errors import UserError
 from wavescale.models.config import MODELS, ModelConfig
 from wavescale.options import option, require
@@ -58,6 +58,7 @@ class PrecomputeConfig(GraphConfig):
         self.require_source("")
         if not self.dry_run:
             require_given(self, "store", "DIR")
+            require_lasting("store", self.store)
 
 
 @dataclass
@@ -84,6 +85,7 @@ class TrainCommandConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_lasting("run", self.run)
         require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
         if not self.store:
             self.require_source(", or store=DIR")
@@ -101,6 +103,7 @@ class PredictConfig(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_given(self, "out", "predictions.parquet")
+        require_lasting("out", self.out)
         require("top_k", self.top_k, self.top_k is None or self.top_k >= 1, "at least 1")
         if self.ids is not None and self.ids_file:
             raise UserError("Give ids or ids_file, not both.")

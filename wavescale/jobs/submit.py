@@ -15,7 +15,6 @@ from wavescale.jobs.config import SubmitConfig
 from wavescale.progress import log
 
 _INTERRUPTED = 130
-_OUTPUT_KEYS = ("run", "store", "out")
 
 
 def run(config: SubmitConfig) -> dict[str, Any]:
@@ -49,13 +48,6 @@ def _checked_command(command: list[str]) -> list[str]:
     choices = [name for name in COMMANDS if name != "submit"]
     if not words or words[0] not in choices:
         raise UserError(f"The words after -- must begin with one of: {', '.join(choices)}.")
-    for word in words:
-        key, _, path = word.partition("=")
-        if key in _OUTPUT_KEYS and not ("://" in path or path.startswith(("/", "~"))):
-            log.warning(
-                f"{word} is a path in the job's own folder on the cluster, which may be temporary. "
-                "To keep the output, give an absolute path on shared storage, or a URI."
-            )
     return words
 
 

@@ -1,0 +1,186 @@
+"""Everything that can share one private cluster."""
+
+import errno
+import json
+import logging
+import os
+import signal
+from ipaddress import ip_address
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import wavescale
+from tests.distributed.processes import weights
+from wavescale.distributed import ClusterConfig, open_executor, ray_dataset
+from wavescale.errors import UserError
+from wavescale.progress import Progress, log, track
+
+GRAPH = ("data=synthetic", "data.scale=0.005")
+QUICK = ("model=sign", "model.width=8", "model.hidden=8", "device=cpu")
+ON_RAY = ("workers=2", "cpus_per_worker=1")
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with open_executor(ClusterConfig(workers=2, device="cpu", cpus_per_worker=1)) as executor:
+        executor.connect()
+        yield executor
+    assert not [child for child in psutil.Process().children() if "head" in child.cmdline()[-3]]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    wavescale.precompute(*GRAPH, "partition.parts=3", store=folder)
+    return folder
+
+
+def test_map_keeps_order_and_runs_only_a_little_ahead(executor):
+    taken = []
+
+    def items():
+        for number in range(30):
+            taken.append(number)
+            yield np.full(3, number)
+
+    def double(array):
+        array *= 2  # Ray's own transport would have made it read-only.
+        return array, torch.get_num_threads()
+
+    for number, (array, threads) in enumerate(executor.map(double, items())):
+        assert (array.tolist(), threads) == ([2 * number] * 3, 1)
+        assert len(taken) <= number + 5
+    assert len(taken) == 30
+
+
+@pytest.mark.parametrize("error", [UserError("Row 7 is wrong."), OSError(errno.ENOSPC, "Full")])
+def test_a_tasks_error_arrives_as_itself_without_a_retry(executor, tmp_path, error):
+    def fail(_):
+        with (tmp_path / "attempts").open("a") as file:
+            file.write("x")
+        raise error
+
+    with pytest.raises(type(error)) as raised:
+        list(executor.map(fail, [0]))
+    assert (type(raised.value), raised.value.args) == (type(error), error.args)
+    assert (tmp_path / "attempts").read_text() == "x"
+
+
+def test_a_task_that_runs_out_of_memory_says_what_to_change(executor):
+    config = ClusterConfig(workers=2, device="cpu")
+    with pytest.raises(UserError, match=r"Out of memory.*memory="), open_executor(config) as inner:
+        list(inner.map(torch.empty, [2**55]))
+
+
+def test_workers_lines_and_progress_reach_the_driver_once(executor, caplog, capfd, monkeypatch):
+    counted = []
+    monkeypatch.setattr(Progress, "__exit__", lambda bar, *_: counted.append((bar.label, bar.done)))
+
+    def talk(number):
+        print("noise")
+        log.info("Block %d is 100%% done.", number)
+        log.warning("A column is constant.")
+        list(track(range(5), f"Part {number}", 5))
+
+    with caplog.at_level(logging.INFO, "wavescale"), monkeypatch.context() as patch:
+        patch.setattr(log, "propagate", True)
+        list(executor.map(talk, range(2)))
+    assert sorted(caplog.messages) == [
+        "A column is constant.",
+        "Block 0 is 100% done.",
+        "Block 1 is 100% done.",
+    ]
+    assert sorted(counted) == [("Part 0", 5), ("Part 1", 5)]
+    assert capfd.readouterr().out == ""
+
+
+def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(executor, tmp_path):
+    driver = os.getpid()
+
+    def task():
+        total = torch.tensor(torch.distributed.get_rank() + 1)
+        torch.distributed.all_reduce(total)
+        if torch.distributed.get_rank() == 0:
+            torch.distributed.barrier()
+        family = psutil.Process(driver).children(recursive=True)
+        sockets = [s for p in (psutil.Process(driver), *family) for s in p.net_connections()]
+        ends = {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
+        with (tmp_path / "attempts").open("a") as file:
+            file.write(json.dumps(sorted(ends)))
+        raise UserError(f"The sum is {total}.")
+
+    with pytest.raises(UserError, match=r"^The sum is 3\.$"):
+        executor.gang(task)
+    ends = json.loads((tmp_path / "attempts").read_text())
+    assert ends and all(ip_address(end.removeprefix("::ffff:")).is_loopback for end in ends)
+
+
+@pytest.mark.large
+def test_a_task_that_always_kills_its_worker_ends_with_advice(executor):
+    with pytest.raises(UserError, match=r"lost 4 times.*memory="):
+        list(executor.map(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0]))
+
+
+def test_a_store_reads_as_a_ray_dataset(executor, store):
+    dataset = ray_dataset(store, ["x", "psi1"])
+    (rows,) = dataset.iter_batches(batch_size=10**6, batch_format="pyarrow")
+    opened = wavescale.open_store(store)
+    ids = rows["id"].to_pylist()
+    assert rows.column_names == ["node", "id", "x", "psi1"]
+    assert sorted(ids) == list(range(opened.num_nodes))
+    np.testing.assert_array_equal(rows["psi1"].to_pylist(), opened.responses("psi1", ids))
+    with pytest.raises(UserError, match="no channel psi9"):
+        ray_dataset(store, ["psi9"])
+
+
+def test_seeds_side_by_side_equal_seeds_one_after_another(executor, store, tmp_path):
+    words = (*QUICK, f"store={store}", "train.epochs=3", "seeds=2")
+    together = wavescale.leaderboard(*words, *ON_RAY, run=tmp_path / "together")
+    alone = wavescale.leaderboard(*words, run=tmp_path / "alone")
+    assert together["test"] == pytest.approx(alone["test"], abs=0.01)
+    for seed in ("seed-0", "seed-1"):
+        torch.testing.assert_close(
+            weights(tmp_path / "together" / seed),
+            weights(tmp_path / "alone" / seed),
+            atol=1e-3,
+            rtol=0,
+        )
+
+
+def test_tune_prunes_continues_and_writes_a_config_that_others_accept(executor, store, tmp_path):
+    run = tmp_path / "search"
+    words = (
+        *QUICK,
+        *ON_RAY,
+        f"store={store}",
+        f"run={run}",
+        "train.epochs=12",
+        "prune_after=4",
+        "default_search=false",
+        "search.train.lr=choice(1e-9,0.03,1e30)",
+        "search.model.dropout=interval(0,0.2)",
+    )
+    first = wavescale.tune(*words, trials=5)
+    begun = json.loads((run / "trials.json").read_text())
+    result = wavescale.tune(*words, trials=12)
+    trials = json.loads((run / "trials.json").read_text())
+
+    assert len(trials) == 12 and trials[:5] == begun
+    assert [trial["values"] for trial in trials].count({}) == 1
+    states = {(trial["values"].get("train.lr"), trial["state"]) for trial in trials}
+    assert {("1e-09", "pruned"), ("1e+30", "failed")} <= states
+    assert result["best"]["train.lr"] == 0.03 and result["test"] is None
+    assert result["valid"] >= first["valid"]
+    assert {file.suffix for file in run.iterdir()} == {".json", ".yaml"}
+    with pytest.raises(UserError, match=r"begun with train\.epochs=12, not 13"):
+        wavescale.tune(*words, "train.epochs=13")
+
+    board = tmp_path / "board"
+    scored = wavescale.leaderboard(config=result["config"], tuning=run, run=board, seeds=1)
+    trained = wavescale.train(config=result["config"], run=tmp_path / "trained")
+    assert scored["valid"] == trained["valid"] == pytest.approx(result["valid"], abs=0.02)
+    form = json.loads((board / "submission.json").read_text())
+    assert "train.lr=0.03 from choice(1e-9,0.03,1e30)" in form["tuned_hyperparameters"]
