@@ -50,12 +50,16 @@ def test_finished_blocks_are_kept_when_the_budget_changes(build):
         assert graphs.contents(store) == graphs.contents(build(source, "whole"))
 
 
-def test_what_was_held_in_memory_is_read_again(build):
-    source = random_graph()
+@pytest.mark.parametrize(("seconds", "blocks"), [(60, 3), (0, 2)])
+def test_blocks_in_memory_are_lost_only_if_they_were_quick(build, monkeypatch, seconds, blocks):
+    monkeypatch.setattr(groups, "SECONDS_AT_RISK", seconds)
+    source, computed = random_graph(), []
     with graphs.in_pieces(hold=True):
         with fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
             build(source)
-        store = build(source)
+        with fail_at_block(None, computed):
+            store = build(source)
+    assert len(computed) == blocks
     assert source.reads == {"edges": 1, "features": 2}
     graphs.assert_matches_reference(store, source)
 

@@ -63,7 +63,8 @@ class Capacity:
     in_process: bool
 
     @classmethod
-    def measure(cls, executor: Executor, memory: str | None) -> "Capacity":
+    def measure(cls, executor: Executor, memory: str | None, held: int = 0) -> "Capacity":
+        """`held` is what the caller keeps in memory throughout."""
         # Only the workers of a cluster on this host can share a GPU.
         gpus = torch.cuda.device_count() if executor.local else 0
         request = (
@@ -78,7 +79,7 @@ class Capacity:
         processes = executor.workers_per_host * _process_bytes(executor.device)
         return cls(
             budget=min(host.budget, host.usable),
-            fixed=executor.overhead + processes + _PROCESS_BYTES * (not in_process),
+            fixed=held + executor.overhead + processes + _PROCESS_BYTES * (not in_process),
             workers=executor.workers,
             workers_per_host=executor.workers_per_host,
             threads=host.threads,
@@ -98,6 +99,10 @@ class Capacity:
     def lanes(self, shared: int, each: int) -> int:
         """How many tasks of `each` bytes a worker runs at once, besides `shared` bytes."""
         return max(1, min(self.threads, (self.worker - shared) // max(each, 1)))
+
+    def mapped(self, block: int, adjacency: int) -> int:
+        """What a hop holds of a streamed adjacency: a block for each thread, and the next."""
+        return min(adjacency, block * (1 + (1 if self.gpu else self.threads)))
 
     def total(self, data: int) -> int:
         """A host's resident memory with `data` bytes of arrays."""
@@ -138,8 +143,6 @@ class ColumnPlan:
     width: int
     resident: bool
     """Whether the adjacency stays on the device, or is streamed for every hop."""
-    durable: bool
-    """Whether a block's results go to disk even if they fit in memory, so as to outlive a crash."""
     host_bytes: int
     gpu_bytes: int
 
@@ -165,12 +168,10 @@ def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
         widest = min(widest, CPU_BLOCK_WIDTH)
     width = _quickest_width(costs.columns, widest, capacity.workers)
     host = costs.host_bytes(width, on_gpu)
-    # That is worth its time where they are small beside the graph, as in the longest jobs.
-    durable = width < costs.columns and 32 * width * costs.host_column < costs.adjacency
     if on_gpu:
-        return ColumnPlan(width, resident, durable, host, on_device + width * costs.column)
+        return ColumnPlan(width, resident, host, on_device + width * costs.column)
     resident = host + costs.adjacency <= capacity.worker
-    return ColumnPlan(width, resident, durable, host + resident * costs.adjacency, 0)
+    return ColumnPlan(width, resident, host + resident * costs.adjacency, 0)
 
 
 def _quickest_width(columns: int, widest: int, workers: int) -> int:

@@ -42,7 +42,10 @@ def cover_nodes(
     if not store.is_made_from(source):
         raise UserError(f"{source.name} has changed since the store {store.location} was made.")
     config = replace(config, bank=store.bank, partition=PartitionConfig(store.parts, "ranges"))
-    capacity, halo = Capacity.measure(executor, config.memory), config.halo or 0
+    capacity, halo = (
+        Capacity.measure(executor, config.memory, source.working_bytes()),
+        config.halo or 0,
+    )
     parent = Folder(scratch_folder(config.scratch)) if executor.local else store.folder
     name = f".rows-{uuid.uuid4().hex}"
     scratch = parent / name

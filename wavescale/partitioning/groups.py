@@ -1,9 +1,10 @@
 """Writing a group of channels: blocks of columns are propagated, then regrouped into shards."""
 
 import json
+import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TypedDict
 
@@ -26,6 +27,8 @@ from wavescale.partitioning.store import Store
 BATCH_BYTES = 16 << 20
 """Of a record batch: what a reader maps at a time."""
 SHARD_TASK_BYTES = 3 * BATCH_BYTES
+SECONDS_AT_RISK = 10.0
+"""Finished blocks that took longer than this are not left in memory alone."""
 
 Compute = Callable[[Store, Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
 """Gives each channel's float32 [stored rows, len(columns)]; `rows` is None where all are stored."""
@@ -116,13 +119,18 @@ class GroupWriter:
             else:
                 exponents[channel] = [0] * len(columns)
             stored = values.to("cpu", copy=values.dtype == torch.float32).contiguous().numpy()
-            self.job.spill.put(names[channel], stored, self.plan.durable)
+            self.job.spill.put(names[channel], stored)
             del values, stored
         ordered = [exponents[channel] for channel in self.channels]
         receipt = _Finished(
             start=columns.start, stop=columns.stop, prefix=prefix, exponents=ordered
         )
         self.job.record(f"columns-{self._key}-{columns.start}-{columns.stop}", receipt)
+
+    def secure(self) -> None:
+        """Put the finished blocks where a crash does not lose them."""
+        prefixes = [block["prefix"] for block in self._finished()]
+        self.job.spill.persist(name for prefix in prefixes for name in self._arrays(prefix))
 
     def _shard(self, group: Group, blocks: list[_Finished], shard: int) -> File:
         step = f"shard-{self._key}-{digest(group)[:12]}-{shard}"
@@ -164,6 +172,7 @@ class _Propagation:
     compute: Compute
     device: str
     directions: bool
+    secured: float = field(default_factory=time.monotonic)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -171,6 +180,9 @@ class _Propagation:
         return graph.to(graph.device) if self.writer.plan.resident else graph
 
     def __call__(self, columns: range) -> None:
+        if self.writer.job.spill.held and time.monotonic() - self.secured > SECONDS_AT_RISK:
+            self.writer.secure()
+            self.secured = time.monotonic()
         store = self.writer.store
         rows = None if store.complete else torch.from_numpy(store.nodes)
         self.writer.keep(columns, self.compute(store, self._graph, columns, rows))

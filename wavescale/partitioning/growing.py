@@ -64,7 +64,9 @@ def add_channels(
         costs = ColumnCosts(
             columns=width,
             column=bytes_per_column + value * store.num_rows * (executor.device == "cuda"),
-            fixed=fixed_bytes + BYTES_PER_NODE * store.num_nodes + 2 * max(blocks),
+            fixed=fixed_bytes
+            + BYTES_PER_NODE * store.num_nodes
+            + capacity.mapped(max(blocks), sum(blocks)),
             host_column=value * store.num_rows,
             host_fixed=4 * store.num_nodes + 16 * store.num_rows,
             adjacency=sum(blocks),

@@ -1,10 +1,11 @@
 """What a precompute will store and need, worked out from the graph's shape before it starts."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavescale.datasets import Labels, RandomAccessSource, Source
+from wavescale.datasets import GraphShape, Labels, RandomAccessSource, Source
 from wavescale.errors import UserError
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE, column_bytes
@@ -27,6 +28,11 @@ VALUES_PER_PIECE = (1 << 21, 1 << 25)
 _PARTITION_BYTES = {"ranges": (32, 0), "locality": (84, 0), "metis": (64, 190)}
 """For each node and each listed edge."""
 _SMALL_PARTITION_BYTES = 100_000_000
+_LIGHTER = {
+    "metis": ["partition.method=locality"],
+    "locality": ["partition.method=ranges"],
+    "ranges": [],
+}
 _DISK_SHARE = 0.97
 
 
@@ -104,7 +110,9 @@ def plan_store(source: Source, config: StoreConfig, location: str, executor: Exe
 def make_plan(
     source: Source, config: StoreConfig, folder: Folder, executor: Executor, labels: Labels | None
 ) -> Plan:
-    capacity, shape = Capacity.measure(executor, config.memory), source.shape
+    arrays = (labels.nodes, labels.values, labels.splits) if labels else ()
+    held = source.working_bytes() + 2 * sum(array.nbytes for array in arrays)
+    capacity, shape = Capacity.measure(executor, config.memory, held), source.shape
     spills = spill_folder(folder, config.scratch, executor)
     targets = min(shape.nodes, len(split_nodes(labels)) + config.unlabelled)
     if config.keep == "labelled" and not targets:
@@ -116,7 +124,9 @@ def make_plan(
             return plan
         if config.keep == "all" or not targets:
             raise UserError(f"{shortage} Free some, or use {_savings(config, bool(targets))}.")
-    rows = min(shape.nodes, targets * (1 + (config.halo or 0) * -(-2 * shape.edges // shape.nodes)))
+    # A halo is estimated as if edges ended at random.
+    reached = -math.expm1(-2 * shape.edges * targets / shape.nodes**2) * (config.halo or 0)
+    rows = targets + math.ceil((shape.nodes - targets) * reached)
     plan = plan_rows(source, config, capacity, executor.device, "labelled", rows)
     if shortage := disk_shortage(folder, plan.store_bytes, spills, plan.scratch_bytes):
         raise UserError(f"{shortage} Free some, or use {_savings(config, False)}.")
@@ -144,27 +154,27 @@ def plan_rows(
         raise UserError(f"partition.parts={parts} is more than the graph's {nodes} nodes.")
     pieces = Pieces.of(shape.edges, nodes, features)
     weighted = shape.weighted or source.duplicates == "sum"
-    value = 2 if bank.dtype == "float16" else 4
-    adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
     # Pieces in flight, their tiles, and the float64 copies that standardising makes.
     copies = 2 + AHEAD * (4 if source.normalize == "standard" else 2)
     buffers = copies * 4 * pieces.feature_rows * features
-
     method = config.partition.method if parts > 1 else "ranges"
-    reading = _reading_bytes(source, method, pieces) + buffers
+    # Features are still being read while the nodes are partitioned.
+    reading = _partition_bytes(shape, method) + 36 * pieces.edges + buffers
     lane = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
+    value = 2 if bank.dtype == "float16" else 4
+    adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
+    block = pieces.entries * (4 + 4 * weighted + 8 * bool(bank.directed))
     costs = ColumnCosts(
         columns=features,
         column=4 * nodes + column_bytes(bank, nodes, rows) + value * rows * (device == "cuda"),
-        fixed=BYTES_PER_NODE * nodes + 12 * rows + pieces.entries * (12 if bank.directed else 8),
+        fixed=BYTES_PER_NODE * nodes + 12 * rows + capacity.mapped(block, adjacency),
         host_column=value * rows,
         host_fixed=12 * nodes + buffers,
         adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
     )
     building = max(8 * nodes + lane, 16 * rows + SHARD_TASK_BYTES)
     least = max(building, costs.host_bytes(1, device == "cuda")) * capacity.workers_per_host
-    lighter = {"metis": ["partition.method=locality"], "locality": ["partition.method=ranges"]}
-    remedies = lighter.get(method, []) if reading > least else []
+    remedies = _LIGHTER[method] if reading > least else ()
     capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
     if not capacity.in_process and reading > usable_memory():
         raise UserError(
@@ -180,7 +190,7 @@ def plan_rows(
     spilled = 0 if direct and source.normalize == "none" else 4 * nodes * features
     buckets = 2 * shape.edges * (8 + 4 * shape.weighted)
     hold = capacity.in_process * min(capacity.host - working, spilled + max(buckets, responses))
-    durable = responses * columns.durable
+    durable = responses * (columns.width < features)
     return Plan(
         name=source.name,
         nodes=nodes,
@@ -206,12 +216,10 @@ def plan_rows(
     )
 
 
-def _reading_bytes(source: Source, method: str, pieces: Pieces) -> int:
-    """The driver reads edges and features at once, and partitions while features still come in."""
-    shape, (per_node, per_edge) = source.shape, _PARTITION_BYTES[method]
-    partition = per_node * shape.nodes + per_edge * shape.edges
-    partition += min(_SMALL_PARTITION_BYTES, 150 * shape.edges) * (method == "locality")
-    return source.working_bytes() + 36 * pieces.edges + partition
+def _partition_bytes(shape: GraphShape, method: str) -> int:
+    per_node, per_edge = _PARTITION_BYTES[method]
+    search = min(_SMALL_PARTITION_BYTES, 150 * shape.edges) * (method == "locality")
+    return per_node * shape.nodes + per_edge * shape.edges + search
 
 
 def disk_shortage(folder: Folder, store: int, spills: Folder, scratch: int) -> str | None:

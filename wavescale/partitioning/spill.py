@@ -31,19 +31,27 @@ class Spill:
         """Keep up to `hold` bytes in memory from now on."""
         self.hold = hold
         while self.held > hold:
-            name, values = self._arrays.popitem()
-            self.held -= values.nbytes
-            self.put(name, values, durable=True)
+            self.persist([next(reversed(self._arrays))])
 
-    def put(self, name: str, values: np.ndarray, durable: bool = False) -> None:
-        """Take over `values`. A `durable` array always goes to a file, to outlive the process."""
+    def persist(self, names: Iterable[str]) -> None:
+        """Move arrays that are in memory to files, where they outlive the process."""
+        for name in self._arrays.keys() & names:
+            values = self._arrays.pop(name)
+            self.held -= values.nbytes
+            self._write(name, values)
+
+    def put(self, name: str, values: np.ndarray) -> None:
+        """Take over `values`."""
         self._check()
         values = values.reshape(-1)
         with self._lock:
-            if not durable and self.held + values.nbytes <= self.hold and name not in self._arrays:
+            if self.held + values.nbytes <= self.hold and name not in self._arrays:
                 self.held += values.nbytes
                 self._arrays[name] = values
                 return
+        self._write(name, values)
+
+    def _write(self, name: str, values: np.ndarray) -> None:
         self.folder.write_bytes(name, pa.py_buffer(values.view(np.uint8)))
 
     def get(self, name: str, dtype: DTypeLike, start: int, stop: int) -> np.ndarray:
