@@ -58,7 +58,8 @@ def _connect(address: str, runtime_env: dict[str, Any] | None) -> None:
 def token_error(address: str) -> UserError:
     return UserError(
         f"The cluster at address={address} needs its authentication token. Put it in "
-        "RAY_AUTH_TOKEN or ~/.ray/auth_token; `ray get-auth-token` prints it on the head."
+        "RAY_AUTH_TOKEN or ~/.ray/auth_token; `ray get-auth-token` prints it on the head. "
+        "If the cluster has no authentication, set RAY_AUTH_MODE=disabled."
     )
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ray
+import requests
 from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from wavescale.distributed import driver, environment
 from wavescale.errors import UserError
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS, _CONNECT_SECONDS = 0.5, 10
 _STOPPED, _KILLED_BY_SIGNAL = 143, 128
 
 
@@ -37,6 +38,8 @@ class JobServer:
         # Ray would prefer these variables to the address that it is given.
         unset = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}
         with self._explaining(), environment.variables(unset):
+            # Ray would wait for ever, or first complain of a missing token.
+            requests.head(address, timeout=_CONNECT_SECONDS)
             self._client = JobSubmissionClient(address)
 
     def start(self, words: Sequence[str], working_dir: Path | None) -> str:
