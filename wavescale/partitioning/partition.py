@@ -15,6 +15,8 @@ IMBALANCE = 1.1
 
 _SOFT_LIMIT = IMBALANCE - 0.02
 _NEIGHBOURS_PER_NODE = 8
+_CACHED_NODES = 1 << 16
+"""The rows of a larger cluster would not stay in the cache during a hop."""
 _SMALL_ENTRIES = 1 << 22
 """A graph up to this size is not sampled, and gets a thorough search for a small cut."""
 
@@ -90,10 +92,12 @@ def _deal(links: Links, sizes: np.ndarray, parts: int, nodes: int) -> np.ndarray
 
 def _cluster(sample: Sample, ends: np.ndarray, parts: int, thorough: bool) -> np.ndarray:
     """Each node's cluster, numbered from 0. There are few enough to anneal."""
-    nodes, (per_part, rounds) = len(ends), (16, 6) if thorough else (4, 3)
+    nodes, (per_part, rounds) = len(ends), (16, 6) if thorough else (2, 3)
     labels = np.arange(nodes, dtype=np.int32)
     weights = np.minimum(ends, 2**30).astype(np.int32) + np.int32(ends.mean() + 1)
-    capacity = np.array([weights.sum(dtype=np.int64) // (parts * per_part)])
+    capacity = np.array(
+        [weights.sum(dtype=np.int64) // max(parts * per_part, nodes // _CACHED_NODES)]
+    )
     propagate_labels(sample, labels, weights[:, None], capacity, rounds)
     # Clusters that are too small to matter share a number with the next few of their kind.
     sizes = np.bincount(labels)

@@ -112,10 +112,20 @@ class Store:
         return self.complete or bool(self.manifest["rows"]["halo"])
 
     @property
+    def entries(self) -> int:
+        """The adjacency's entries: two for each edge."""
+        return sum(block["entries"] for block in self.manifest["adjacency"])
+
+    @property
+    def block_bytes(self) -> list[int]:
+        """The size of each of the adjacency's blocks."""
+        return [block["file"]["bytes"] for block in self.manifest["adjacency"]]
+
+    @property
     def one_way_share(self) -> float:
         """The share of edges that the source lists in one direction only."""
         blocks = self.manifest["adjacency"]
-        return sum(b["one_way"] for b in blocks) / max(sum(b["entries"] for b in blocks), 1)
+        return sum(b["one_way"] for b in blocks) / max(self.entries, 1)
 
     @cached_property
     def order(self) -> NodeOrder:
