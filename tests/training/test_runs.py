@@ -4,18 +4,17 @@ import os
 import signal
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from tensorboardX.proto.event_pb2 import Event
 
+import wavescale
 from tests.training.problems import (
     Processes,
     assert_same_training,
     gsan,
-    predictions,
     problem,
     spec_of,
     store_of,
@@ -25,11 +24,9 @@ from wavescale.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.folders import Folder
 from wavescale.training import open_run, runs, tensorfiles, train_run
-from wavescale.training.checkpoints import Checkpoint
 from wavescale.training.worker import Worker
 
 NOISY = {"epochs": 8, "checkpoint_seconds": 0, "schedule": "cosine", "warmup": 2, "average": 0.8}
-VERSION_1 = Path(__file__).parent / "version1"
 
 
 def signal_at(number, last, epoch, valid):
@@ -185,16 +182,43 @@ def test_damaged_and_newer_files_are_refused(store, tmp_path, monkeypatch):
         _ = open_run(tmp_path).model
 
 
-def test_a_run_in_format_1_still_opens(store):
-    run = open_run(VERSION_1)
-    checkpoint = Checkpoint.load(run.folder / "stages" / "base")
-    assert checkpoint.epoch == 10
-    torch.testing.assert_close(checkpoint.best, run.model.weights)
-    labels = store.labels()
-    test = labels.splits[0] == 3
-    found = predictions(run, store, nodes=labels.nodes[test])["prediction"].to_numpy()
-    correct = found == np.array(labels.task.names)[labels.values[test]]
-    assert correct.mean() == pytest.approx(run.metrics["test"])
+def test_format_1_keeps_its_names(store, tmp_path):
+    """Runs must open in every later release: names may join these, but none may change or go."""
+    run = trained(store, tmp_path, gsan(0.5), average=0.5)
+    layers = {
+        "head.theta",
+        "head.a",
+        "hidden.weight",
+        "hidden.bias",
+        "output.weight",
+        "output.bias",
+    }
+    weights, model = tensorfiles.read_tensors(run.folder, "model.safetensors")
+    tensors, header = tensorfiles.read_tensors(run.folder / "stages/base", "checkpoint.safetensors")
+    kinds = "model/", "best/", "optimiser/mean.", "optimiser/square.", "optimiser/average."
+    assert set(weights) == layers
+    assert set(tensors) == {"optimiser/steps", *(kind + name for kind in kinds for name in layers)}
+    assert run.record["format"] == 1
+    for found, names in [
+        (model, "model shape task units"),
+        (model["model"], "name dropout heads width hidden input_dropout alpha low paths layers"),
+        (model["shape"], "widths outputs train_rows num_nodes halo task extra walk"),
+        (model["task"], "kind outputs metric names evaluator"),
+        (header, "config epoch best_epoch best_score best_loss gain_epoch history"),
+        (header["config"], "model shape task units train seed examples notes"),
+        (run.record, "kind format store encoding bank epochs settings"),
+        (run.record["settings"], "store data seed test model train recipe"),
+        (run.history[0], "epoch loss valid lr rows train_seconds eval_seconds load_seconds time"),
+        (run.metrics, "metric valid test best_epoch epochs parameters stage recipes seconds"),
+    ]:
+        assert set(found) >= set(names.split())
+
+
+def test_a_key_that_only_a_later_release_has_does_not_stop_a_run(store, tmp_path):
+    record = trained(store, tmp_path).record
+    del record["settings"]["train"]["fanout"]
+    Folder(tmp_path).write_json("run.json", record)
+    assert epochs_trained(store, tmp_path, epochs=5) == [5]
 
 
 def test_a_diverging_loss_names_the_learning_rate(store, tmp_path):
@@ -206,8 +230,8 @@ def test_a_diverging_loss_names_the_learning_rate(store, tmp_path):
 
 def test_running_out_of_memory_says_what_to_change(store, tmp_path, monkeypatch):
     monkeypatch.setattr(Worker, "train_epoch", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
-    with pytest.raises(UserError, match=r"out of memory. Lower train.batch_size"):
-        trained(store, tmp_path)
+    with pytest.raises(UserError, match=r"Out of memory.*train.batch_size"):
+        wavescale.train("model=gsan", "device=cpu", store=store.location, run=tmp_path)
 
 
 def test_training_leaves_the_callers_random_numbers_alone(store, tmp_path):

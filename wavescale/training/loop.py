@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,7 @@ _TRAINING_PER_SAVING = 20
 def fit(job: Job) -> Checkpoint:
     """Train a stage to its end, from its checkpoint if it has one. Returns its best weights."""
     gpus = [torch.cuda.current_device()] if job.allowance.device == "cuda" else []
-    with explained_out_of_memory(), torch.random.fork_rng(gpus), ExitStack() as stack:
+    with torch.random.fork_rng(gpus), ExitStack() as stack:
         job.claim.check()
         started = time.perf_counter()
         saver = _Saver(job)
@@ -135,19 +134,3 @@ class _Saver:
         self.due = now + (
             self.interval and max(self.interval, _TRAINING_PER_SAVING * (now - started))
         )
-
-
-@contextmanager
-def explained_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        on_gpu = isinstance(error, torch.OutOfMemoryError)
-        # Torch's CPU allocator raises a plain RuntimeError.
-        if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
-            raise
-        rows = "train.feed=host" if on_gpu else "a smaller memory="
-        raise UserError(
-            f"A worker ran out of {'GPU ' if on_gpu else ''}memory. Lower train.batch_size or the "
-            f"model's size, stream the rows with {rows}, or add workers."
-        ) from error

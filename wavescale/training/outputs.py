@@ -65,8 +65,9 @@ class _Task:
 
 def require_whole_graph(trained: TrainedModel, store: Store, budget: Budget) -> None:
     """Refuse a whole-graph model on a graph that is too large, or not stored whole."""
-    entries = sum(block["entries"] for block in store.manifest["adjacency"])
-    require_whole_graph_fits(trained.config, trained.shape, entries, budget.free(budget.device))
+    require_whole_graph_fits(
+        trained.config, trained.shape, store.entries, budget.free(budget.device)
+    )
     if not store.complete:
         raise UserError(
             f"model={trained.config.name} needs the whole graph here, but {store.location} holds "

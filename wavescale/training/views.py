@@ -117,7 +117,7 @@ class HaloView(RowView):
     def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
         budget, sizes, nodes = self.budget, self._sizes(batches), np.concatenate(batches)
         graph, fanout = self.neighbours.graph, self.neighbours.fanout
-        blocks = [block["file"]["bytes"] for block in self.rows.store.manifest["adjacency"]]
+        blocks = self.rows.store.block_bytes
         if budget.device.type == "cuda" and sum(blocks) < budget.free("cuda") // 8:
             budget.take("cuda", sum(blocks))
             self.neighbours = Neighbourhoods(graph.to(budget.device), fanout)

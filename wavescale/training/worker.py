@@ -123,7 +123,7 @@ class Worker:
         )
         if not job.blank.config.from_store:
             return most
-        degree = sum(block["entries"] for block in store.manifest["adjacency"]) / store.num_nodes
+        degree = store.entries / store.num_nodes
         return min(nodes * (1 + degree * job.blank.config.needs_halo), most)
 
     def _prepare(self, model: StoredModel, by_rows: bool) -> int:
