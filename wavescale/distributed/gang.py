@@ -18,6 +18,7 @@ from ray.train.v2._internal.exceptions import (
     WorkerGroupStartupTimeoutError,
     WorkerHealthCheckFailedError,
 )
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
 from wavescale.distributed import environment, failures, hosts, relay, worker
 from wavescale.distributed.layout import Layout
@@ -85,15 +86,15 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
         channel = receiver.channel
         trainer = LeanTrainer(
             lambda: _rank(payload, layout, channel),
-            scaling_config=train.ScalingConfig(
+            scaling_config=ScalingConfig(
                 num_workers=layout.workers,
                 use_gpu=bool(layout.gpus),
                 resources_per_worker={"CPU": layout.cpus, "GPU": layout.gpus},
             ),
             # Checkpoints go to the run's folder; this one holds only Ray's bookkeeping.
-            run_config=train.RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 storage_path=folder,
-                failure_config=train.FailureConfig(
+                failure_config=FailureConfig(
                     max_failures=0, controller_failure_limit=0, max_preemption_failures=0
                 ),
                 worker_runtime_env=worker.runtime_env(layout),

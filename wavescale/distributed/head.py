@@ -12,16 +12,17 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import psutil
-from ray import _raylet
 from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from wavescale.distributed.layout import OBJECT_STORE_BYTES
 
+_raylet = import_module("ray._raylet")  # Compiled, with incomplete type stubs.
 _PR_SET_CHILD_SUBREAPER = 36
 _AGENT_PORTS = (
     _raylet.METRICS_AGENT_PORT_NAME,
@@ -51,24 +52,25 @@ def _with_idle_agent(command: list[str], *arguments: Any, **options: Any) -> Any
 
 
 def _start(cpus: int, workers: int, folder: str) -> Node:
+    settings: dict[str, Any] = {
+        # Prestarted processes would lack the workers' environment, and never be used.
+        "enable_worker_prestart": False,
+        "prestart_worker_first_driver": False,
+        # Ray would start spare processes while the first ones are still starting.
+        "worker_maximum_startup_concurrency": workers,
+        "worker_niceness": 0,
+        "task_oom_retries": 1,
+        "enable_metrics_collection": False,
+        "task_events_report_interval_ms": 0,
+    }
     parameters = RayParams(
         node_ip_address="127.0.0.1",
         num_cpus=cpus,
         object_store_memory=OBJECT_STORE_BYTES,
         temp_dir=folder,
         no_monitor=True,
-        include_log_monitor=False,
-        _system_config={
-            # Prestarted processes would lack the workers' environment, and never be used.
-            "enable_worker_prestart": False,
-            "prestart_worker_first_driver": False,
-            # Ray would start spare processes while the first ones are still starting.
-            "worker_maximum_startup_concurrency": workers,
-            "worker_niceness": 0,
-            "task_oom_retries": 1,
-            "enable_metrics_collection": False,
-            "task_events_report_interval_ms": 0,
-        },
+        include_log_monitor=False,  # type: ignore[arg-type]
+        _system_config=settings,
     )
     return _QuietNode(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 

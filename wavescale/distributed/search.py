@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import optuna
 from optuna.distributions import BaseDistribution
+from optuna.study import StudyDirection
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
@@ -91,8 +92,9 @@ class Search:
             tuner.fit()
 
     def _searcher(self, earlier: Sequence[Outcome], mode: str) -> OptunaSearch:
+        direction = StudyDirection.MAXIMIZE if self.maximise else StudyDirection.MINIMIZE
         storage = optuna.storages.InMemoryStorage()
-        study = optuna.create_study(storage=storage, study_name="search", direction=f"{mode}imize")
+        study = optuna.create_study(storage=storage, study_name="search", direction=direction)
         for outcome in earlier:
             if outcome.score is not None:
                 known = {key: self.space[key] for key in outcome.values}

@@ -27,7 +27,7 @@ class _PlacementOnly(FixedScalingPolicy):
 class LeanTrainer(DataParallelTrainer):
     _controller: Any = None
 
-    def fit(self) -> ray.train.Result:
+    def fit(self) -> Any:
         try:
             return super().fit()
         except KeyboardInterrupt:
@@ -41,8 +41,8 @@ class LeanTrainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         return []
 
-    def _initialize_and_run_controller(self, **options: Any) -> ray.train.Result:
-        options["scaling_policy"] = _PlacementOnly(self.scaling_config)
+    def _initialize_and_run_controller(self, **options: Any) -> Any:
+        options["scaling_policy"] = _PlacementOnly(options["scaling_policy"].scaling_config)
         return super()._initialize_and_run_controller(**options)
 
     def _register_sigint_handler(self, controller: Any) -> None:

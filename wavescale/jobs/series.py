@@ -49,7 +49,8 @@ def pick(settings: Mapping[str, Any], groups: Collection[str]) -> dict[str, Any]
 def repetition(config: TrainCommandConfig, index: int, splits: int) -> TrainCommandConfig:
     """The `train` command `index` seeds on, and as many splits if the dataset has several."""
     keys = {field.name: getattr(config, field.name) for field in option_fields(TrainCommandConfig)}
-    moved = TrainCommandConfig(**keys | {"seed": config.seed + index})
+    keys["seed"] += index
+    moved = TrainCommandConfig(**keys)
     if splits > 1 and config.split < splits:
         data = config.data or GROUPS["data"][FROM_STORE]
         moved.data = replace(data, split=(config.split + index) % splits)

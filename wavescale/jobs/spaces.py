@@ -74,6 +74,7 @@ def parse_range(key: str, text: str) -> BaseDistribution:
 
 def _distribution(sweep: Any) -> BaseDistribution:
     if isinstance(sweep, IntervalSweep):
+        assert sweep.start is not None and sweep.end is not None
         return FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags)
     if isinstance(sweep, RangeSweep):
         values = list(sweep.range())
