@@ -17,11 +17,11 @@ from benchmarks.trials import GRAPHS, Trial, run_trials, trial_parser
 from wavescale.jobs.compose import flatten
 
 MODELS = {"gcn": "GCN", "gat": "GAT", "scgcn": "Sc-GCN", "gsan": "GSAN"}
-NAMES = ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chameleon")
+NAMES = dict(zip(GRAPHS, ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chameleon"), strict=True))
 PUBLISHED = {
-    "GCN, published": ("81.5", "70.3", "79.0"),
-    "Sc-GCN, published": ("83.6",),
-    "Target for Sc-GCN and GSAN": ("83.0", "71.0", "79.0"),
+    "GCN, published": {"cora": "81.5", "citeseer": "70.3", "pubmed": "79.0"},
+    "Sc-GCN, published": {"cora": "83.6"},
+    "Target for Sc-GCN and GSAN": {"cora": "83.0", "citeseer": "71.0", "pubmed": "79.0"},
 }
 
 
@@ -37,19 +37,21 @@ def preset(model: str, graph: str) -> dict[str, Any]:
 def main() -> None:
     parser = trial_parser(__doc__, "runs/reproduce")
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
     options = parser.parse_args()
-    cells = [(model, graph) for model in MODELS for graph in GRAPHS]
+    cells = [(model, graph) for model in MODELS for graph in options.graphs]
     trials = [Trial(g, seed, preset(m, g)) for seed in range(options.repeats) for m, g in cells]
     results = run_trials(trials, options)
-    rows: dict[str, list[str]] = {name: [] for name in MODELS.values()}
-    for index, (model, _) in enumerate(cells):
+    rows: dict[str, dict[str, str]] = {name: {} for name in MODELS.values()}
+    for index, (model, graph) in enumerate(cells):
         scores = [100 * result["test"] for result in results[index :: len(cells)]]
-        rows[MODELS[model]].append(
+        rows[MODELS[model]][graph] = (
             f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
         )
-    print("| |", " | ".join(NAMES), "|\n|---|" + "--:|" * len(NAMES))
-    for name, values in (rows | PUBLISHED).items():
-        print("|", " | ".join([name, *values, *[""] * (len(NAMES) - len(values))]), "|")
+    for index, (name, values) in enumerate(({"": NAMES} | rows | PUBLISHED).items()):
+        print("|", " | ".join([name, *(values.get(graph, "") for graph in options.graphs)]), "|")
+        if not index:
+            print("|---|" + "--:|" * len(options.graphs))
 
 
 if __name__ == "__main__":

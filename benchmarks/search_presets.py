@@ -1,13 +1,12 @@
 """Choose the reproduction table's presets, on validation alone, and write them.
 
-    python -m benchmarks.search_presets [--processes N] [--candidates N]
+    python -m benchmarks.search_presets [--processes N] [--graphs cora …]
 
-Every model gets the same budget on every graph: seeded random candidates, run once each, of which
-the best are run again on further seeds and splits. Repeating the command continues it.
+Every model gets the same budget on every graph: four candidates, run once each, of which the better
+two are run on two further seeds and splits. Repeating the command continues it.
 """
 
 import argparse
-import random
 from collections.abc import Sequence
 from statistics import mean
 from typing import Any
@@ -23,49 +22,64 @@ Cell = tuple[str, str]
 Settings = dict[str, Any]
 Space = dict[str, list[Any]]
 
-COMMON: Space = {"train.epochs": [200], "train.eval_every": [2], "train.average": [0, 0.95]}
-FEW_LABELS: Space = {
-    "data.normalize": ["row"],
-    "train.lr": [0.01, 0.02],
-    "train.weight_decay": [2e-4, 5e-4, 1e-3],
-    "model.dropout": [0.5, 0.8],
-    "model.input_dropout": [0.5, 0.8],
+FEW_LABELS: Settings = {"data.normalize": "row", "train.epochs": 200, "train.lr": 0.01}
+MANY_LABELS: Settings = {"train.epochs": 150, "train.patience": 40, "train.lr": 0.03}
+
+# Each list has one value for each candidate.
+REGULARISATION: dict[bool, Space] = {
+    False: {
+        "model.dropout": [0.5, 0.8, 0.8, 0.5],
+        "model.input_dropout": [0.5, 0.5, 0.8, 0.5],
+        "train.weight_decay": [5e-4, 5e-4, 2e-4, 1e-3],
+    },
+    True: {
+        "data.normalize": ["none", "none", "row", "row"],
+        "model.dropout": [0.5, 0.8, 0.5, 0.2],
+        "model.input_dropout": [0.5, 0.0, 0.5, 0.0],
+        "train.weight_decay": [5e-4, 0.0, 5e-5, 0.0],
+    },
 }
-MANY_LABELS: Space = {
-    "data.normalize": ["row", "none"],
-    "train.lr": [0.01, 0.03],
-    "train.weight_decay": [0, 5e-5, 5e-4],
-    "train.batch_size": [16_384],
-    "model.dropout": [0.2, 0.5, 0.8],
-    "model.input_dropout": [0, 0.5],
-}
-SCATTERING: Space = {"model.alpha": [0, 0.2, 0.5, 1], "model.whole_graph": [False, True]}
-SCGCN: Space = SCATTERING | {
-    "model.q": [1, 1, 4],
-    "model.widths": [[10, 10, 10, 13, 25], [32, 32, 32, 16, 16]],
-}
-GSAN: Space = SCATTERING | {"model.width": [8, 16], "model.hidden": [0]}
 OWN: dict[str, tuple[Space, Space]] = {
-    "gcn": ({"model.hidden": [16, 64, 128]},) * 2,
-    "gat": ({"model.hidden": [64, 128], "model.attention_dropout": [0.2, 0.6]},) * 2,
-    "scgcn": (SCGCN, SCGCN | {"model.paths": [[[1], [3]], [[0], [1]]]}),
+    "gcn": ({"model.hidden": [16, 64, 64, 64]}, {}),
+    "gat": (
+        {"model.attention_dropout": [0.6, 0.3, 0.3, 0.6]},
+        {"model.attention_dropout": [0.2] * 4},
+    ),
+    "scgcn": (
+        {"model.q": [1, 1, 4, 1], "model.alpha": [1.0, 0.5, 0.5, 0.2]},
+        {
+            "model.q": [1] * 4,
+            "model.alpha": [0.5, 0.0, 0.5, 0.0],
+            "model.paths": [[[0], [1]], [[1], [3]]] * 2,
+        },
+    ),
     "gsan": (
-        GSAN | {"train.weight_decay": [3e-5, 1e-4, 2e-4]},
-        GSAN | {"model.paths": [[[1], [2], [3]], [[0], [1], [2]]]},
+        {
+            "model.width": [8] * 4,
+            "model.alpha": [1.0, 0.5, 0.2, 0.2],
+            "train.lr": [0.02] * 4,
+            "train.weight_decay": [1e-4, 1e-4, 1e-4, 3e-4],
+        },
+        {
+            "model.width": [8] * 4,
+            "model.hidden": [0] * 4,
+            "model.alpha": [0.5, 0.0, 0.5, 0.0],
+            "model.paths": [[[0], [1], [2]], [[1], [2], [3]]] * 2,
+        },
     ),
 }
-"""Each model's own ranges, with few labels and with many."""
+"""Each model's own values, with few labels and with many."""
 
 
-def candidates(model: str, graph: str, count: int) -> list[dict[str, Any]]:
+def candidates(model: str, graph: str) -> list[Settings]:
     many = graph not in ONE_SPLIT
-    space = COMMON | (MANY_LABELS if many else FEW_LABELS) | OWN[model][many]
-    draw, found = random.Random(model), []
-    for _ in range(20 * count):
-        settings = {key: draw.choice(values) for key, values in space.items()}
-        if settings not in found:
-            found.append(settings)
-    return [{"model.name": model} | settings for settings in found[:count]]
+    shared = {"model.name": model, "train.eval_every": 5} | (MANY_LABELS if many else FEW_LABELS)
+    if model in ("scgcn", "gsan"):
+        # The cheaper form: stored responses are dense, and only PubMed's features nearly are.
+        shared["model.whole_graph"] = graph != "pubmed"
+    space = REGULARISATION[many] | OWN[model][many]
+    rows = zip(*space.values(), strict=True)
+    return [shared | dict(zip(space, values, strict=True)) for values in rows]
 
 
 def write_preset(model: str, graph: str, settings: Settings, script: str) -> None:
@@ -107,10 +121,10 @@ def choose(
 
 def main() -> None:
     parser = trial_parser(__doc__, "runs/search")
-    parser.add_argument("--candidates", type=int, default=24)
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
     options = parser.parse_args()
-    cells = {(m, g): candidates(m, g, options.candidates) for m in MODELS for g in GRAPHS}
-    for (model, graph), settings in choose(cells, options).items():
+    cells = {(m, g): candidates(m, g) for m in MODELS for g in options.graphs}
+    for (model, graph), settings in choose(cells, options, ((1, 2), (3, 1))).items():
         write_preset(model, graph, settings, "benchmarks/search_presets.py")
 
 
