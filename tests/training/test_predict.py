@@ -9,7 +9,7 @@ from tests.training.test_views import dense_gsan
 from wavescale.errors import UserError
 from wavescale.models.config import MODELS
 from wavescale.partitioning import StoreConfig, covering
-from wavescale.training import outputs
+from wavescale.training import halo, outputs
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +32,16 @@ def test_every_node_comes_back_under_its_own_id_and_label(source, store, run, mo
     np.testing.assert_allclose(chances(table), expected, atol=1e-5)
     names = np.array(CLASSES.names)[expected.argmax(1)]
     assert table.sort_by("id")["prediction"].to_pylist() == names.tolist()
+
+
+def test_projections_that_do_not_fit_in_memory_are_made_in_parts(store, run, monkeypatch):
+    whole = predictions(run, store, embeddings=True)
+    monkeypatch.setattr(outputs, "_RESULT_BYTES", 3000)
+    monkeypatch.setitem(halo.ENTRIES_AT_ONCE, "cpu", 50)
+    parts = predictions(run, store, embeddings=True, config=StoreConfig(memory="1MB"))
+    assert parts["id"] == whole["id"]
+    np.testing.assert_allclose(chances(parts), chances(whole), atol=1e-6)
+    np.testing.assert_allclose(*(t["embedding"].to_pylist() for t in (parts, whole)), atol=1e-6)
 
 
 def test_given_nodes_keep_their_order_and_top_k_ranks_them(store, run):

@@ -1,5 +1,8 @@
 """The memory that a worker may fill with rows."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +52,8 @@ class Budget:
             cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
             sharing = -(-self._workers // torch.cuda.device_count())
             self._free["cuda"] = int((torch.cuda.mem_get_info()[0] + cached) * _GPU_SHARE / sharing)
+        self._withheld: Counter[str] = Counter()
+        self._required: Counter[tuple[str, str]] = Counter()
         self.read_bytes = min(max(self._free["cpu"] // 16, 1 << 20), _MOST_READ_BYTES)
         """The size of one read from the store."""
         self._free["cpu"] -= 3 * self.read_bytes
@@ -57,16 +62,30 @@ class Budget:
         return self._free[torch.device(device).type]
 
     def take(self, device: torch.device | str, size: int) -> bool:
-        """Set `size` bytes aside, if they are free."""
-        fits = size <= self.free(device)
+        """Set `size` bytes aside for something optional, if they are free."""
+        fits = size <= self.free(device) - self._withheld[torch.device(device).type]
         self._free[torch.device(device).type] -= size * fits
         return fits
 
-    def require(self, device: torch.device | str, size: int, purpose: str, remedy: str) -> None:
-        if self.take(device, size):
+    @contextmanager
+    def withholding_half(self) -> Iterator[None]:
+        """Keep optional things from crowding out what is yet to be required."""
+        self._withheld.update({kind: free // 2 for kind, free in self._free.items()})
+        yield
+        self._withheld.clear()
+
+    def require(
+        self, device: torch.device | str, size: int, purpose: str, remedy: str, shared: bool = False
+    ) -> None:
+        """Set `size` bytes aside, or refuse. `shared` needs of one `purpose` use the same bytes."""
+        kind = torch.device(device).type
+        size = max(size - shared * self._required[kind, purpose], 0)
+        if size <= self.free(device):
+            self._free[kind] -= size
+            self._required[kind, purpose] += size
             return
         lacking = size - self.free(device)
-        if torch.device(device).type == "cuda":
+        if kind == "cuda":
             raise UserError(f"The GPU lacks {format_size(lacking)} for {purpose}: {remedy}.")
         raise UserError(
             f"memory={format_size(self._total)} is too little for {purpose}. Raise it to at least "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from wavescale.filters.graph import Graph, RowBlock
 
@@ -79,6 +80,19 @@ class Neighbourhoods:
             )
         ]
 
+    def walk(self, nodes: np.ndarray, x: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows `nodes` of `X` and of `W D⁻¹ X`, where node v's row of `X` is `x[places[v]]`."""
+        parts = []
+        for span in runs_of(self.sizes(nodes), ENTRIES_AT_ONCE[x.device.type]):
+            ((slots, sources, weights),) = self.read([nodes[span]], None)
+            starts = torch.searchsorted(slots, self._tensor(np.arange(2 * len(nodes[span]))))
+            sums = functional.embedding_bag(
+                places[sources].long(), x, starts, mode="sum", per_sample_weights=weights
+            )
+            parts.append(sums.unflatten(0, (2, -1)))
+        own, walked = torch.cat(parts, 1)
+        return own, walked
+
     def _read_block(
         self, block: RowBlock, places: Tensor, rows: Tensor, draws: Tensor | None
     ) -> Entries:
@@ -138,7 +152,7 @@ class Spread(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         slots, sources, weights = ctx.saved_tensors
         spread = Spread.apply(gradient.contiguous(), sources, slots, weights, ctx.rows)
         return spread, None, None, None, None

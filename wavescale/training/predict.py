@@ -76,7 +76,7 @@ def run_outputs(
     """Slices of `nodes` with the run's final scores, and then the results of `methods`."""
     smoothed = smoothed_scores(run, store, nodes)
     if smoothed is None:
-        yield from model_outputs(trained, store, nodes, executor, memory, ("scores", *methods))
+        yield from model_outputs(trained, store, nodes, executor, memory, ("forward", *methods))
     elif not methods:
         yield from ((part, [scores]) for part, scores in smoothed)
     else:
@@ -91,8 +91,10 @@ def _require_same_columns(run: Run, store: Store) -> None:
         raise UserError(
             f"The features of {store.location} are not encoded as those of {run.folder}. {remedy}"
         )
-    if store.bank.walk != run.model.shape.walk:
-        raise UserError(f"The run was trained with bank.walk={run.model.shape.walk}. {remedy}")
+    # Channels of the same names differ under these.
+    for key in ("walk", "scales"):
+        if getattr(store.bank, key) != (trained := run.record["bank"][key]):
+            raise UserError(f"The run was trained with bank.{key}={trained}. {remedy}")
 
 
 def _pieces(

@@ -37,7 +37,8 @@ class StoredRows:
     def taker(self, tables: list[Tensor], budget: Budget) -> Callable[[Tensor], list[Tensor]]:
         """`gather` from resident tables. A CPU converts small ones once, not in every epoch."""
         size = 4 * sum(table.numel() for table in tables)
-        if self.device.type == "cpu" and size <= _MOST_CONVERTED and budget.take("cpu", size):
+        small = size <= min(_MOST_CONVERTED, budget.free("cpu") // 8)
+        if self.device.type == "cpu" and small and budget.take("cpu", size):
             return partial(_select, self.gather(tables, None))
         return partial(self.gather, tables)
 

@@ -29,9 +29,14 @@ from wavescale.training.rows import StoredRows, hold
 from wavescale.training.step_capture import MOST_GRAPHS
 
 Batch = tuple[Tensor, ...]
+Methods = Sequence[Callable[..., Tensor]]
 
 SCORED_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
 _KEPT_ENTRY_BYTES = 28
+
+
+def in_slices(nodes: np.ndarray, size: int) -> list[np.ndarray]:
+    return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
 class View(ABC):
@@ -55,8 +60,8 @@ class View(ABC):
     def scores(self, *batch: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
-        """The result for `nodes` of another of the model's methods, such as `embed`."""
+    def apply(self, methods: Methods, nodes: np.ndarray) -> list[Tensor]:
+        """The results for `nodes` of some of the model's own methods, such as `embed`."""
 
 
 class RowView(View):
@@ -67,8 +72,7 @@ class RowView(View):
         self.rows = StoredRows(store, model.inputs, budget.device)
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
-        size = min(self.chunk, SCORED_AT_ONCE[self.budget.device.type])
-        return [nodes[start : start + size] for start in range(0, len(nodes), size)]
+        return in_slices(nodes, min(self.chunk, SCORED_AT_ONCE[self.budget.device.type]))
 
     def plan(self, batches: Sequence[np.ndarray], feed: str) -> list[Batch] | None:
         self._hold(np.unique(np.concatenate(batches)), feed)
@@ -84,9 +88,10 @@ class RowView(View):
     def scores(self, *batch: Tensor) -> Tensor:
         return self.model(*self.rows.take(batch[0]))
 
-    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
-        parts = RowView.cut(self, nodes)
-        return torch.cat([method(*self.rows.take(self.rows.locate(part))) for part in parts])
+    def apply(self, methods: Methods, nodes: np.ndarray) -> list[Tensor]:
+        inputs = (self.rows.take(self.rows.locate(part)) for part in RowView.cut(self, nodes))
+        results = ([method(*groups) for method in methods] for groups in inputs)
+        return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
 
 class HaloView(RowView):
@@ -124,7 +129,11 @@ class HaloView(RowView):
         working = int(min(sizes.sum(), self._most_entries + sizes.max())) * ENTRY_BYTES
         remedy = "lower train.batch_size or set train.fanout"
         budget.require(
-            self.neighbours.graph.device, working + max(blocks), "a batch's halo", remedy
+            self.neighbours.graph.device,
+            working + max(blocks),
+            "a batch's halo",
+            remedy,
+            shared=True,
         )
         keep = not fanout and budget.take(budget.device, int(sizes.sum()) * _KEPT_ENTRY_BYTES)
         self._hold(self.neighbours.reach(nodes), feed)
@@ -188,8 +197,8 @@ class GraphView(View):
     def scores(self, *batch: Tensor) -> Tensor:
         return self._run(self.model)[batch[0]]
 
-    def apply(self, method: Callable[..., Tensor], nodes: np.ndarray) -> Tensor:
-        return self._run(method)[torch.tensor(nodes)]
+    def apply(self, methods: Methods, nodes: np.ndarray) -> list[Tensor]:
+        return [self._run(method)[torch.tensor(nodes)] for method in methods]
 
     def _run(self, method: Callable[..., Tensor]) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):

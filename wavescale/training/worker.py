@@ -71,15 +71,17 @@ class Worker:
             self._prepare(self.model, by_rows) if isinstance(self.model, StoredModel) else 0
         )
 
-        view = open_view(self.model, job.store, self.budget, self.chunk, settings.fanout)
-        self.feed = self._open_feed(view, stack)
-        if not isinstance(view, GraphView):
-            view = open_view(self.model, job.store, self.budget, self.chunk)
+        # Validation rows get memory first: they are few, and training rows stream better.
+        view = open_view(self.model, job.store, self.budget, self.chunk)
         own = share(len(job.valid.nodes), self.rank, self.workers)
-        self.validation = Validation(
-            view, blank.task, blank.units, job.valid, own, settings.feed, self.device
-        )
+        with self.budget.withholding_half():
+            self.validation = Validation(
+                view, blank.task, blank.units, job.valid, own, settings.feed, self.device
+            )
         stack.callback(self.validation.close)
+        if not isinstance(view, GraphView):
+            view = open_view(self.model, job.store, self.budget, self.chunk, settings.fanout)
+        self.feed = self._open_feed(view, stack)
 
         self.labels = count_labels(blank.task.kind, job.train.values)
         self.epoch = torch.zeros((), device=self.device)
