@@ -275,3 +275,26 @@ def test_ids_whose_hashes_collide_are_told_apart():
     (at,) = np.flatnonzero(slots % 2**32 == 2)
     slots[at], slots[at + 1] = slots[at] - 1, slots[at]  # `a` in front of `b`, with b's hash.
     assert id_kernels.look_up(slots, offsets, text, offsets, text).tolist() == [0, 1]
+
+
+ODD_COLUMNS = [
+    pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+    pa.array([[[1]], None]),
+    pa.array([[b"a"], []]),
+    pa.array([b"\xff", b"a"]),
+    pa.array([1, 2], pa.time64("us")),
+    pa.array([1, 2], pa.timestamp("us")),
+    pa.array(["a", "b"], pa.string_view()),
+    pa.nulls(2),
+]
+
+
+@pytest.mark.parametrize("name", ["id", "label", "split", "x", "src", "weight"])
+def test_any_arrow_type_gives_a_graph_or_a_message(name):
+    edges = {"src": [0, 1], "dst": [1, 0], "weight": [1, 1]}
+    for column in ODD_COLUMNS:
+        changed = ({"x": [1, 2]}, edges | {name: column}) if name in edges else ({name: column},)
+        try:
+            assert np.isfinite(features(*changed)).all()
+        except UserError as error:
+            assert "Row 1 of" in str(error)

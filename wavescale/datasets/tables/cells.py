@@ -31,7 +31,9 @@ class Cells(NamedTuple):
     name: str
     values: pa.Array
     where: Where
-    decimal: Decimal
+    decimal: Decimal = Decimal()
+    padded: bool = False
+    """Whether spaces around an id mean nothing, as in a text file."""
 
     def error(self, row: int, problem: str) -> UserError:
         value = repr(self.values[row].as_py())
@@ -49,7 +51,7 @@ def is_text(values: pa.Array) -> bool:
 
 
 def is_list(values: pa.Array) -> bool:
-    return isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    return isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -165,9 +167,7 @@ def matrix(cells: Cells, width: int | None = None) -> np.ndarray:
         problem = f"the list has {lengths[wrong[0]]} values, but the others have {width}."
         raise cells.error(int(wrong[0]), problem)
     where = cells.where
-    flat = numbers(
-        Cells(cells.name, lists.flatten(), lambda i: where(present[i // width]), Decimal())
-    )
+    flat = numbers(Cells(cells.name, lists.flatten(), lambda i: where(present[i // width])))
     if len(present) == len(lists):
         return flat.reshape(len(lists), width)
     result = np.full((len(lists), width), np.nan, flat.dtype)

@@ -51,7 +51,8 @@ def id_values(cells: Cells) -> pa.Array:
     """The cells as large strings or 64-bit integers."""
     values = cells.values
     if is_text(values) or pa.types.is_null(values.type):
-        return values.cast(pa.large_string())
+        text = values.cast(pa.large_string())
+        return pc.utf8_trim_whitespace(text) if cells.padded else text
     if pa.types.is_integer(values.type):
         return values if values.type == pa.uint64() else values.cast(pa.int64())
     if pa.types.is_floating(values.type):

@@ -40,7 +40,7 @@ class ParquetPart(Part):
         buffer = 2**16 if filesystem.type_name == "local" else 2**20
         return pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False, buffer_size=buffer)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, columns: list[str]) -> str:
         return file_digest(self.file)
 
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:

@@ -30,6 +30,7 @@ class Part(ABC):
     """Empty for a column that has no name."""
     rows: int | None = None
     schema: pa.Schema | None = None
+    """None for text."""
     decimal = Decimal()
     constants: dict[str, str] = {}  # noqa: RUF012 (never changed in place)
     """Columns with one value for the whole part, from folders such as `split=train`."""
@@ -39,7 +40,8 @@ class Part(ABC):
         """Those columns, then each row's number as a person counts, in about `rows` rows."""
 
     @abstractmethod
-    def fingerprint(self) -> str: ...
+    def fingerprint(self, columns: list[str]) -> str:
+        """Changes whenever the content of those columns may have."""
 
     def count_rows(self) -> int:
         if self.rows is None:
@@ -74,10 +76,9 @@ class ArrowPart(Part):
             yield numbered(batch.select(columns).columns, np.arange(start, start + len(batch)))
             start += len(batch)
 
-    def fingerprint(self) -> str:
-        used = [index for index, name in enumerate(self.columns) if name]
-        batches = recut(self.batches(used, MAX_BATCH_ROWS), MAX_BATCH_ROWS)
-        return digest([[values_digest(column) for column in each.columns] for each in batches])
+    def fingerprint(self, columns: list[str]) -> str:
+        batches = _cells(self, columns, MAX_BATCH_ROWS)
+        return digest([[values_digest(cells.values) for cells in batch] for batch in batches])
 
 
 def unreadable(name: str, error: Exception) -> UserError:
@@ -90,7 +91,7 @@ def values_digest(values: pa.Array) -> str:
     if is_text(values):
         offsets, content = string_buffers(values.fill_null(""))
         return digest(nulls, np.diff(offsets), content[offsets[0] : offsets[-1]])
-    if pa.types.is_primitive(values.type) and not pa.types.is_null(values.type):
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return digest(nulls, values.drop_null().to_numpy(zero_copy_only=False))
     return digest(repr(values.to_pylist()))
 
@@ -199,7 +200,7 @@ def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells
         for key in set(keys) - set(stored):
             values[key] = pa.repeat(constants[key], len(batch))
         yield [
-            Cells(name, values[key], where, part.decimal)
+            Cells(name, values[key], where, part.decimal, part.schema is None)
             for name, key in zip(columns, keys, strict=True)
         ]
     part.rows = count

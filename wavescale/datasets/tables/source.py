@@ -201,7 +201,9 @@ class TableSource(Source):
             found = survey.fit(self.nodes, self._feature_names(), self.config)
         else:
             found = survey.check(self.nodes, self._given)
-        edges = [(part.fingerprint(), part.constants) for part in self.links.parts]
+        edges = [
+            (part.fingerprint(self._edge_columns), part.constants) for part in self.links.parts
+        ]
         nodes = values_digest(ids), found.digest, found.columns
         width = sum(map(column_width, found.columns))
         unused = [name for name in self.links.columns if name not in self._edge_columns]

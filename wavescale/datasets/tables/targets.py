@@ -21,6 +21,7 @@ from wavescale.datasets.tables.cells import (
     count_formatted_numbers,
     is_list,
     is_numeric,
+    is_text,
     matrix,
     not_a_number,
     number_lists,
@@ -61,7 +62,7 @@ def read_labels(table: Table, columns: list[str], config: ColumnsConfig) -> Labe
     if len(columns) > 1:
         nodes, values = _present(table.map(_side_by_side, columns))
         names["targets"] = columns
-    elif is_list(first.values) and not is_numeric(first.values.type.value_type):
+    elif is_list(first.values) and is_text(first.values.flatten()):
         nodes, values, names["targets"] = _tags(table, columns)
     elif number_lists(first) is not None:
         width = max(table.map(lambda batch: matrix(batch[0]).shape[1], columns, 2**7))

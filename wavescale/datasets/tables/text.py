@@ -19,7 +19,7 @@ from pyarrow import csv as arrow_csv
 from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.fingerprints import File, digest, file_digest
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
-from wavescale.datasets.tables.reading import Part, numbered, unreadable
+from wavescale.datasets.tables.reading import Part, unreadable
 from wavescale.errors import UserError
 
 SEPARATORS = ",\t;| "
@@ -49,7 +49,8 @@ class TextPart(Part):
     def __init__(self, file: File, config: TablesConfig, header: Header) -> None:
         self.file, self.name, self.encoding = file, file.name, config.encoding
         lines = self._head()
-        self._block_bytes = max(2**20, 16 * max(map(len, lines), default=0))
+        longest = max(map(len, lines), default=0)
+        self._block_bytes = max(2**20, 16 * longest, min(2**22, 256 * longest))
         parses = {separator: _rows(lines, separator) for separator in SEPARATORS}
         found = _named_header(parses, header) or _first_full_row(parses)
         if found is None:
@@ -124,7 +125,7 @@ class TextPart(Part):
             "CSV, or name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
         )
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, columns: list[str]) -> str:
         return digest(file_digest(self.file), self.encoding, self.decimal, self.columns, self._skip)
 
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
@@ -151,8 +152,8 @@ class TextPart(Part):
                 for batch in reader:
                     numbers = odd.row_numbers(np.arange(done, done + len(batch)))
                     done += len(batch)
-                    cells = map(pc.utf8_trim_whitespace, batch.select(columns).columns)
-                    yield _without_blanks(numbered(cells, numbers), batch)
+                    rows_kept = _without_blanks(batch.append_column("row", pa.array(numbers)))
+                    yield rows_kept.select([*columns, len(names)])
         except pa.ArrowInvalid as error:
             raise self._explained(error, odd.wrong) from error
 
@@ -188,13 +189,15 @@ class _OddRows:
         return without_skipped + skipped
 
 
-def _without_blanks(batch: pa.RecordBatch, all_columns: pa.RecordBatch) -> pa.RecordBatch:
-    first, *others = all_columns.columns
-    first = pc.utf8_ltrim_whitespace(first)
+def _without_blanks(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Drops the rows of empty cells, and comments that fit; the last column numbers them."""
+    first = pc.utf8_ltrim_whitespace(batch.column(0))
     blank = np.flatnonzero(flags(pc.or_(pc.equal(first, ""), pc.starts_with(first, "# "))))
-    for column in others:
-        if len(blank):
-            blank = blank[flags(pc.equal(pc.utf8_trim_whitespace(column.take(blank)), ""))]
+    for index in range(1, batch.num_columns - 1):
+        if not len(blank):
+            break
+        cells = batch.column(index).take(blank)
+        blank = blank[flags(pc.equal(pc.utf8_trim_whitespace(cells), ""))]
     return batch.take(np.delete(np.arange(len(batch)), blank)) if len(blank) else batch
 
 
