@@ -108,6 +108,7 @@ class Benchmark:
             for n in (1, 2)
         )
         print_ratio("Two one-core workers against one", one.seconds, two.seconds, 1.6)
+        print_limit("Memory with Ray, GB", two.peak_bytes / 1e9, 8)
 
     def papers(self, scale: float = 1.0) -> None:
         """Reading files is left out: the generator is asked for edges and columns as needed."""

@@ -64,6 +64,17 @@ def test_blocks_in_memory_are_lost_only_if_they_were_quick(build, monkeypatch, s
     graphs.assert_matches_reference(store, source)
 
 
+def test_an_abandoned_job_gives_its_disk_to_the_next(build, tmp_path):
+    def interrupted(source):
+        with graphs.in_pieces(), fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
+            build(source)
+        return {*tmp_path.rglob("*.arrow"), *tmp_path.glob("scratch/*/*/*")}
+
+    first, second = interrupted(random_graph()), interrupted(random_graph(seed=1))
+    assert first
+    assert not first & second
+
+
 def test_spilled_values_beyond_two_to_the_31(tmp_path):
     with (tmp_path / "sparse").open("wb") as file:
         file.seek(4 * (2**31 + 5))

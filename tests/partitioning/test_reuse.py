@@ -79,6 +79,12 @@ def test_another_folder_is_never_touched(build, tmp_path, name):
     assert [path for path in (tmp_path / "store").rglob("*") if path.is_file()] == [file]
 
 
+def test_a_job_that_died_before_its_first_receipt(build, tmp_path):
+    (tmp_path / "store" / "graph").mkdir(parents=True)
+    (tmp_path / "store" / "graph" / "order-0123456789ab.arrow").touch()
+    assert not graphs.stray_files(build(random_graph()))
+
+
 def test_overwriting_spares_what_the_user_put_into_a_store(build, tmp_path):
     build(random_graph())
     own = {"notes.txt", "graph/mine.arrow", "channels/features/plot.png", "channels/members.json"}

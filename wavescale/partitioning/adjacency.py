@@ -106,7 +106,7 @@ class _Builder:
         source, (start, stop) = self.edges.source, self.starts[index : index + 2].tolist()
         keys, add = self._collect("keys", np.int64, buckets), source.duplicates == "sum"
         if source.shape.weighted:
-            ascending = keys.argsort(kind="stable")
+            ascending = keys.argsort()
             keys, weights = (
                 keys[ascending],
                 self._collect("weights", np.float32, buckets)[ascending],

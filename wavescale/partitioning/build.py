@@ -25,7 +25,13 @@ from wavescale.partitioning.manifest import (
     listed_files,
     write_sealed,
 )
-from wavescale.partitioning.ownership import UNTIDY, check_destination, discard, sweep
+from wavescale.partitioning.ownership import (
+    UNTIDY,
+    check_destination,
+    clear_abandoned,
+    discard,
+    sweep,
+)
 from wavescale.partitioning.plan import Plan, default_parts, make_plan
 from wavescale.partitioning.rows import split_nodes, write_labels
 from wavescale.partitioning.stages import Stages
@@ -84,7 +90,7 @@ def build_store(
         log.info("Reusing the store %s", folder)
         if not folder.exists(UNTIDY):
             return store
-    if overwrite or not folder.exists(MANIFEST):
+    if not folder.names():
         request.plan()  # A job that cannot fit leaves nothing behind.
     with locked(folder, config.scratch):
         try:
@@ -188,6 +194,7 @@ class _Request:
                 self.config, keep=rows["keep"], halo=rows["halo"], unlabelled=rows["unlabelled"]
             )
         plan = self.plan()
+        clear_abandoned(job, self.spills)
         log.info("Precomputing %s into %s", self.source.name, self.folder)
         job.spill.limit(plan.hold)
         stages = Stages(job, self.source, self.config, plan, self.executor, self.like)

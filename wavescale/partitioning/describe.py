@@ -31,7 +31,7 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         "version": VERSION,
         "name": store.name,
         "nodes": store.num_nodes,
-        "edges": sum(block["entries"] for block in manifest["adjacency"]) // 2,
+        "edges": store.entries // 2,
         "rows": store.num_rows,
         "keep": manifest["rows"]["keep"],
         "halo": int(store.has_halo),

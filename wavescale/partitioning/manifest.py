@@ -3,6 +3,7 @@
 Stores must open in every later release. Keys may be added; any other change needs a new VERSION.
 """
 
+import json
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -84,6 +85,7 @@ class Manifest(TypedDict, total=False):
 
 def write_sealed(folder: Folder, name: str, content: Any) -> None:
     """Write a manifest, of the store or of an added group, with its version and checksum."""
+    content = json.loads(json.dumps(content))  # As a reader will see it, for the checksum.
     header = {"format": FORMAT, "version": VERSION, "checksum": digest(content)}
     folder.write_json(name, {**header, **content}, indent=None)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from wavescale.errors import UserError
 from wavescale.folders import Folder
 from wavescale.partitioning.files import DATA_FILE, GROUP_NAME
+from wavescale.partitioning.job import Job
 from wavescale.partitioning.manifest import (
     CHANNELS,
     FORMAT,
@@ -17,6 +18,7 @@ from wavescale.partitioning.manifest import (
     listed_files,
 )
 from wavescale.partitioning.store import Store
+from wavescale.progress import log
 
 UNTIDY = f"{WORK}/untidy"
 """Marks a store that is published, or about to be, and not yet swept."""
@@ -31,6 +33,8 @@ def check_destination(folder: Folder) -> None:
         raise UserError(f"store={folder} is a file. Name a new or empty folder.")
     names = folder.names()
     begun = WORK in names or LOCK in names
+    if names == ["graph"]:  # On an object store, which has no lock, before the first receipt.
+        begun = all(map(DATA_FILE.fullmatch, folder.sizes()))
     if not names or (begun and MANIFEST not in names):
         return
     if MANIFEST in names and (
@@ -48,10 +52,26 @@ def discard(store: Store, paths: Iterable[str]) -> None:
     """Delete those of `paths` that a job wrote and that `store` does not need."""
     needed = {file["path"] for file in listed_files([store.manifest, store.added])}
     needed |= {MANIFEST, *(f"{CHANNELS}/{name}{GROUP_SUFFIX}" for name in store.added)}
-    for path in set(paths) - needed:
+    _remove_own(store.folder, set(paths) - needed)
+
+
+def _remove_own(folder: Folder, paths: Iterable[str]) -> None:
+    for path in paths:
         final = _DRAFT.sub(r"\1", path)
         if DATA_FILE.fullmatch(final) or _GROUP_FILE.fullmatch(final) or final == MANIFEST:
-            store.folder.remove(path)
+            folder.remove(path)
+
+
+def clear_abandoned(job: Job, spills: Folder) -> None:
+    """Before a new job, free the disk of what other unfinished ones left. Needs the lock."""
+    folder = job.folder
+    if folder.local and folder.exists(WORK) and not job.receipts.exists():
+        log.info("Discarding an unfinished job with other data or settings in %s", folder)
+        folder.remove(WORK)
+        if not folder.exists(MANIFEST):
+            _remove_own(folder, folder.sizes())
+    if spills.local and not job.receipts.exists():
+        spills.remove("")
 
 
 def sweep(store: Store, spills: Folder) -> None:

@@ -7,6 +7,7 @@ from operator import call
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from wavescale.datasets import TRAIN, Labels, Source
 from wavescale.errors import UserError
@@ -91,6 +92,8 @@ class Stages:
         training = labels.nodes[labels.splits[0] == TRAIN] if labels else np.empty(0, np.int64)
         order, bounds = partition_nodes(plan.method, plan.parts, edges, ends, training)
         ids = self.source.ids()
+        if ids is not None and ids.type == pa.string() and ids.nbytes >= 2**31:
+            ids = ids.cast(pa.large_string())  # Looking ids up needs them in one array.
         layout = {
             "bounds": bounds,
             "starts": block_starts(ends[order], plan.pieces.entries),
