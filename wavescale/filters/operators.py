@@ -19,6 +19,7 @@ from wavescale.filters.config import WALKS
 from wavescale.filters.graph import Graph
 from wavescale.options import require_choice
 
+_HUGE_PAGE = 1 << 21
 CPU_BLOCK_WIDTH = 32
 """The width at which a CPU hop costs least for each column: two whole cache lines a row."""
 
@@ -117,7 +118,7 @@ def allocate(
 ) -> Tensor:
     """Like `torch.empty`. NumPy asks for huge pages, which spare a gather its TLB misses."""
     size, line = prod(shape) * dtype.itemsize, 128
-    if device.type != "cpu" or not size:
+    if device.type != "cpu" or size < _HUGE_PAGE:
         return torch.empty(shape, dtype=dtype, device=device)
     memory = np.empty(size + line, np.uint8)
     aligned = memory[-memory.ctypes.data % line :][:size]

@@ -27,6 +27,11 @@ def run_tasks(tasks: Iterator[Task]) -> None:
     helpers = torch.get_num_threads() - 1 if len(first) > 1 else 0
     stream, lock = chain((first.pop(0) for _ in range(len(first))), tasks), Lock()
 
+    if not helpers:
+        for task in stream:
+            task()
+        return
+
     def take() -> Task | None:
         with lock:
             return next(stream, None)
@@ -35,7 +40,7 @@ def run_tasks(tasks: Iterator[Task]) -> None:
         for task in iter(take, None):
             task()
 
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+    with ThreadPoolExecutor(helpers) as pool:
         running = [pool.submit(work) for _ in range(helpers)]
         try:
             work()
