@@ -32,15 +32,15 @@ def _load_word(typing_context: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, types.uint64), build
 
 
-load_word: Any = intrinsic(_load_word)
-
-
-@intrinsic
-def _trailing_zeros(typing_context: Any, word: Any) -> Any:
+def _count_trailing_zeros(typing_context: Any, word: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
 
     return types.uint64(types.uint64), build
+
+
+load_word: Any = intrinsic(_load_word)
+_trailing_zeros: Any = intrinsic(_count_trailing_zeros)
 
 
 @njit(inline="always")

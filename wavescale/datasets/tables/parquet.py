@@ -47,7 +47,9 @@ class ParquetPart(Part):
         start, fields = 1, [self._fields[index] for index in columns or [0]]
         with self._open() as parquet:
             if len(fields) <= self._columns_at_once:
-                pieces = (batch.columns for batch in self._read(parquet, fields, rows))
+                pieces: Iterator[list[pa.Array]] = (
+                    batch.columns for batch in self._read(parquet, fields, rows)
+                )
             else:
                 pieces = self._through_disk(parquet, fields, rows)
             for arrays in pieces:
