@@ -29,7 +29,10 @@ _GSAN = _INPUT_DROPOUT | {
 }
 _WHOLE_GRAPH = _INPUT_DROPOUT | {"model.hidden": "choice(16,64,128)", "model.layers": "range(2,4)"}
 _OWN: dict[str, dict[str, str]] = {
-    "gsan_plus": {
+    "gsan_plus": _INPUT_DROPOUT
+    | {
+        "train.weight_decay": "log(0.01,1)",
+        "model.layers": "range(0,3)",
         "model.heads": "choice(2,4,8)",
         "model.width": "choice(16,32,64)",
         "model.hidden": "choice(64,128,256,512)",

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from wavescale.filters.config import path_channel
-from wavescale.options import option, require
+from wavescale.options import option, require, require_choice
 
 FEW_LABELS = 5_000
 """Up to this many training rows, defaults regularise as the paper does on citation graphs."""
+WIDE_FEATURES = 256
+"""Above this many columns, `gsan_plus` treats a row as a bag of words or an embedding."""
+FOCUSES = ("all", "low", "own")
+_MANY_ROWS = 20_000
 _PATHS_HELP = "Wavelet paths of the band-pass channels."
 
 
@@ -36,7 +40,11 @@ class Optimisation(NamedTuple):
     weight_decay: float
     epochs: int
     batch_size: int | None = None
-    """`None` leaves it to the training loop."""
+    """`None`, here and below, leaves it to the training loop."""
+    decoupled_decay: bool | None = None
+    schedule: str | None = None
+    average: float | None = None
+    eval_every: int | None = None
 
 
 @dataclass
@@ -136,13 +144,47 @@ class GsanPlusConfig(ModelConfig):
     name: str = option("gsan_plus", "GSAN extended to any kind of graph.")
     heads: int = option(4, "Attention heads.")
     width: int | None = option(None, "Width of each head.")
-    hidden: int | None = option(None, "Width of the dense layers after the heads.")
+    layers: int | None = option(None, "Dense layers after the heads.")
+    hidden: int | None = option(None, "Their width.")
+    focus: str | None = option(None, "Channels to attend to: all, low (no wavelets) or own.")
+    concatenate: bool | None = option(None, "Add a linear map of all channels to the attention.")
+    input_dropout: float | None = option(None, "Dropout on a node's features, in all channels.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("model.focus", self.focus or "all", FOCUSES)
+        require_rate("model.input_dropout", self.input_dropout)
+        for key, least in (("heads", 1), ("width", 1), ("hidden", 1), ("layers", 0)):
+            require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
-        return {"width": 16, "hidden": 64, "dropout": 0.5}
+        wide, focused = has_wide_features(shape), self.focus in ("low", "own")
+        width = 16 if wide else 32 if shape.train_rows < _MANY_ROWS else 64
+        return {
+            "focus": "all",
+            "width": 8 if focused else width,
+            "layers": 0 if focused else 1,
+            "hidden": 4 * width,
+            "concatenate": not (wide or focused),
+            "dropout": 0.5 if wide or focused else 0.2,
+            "input_dropout": 0.5 if wide and self.dropout != 0 else 0.0,
+        }
 
     def optimisation(self, shape: DataShape) -> Optimisation:
-        return super().optimisation(shape)._replace(lr=0.003)
+        wide, focused = has_wide_features(shape), self.focus in ("low", "own")
+        batch = 256 if shape.train_rows < _MANY_ROWS else None
+        steps = -(-shape.train_rows // (batch or 4096))
+        epochs = min(max((160 if wide else 400) // steps, 6), 80)
+        return Optimisation(
+            lr=0.003 if wide and not focused else 0.01,
+            weight_decay=min(14 / shape.train_rows, 0.1) if focused and wide else 0.1,
+            epochs=epochs,
+            batch_size=batch,
+            decoupled_decay=not (focused and wide),
+            schedule="cosine",
+            average=0.9,
+            eval_every=max(epochs // 10, 1),
+        )
 
 
 @dataclass
@@ -242,6 +284,10 @@ class SpectralConfig(BaselineConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least("model.knots", self.knots, 2)
+
+
+def has_wide_features(shape: DataShape) -> bool:
+    return shape.widths["x"] > WIDE_FEATURES
 
 
 def require_rate(key: str, rate: float | None) -> None:

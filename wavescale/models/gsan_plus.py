@@ -1,51 +1,152 @@
-"""GSAN's attention, extended to graphs whose neighbours differ."""
+"""GSAN's attention, extended to graphs of any kind."""
+
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel
-from wavescale.models.config import DataShape, GsanPlusConfig
-from wavescale.models.dense import HiddenLayer, dropout
+from wavescale.models.config import DataShape, GsanPlusConfig, has_wide_features
+from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.residual import ResidualConvolution
+
+_ROW_LENGTH = 32.0
+"""Of a wide row, so that its entries are of order 1, as standardised columns are."""
+_FIRST_WEIGHTS = 0.2
+"""Of the head's usual initial weights: what few labels never correct should be small."""
+_OWN_PRIOR = 3.0
+"""With `focus=own`, attention starts at 95% on the node's own features."""
+_DEVIATIONS = 8.0
+"""Standardised values are clipped here: the walk piles mass onto hubs."""
+
+
+class Standardise(nn.Module):
+    """Centres and scales `[rows, channels, width]` by fixed statistics, whatever the batch."""
+
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(self, channels: int, width: int, pooled: bool = False) -> None:
+        """`pooled` moves each column's variance halfway to its channel's typical one."""
+        super().__init__()
+        self.pooled = pooled
+        self.register_buffer("gain", torch.ones(channels, width))
+        self.register_buffer("shift", torch.zeros(channels, width))
+
+    def calibrate(self, sample: Tensor) -> None:
+        variance, mean = torch.var_mean(sample.double(), dim=0, correction=0)
+        if self.pooled:
+            variance = (variance + variance.median(dim=1, keepdim=True).values) / 2
+        # A constant column must not have its rounding errors blown up.
+        variance += 1e-4 * mean.square()
+        self.gain.copy_(torch.where(variance > 0, variance.rsqrt(), 1))
+        self.shift.copy_(-mean * self.gain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        standard = torch.addcmul(self.shift.to(x.dtype), x, self.gain.to(x.dtype))
+        return standard.clamp_(-_DEVIATIONS, _DEVIATIONS)
+
+
+class Side(nn.Module):
+    """A linear map of a standardised group of channels."""
+
+    def __init__(self, channels: int, columns: int, width: int) -> None:
+        super().__init__()
+        self.standardise = Standardise(channels, columns, pooled=True)
+        self.linear = nn.Linear(channels * columns, width, bias=False)
+
+    def forward(self, group: Tensor) -> Tensor:
+        return self.linear(self.standardise(group).flatten(1))
 
 
 class GsanPlus(StoredModel):
-    """Attention over every channel of the bank, beside a linear map of their concatenation."""
+    """`MLP(ReLU(attention(bank) + concatenation(bank) + linear(further channels) + b))`.
 
-    scale: Tensor
+    The attention is GSAN's, with a learned prior for each channel, and may choose the node's own
+    features. Narrow features are standardised column by column. Wide ones, such as bags of words,
+    are scaled to rows of one length, and the logarithms of the lengths become further inputs.
+    """
 
     def __init__(self, config: GsanPlusConfig, shape: DataShape) -> None:
         super().__init__()
         config = config.resolved(shape)
-        extra = {channel for group in shape.extra for channel in group}
-        bank = [channel for channel in shape.widths if channel not in extra]
+        bank, features = _focused_channels(config, shape), shape.widths["x"]
         self.inputs = [bank, *shape.extra]
+        self.input_dropout = config.input_dropout or 0.0
         modulus = [channel.startswith("psi") for channel in bank[1:]]
-        width, hidden = config.width or 0, config.hidden or 0
-        self.dropout = config.dropout or 0.0
         self.head = ScatteringAttention(
-            shape.widths["x"], config.heads, width, modulus, True, channel_bias=True, relu=False
+            features, config.heads, config.width or 0, modulus, True, channel_bias=True, relu=False
         )
-        columns = sum(shape.widths[channel] for group in self.inputs for channel in group)
-        self.concatenation = nn.Linear(columns, config.heads * width)
-        self.hidden = HiddenLayer(config.heads * width, hidden, self.dropout)
-        self.output = ResidualConvolution(hidden, shape.outputs)
-        self.register_buffer("scale", torch.ones(len(bank), 1))
+        self.head.theta.data *= _FIRST_WEIGHTS
+        if config.focus == "own" and self.head.prior is not None:
+            self.head.prior.data[0] = _OWN_PRIOR
+
+        width, wide = config.heads * (config.width or 0), has_wide_features(shape)
+        self.standardise = None if wide else Standardise(len(bank), features)
+        self.lengths = Side(len(bank), 1, width) if wide and config.focus == "all" else None
+        self.concatenation = (
+            nn.Linear(len(bank) * features, width, bias=False) if config.concatenate else None
+        )
+        self.sides = nn.ModuleList(Side(len(g), shape.widths[g[0]], width) for g in shape.extra)
+        self.bias = nn.Parameter(torch.zeros(width))
+
+        rate, widths = config.dropout or 0.0, [width, *[config.hidden or 0] * (config.layers or 0)]
+        layers = (HiddenLayer(size, widths[-1], rate) for size in widths[:-1])
+        self.hidden = nn.Sequential(nn.ReLU(), Dropout(rate), *layers)
+        self.output = ResidualConvolution(widths[-1], shape.outputs)
 
     @property
     def attended(self) -> list[str]:
         return self.inputs[0]
 
     def calibrate(self, *groups: Tensor) -> None:
-        size = groups[0].float().square().mean((0, 2)).sqrt()
-        self.scale.copy_(torch.where(size > 0, 1 / size, 1).unsqueeze(1))
+        if self.standardise:
+            self.standardise.calibrate(groups[0])
+        if self.lengths:
+            self.lengths.standardise.calibrate(_row_lengths(groups[0]).log())
+        for side, group in zip(self.sides, groups[1:], strict=True):
+            cast(Side, side).standardise.calibrate(group)
 
     def embed(self, *groups: Tensor) -> Tensor:
-        bank = groups[0] * self.scale
-        flat = torch.cat([group.flatten(1) for group in (bank, *groups[1:])], dim=1)
-        mixed = (self.head(bank) + self.concatenation(flat)).relu()
-        return self.hidden(dropout(mixed, self.dropout, self.training))
+        bank, lengths = self._normalised(groups[0])
+        if self.training and self.input_dropout:
+            bank = bank * dropout(torch.ones_like(bank[:, :1]), self.input_dropout, True)
+        if lengths is None or self.concatenation:
+            bank = bank if lengths is None else bank * (_ROW_LENGTH / lengths).to(bank.dtype)
+            total = self.head(bank)
+        else:
+            # Scaling commutes with the projection, after which the rows are much shorter.
+            projected = self.head.project(bank)
+            total = self.head.combine(projected * (_ROW_LENGTH / lengths).to(projected.dtype))
+        total = total + self.bias.to(total.dtype)
+        if self.concatenation:
+            total = total + self.concatenation(bank.flatten(1))
+        if self.lengths and lengths is not None:
+            total = total + self.lengths(lengths.log())
+        for side, group in zip(self.sides, groups[1:], strict=True):
+            total = total + side(group)
+        return self.hidden(total)
 
     def attention(self, *groups: Tensor) -> Tensor:
-        return self.head.weights(self.head.project(groups[0] * self.scale))
+        bank, lengths = self._normalised(groups[0])
+        bank = bank if lengths is None else bank * (_ROW_LENGTH / lengths)
+        return self.head.weights(self.head.project(bank))
+
+    def _normalised(self, bank: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Narrow rows standardised; or wide rows as they are, with the lengths to divide by."""
+        return (self.standardise(bank), None) if self.standardise else (bank, _row_lengths(bank))
+
+
+def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
+    if config.focus == "own":
+        return ["x", "psi0"]
+    extra = {channel for group in shape.extra for channel in group}
+    bank = [channel for channel in shape.widths if channel not in extra]
+    return [name for name in bank if config.focus == "all" or not name.startswith("psi")]
+
+
+def _row_lengths(bank: Tensor) -> Tensor:
+    """`[rows, channels, 1]`, with a floor: a wavelet that vanishes stays small."""
+    lengths = torch.linalg.vector_norm(bank, dim=2, keepdim=True).float()
+    return lengths + 1e-3 * lengths.amax(1, keepdim=True) + 1e-20

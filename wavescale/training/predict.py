@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
 
 from wavescale.datasets.source import Source, Task
@@ -21,6 +20,7 @@ from wavescale.training.runs import Run
 from wavescale.training.trained import TrainedModel
 
 Columns = dict[str, pa.Array]
+_SCORES_AT_ONCE = 1 << 22
 
 
 def predict_rows(
@@ -53,7 +53,9 @@ def predict_rows(
         for piece, wanted in _pieces(run, store, executor, nodes, source, config):
             trained, grown = prepare(run, piece, executor, config.memory, config.scratch)
             attended = trained.build().attended if attention else []
-            outputs = run_outputs(run, trained, grown, wanted, executor, config.memory, methods)
+            outputs = run_outputs(
+                run, trained, grown, wanted, executor, config.memory, methods, config.scratch
+            )
             for part, (scores, *more) in outputs:
                 columns = {"id": store.ids(part), **_answers(task, scores, top_k)}
                 if embeddings:
@@ -72,17 +74,19 @@ def run_outputs(
     executor: Executor,
     memory: str | None,
     methods: tuple[str, ...] = (),
+    scratch: str | None = None,
 ) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
     """Slices of `nodes` with the run's final scores, and then the results of `methods`."""
-    smoothed = smoothed_scores(run, store, nodes)
-    if smoothed is None:
-        yield from model_outputs(trained, store, nodes, executor, memory, ("forward", *methods))
-    elif not methods:
-        yield from ((part, [scores]) for part, scores in smoothed)
-    else:
-        for part, results in model_outputs(trained, store, nodes, executor, memory, methods):
-            scores = torch.cat([rows for _, rows in smoothed_scores(run, store, part) or ()])
-            yield part, [scores, *results]
+    with smoothed_scores(run, trained, store, executor, memory, scratch) as smoothed:
+        if smoothed is None:
+            yield from model_outputs(trained, store, nodes, executor, memory, ("forward", *methods))
+        elif methods:
+            for part, results in model_outputs(trained, store, nodes, executor, memory, methods):
+                yield part, [smoothed(part), *results]
+        else:
+            size = _SCORES_AT_ONCE // trained.task.outputs + 1
+            for start in range(0, len(nodes), size):
+                yield nodes[start : start + size], [smoothed(nodes[start : start + size])]
 
 
 def _require_same_columns(run: Run, store: Store) -> None:

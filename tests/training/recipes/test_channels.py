@@ -19,11 +19,13 @@ from wavescale.training.recipes.labels import KnownLabels, LabelChannels
 EVERYTHING = RecipeConfig(hops=[1, 2, 5], folds=4)
 
 
-def hop_matrices(src, dst, nodes):
+def hop_matrices(src, dst, nodes, weight=None):
     listed = reference.adjacency_as_listed(src, dst, nodes).toarray()
     means = {"o": listed, "i": listed.T}
     means = {name: matrix / reference.degrees(matrix)[:, None] for name, matrix in means.items()}
-    return means | {"s": reference.walk_matrix(reference.adjacency(src, dst, nodes), "symmetric")}
+    return means | {
+        "s": reference.walk_matrix(reference.adjacency(src, dst, nodes, weight), "symmetric")
+    }
 
 
 def without_own_fold(matrix, nodes, values, fold, folds):
@@ -57,16 +59,18 @@ def test_cross_fit_is_the_dense_product_without_the_own_fold(seed, folds, hops, 
     nodes, values = random.permutation(30)[:12], random.normal(size=(12, 3)).astype(np.float32)
     fold = deal_folds(torch.tensor(nodes), folds)
     rows = np.sort(random.permutation(30)[:20]) if some_rows else np.arange(30)
-    graph = Graph.from_edges(torch.tensor(np.stack([src, dst])), 30)
+    weight = torch.tensor(random.random(60) + 0.1) if seed % 2 else None
+    graph = Graph.from_edges(torch.tensor(np.stack([src, dst])), 30, weight)
     seeds = Seeds(torch.tensor(nodes), torch.tensor(values), fold, folds)
     route = Route(hops, sorted({1, len(hops)}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crossfit, "_SIDE_BY_SIDE_VALUES", room)
+        patch.setattr(crossfit, "_PUSHED_VALUES", room)
         results = cross_fit(graph, seeds, route, torch.tensor(rows) if some_rows else None)
     for stop, result in zip(route.stops, results, strict=True):
         matrix = np.eye(30)
         for hop in hops[:stop]:
-            matrix = hop_matrices(src, dst, 30)[hop] @ matrix
+            matrix = hop_matrices(src, dst, 30, weight)[hop] @ matrix
         expected = without_own_fold(matrix, nodes, values, fold.numpy(), folds)
         np.testing.assert_allclose(result, expected[rows], atol=1e-5)
 
@@ -133,8 +137,8 @@ def test_relay_needs_every_nodes_features(tmp_path):
         grow(planted(), tmp_path / "store", replace(EVERYTHING, relay=True), keep="labelled")
 
 
-@given(st.floats(4, 5000))
-def test_hops_and_folds_stay_within_their_passes(passes):
-    hops, folds = affordable(RecipeConfig(), passes)
-    assert folds >= 4 and hops[:2] == [1, 2] and folds * (hops[-1] - 1) <= passes
-    assert affordable(RecipeConfig(hops=[9, 2], folds=3), passes) == ([2, 9], 3)
+@given(st.floats(8, 5000), st.sampled_from([0, 2]))
+def test_hops_and_folds_stay_within_their_passes(passes, cheap):
+    hops, folds = affordable(RecipeConfig(), passes, cheap)
+    assert folds >= 4 and hops[:2] == [1, 2] and folds * (hops[-1] - cheap) <= passes
+    assert affordable(RecipeConfig(hops=[9, 2], folds=3), passes, cheap) == ([2, 9], 3)

@@ -11,11 +11,12 @@ from tests.training.recipes.graphs import NODES, planted
 from wavescale.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.models.config import MODELS
+from wavescale.partitioning import PartitionConfig
 from wavescale.training import RunSpec, TrainConfig, open_run, predict_rows, train_run
 from wavescale.training.recipes import RecipeConfig
 
 KINDS = ("multiclass", "multilabel", "regression")
-SMALL = replace(MODELS["gsan_plus"], heads=2, width=8)
+SMALL = replace(MODELS["gsan_plus"], heads=2, width=8, focus="all")
 
 
 def every_recipe(kind="multiclass", **changes):
@@ -65,7 +66,7 @@ def test_validation_labels_reach_nothing_but_selection(tmp_path, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_training_label_does_not_reach_its_own_output_at_fixed_weights(tmp_path, kind):
     graph = planted(kind)
-    run, store = train(graph, tmp_path, every_recipe(kind, select=False, smooth=False))
+    run, store = train(graph, tmp_path, every_recipe(kind, select=False))
     before = outputs(run, store)
     for node in graph.part("train")[3:6]:
         after = outputs(run, graph.relabelled([node]).store(tmp_path / "store"))
@@ -117,8 +118,15 @@ def test_a_rebuilt_store_gets_its_channels_again(tmp_path):
     np.testing.assert_array_equal(outputs(run, planted().store(tmp_path / "store")), before)
 
 
+def test_a_snapshot_with_the_same_labels_gets_the_same_predictions(tmp_path):
+    run, store = train(planted(), tmp_path, every_recipe(select=False))
+    snapshot = planted().store(tmp_path / "snapshot", partition=PartitionConfig(3, "ranges"))
+    assert snapshot.fingerprint != store.fingerprint
+    np.testing.assert_allclose(outputs(run, snapshot), outputs(run, store), atol=1e-3)
+
+
 def test_a_graph_without_training_labels_gets_the_plain_model(tmp_path, caplog):
-    graph, recipe = planted(noise=8.0), RecipeConfig(labels=True, smooth=False)
+    graph, recipe = planted(noise=8.0), RecipeConfig(labels=True, stages=0, smooth=False)
     run, _ = train(graph, tmp_path / "a", recipe, epochs=25)
     plain = train(graph, tmp_path / "b", replace(recipe, labels=False), epochs=25)
     forced, _ = train(graph, tmp_path / "c", replace(recipe, select=False))

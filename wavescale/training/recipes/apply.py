@@ -1,13 +1,16 @@
 """Trying the recipes in turn, each on top of those that validation has kept."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
 from wavescale.errors import UserError
-from wavescale.models.config import GsanPlusConfig, SignConfig
+from wavescale.models.config import GsanPlusConfig, Optimisation
 from wavescale.progress import log
 from wavescale.training.recipes.channels import ChannelPlan
 from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.defaults import other_focuses, resolve_recipe
 from wavescale.training.recipes.smooth_run import discard_unused, try_smoothing
 from wavescale.training.recipes.unlabelled import Consistency, pseudo_labels, unlabelled_pool
 from wavescale.training.session import Session
@@ -62,21 +65,27 @@ class Selection:
 
 def apply_recipes(session: Session) -> tuple[Fitted, dict[str, Any]]:
     """The run's model, and a report of what was tried and how to predict with it."""
-    recipe = resolve_recipe(session)
-    best = Selection(session, Stage("base", session.spec.model))
+    asked, recipe, model = session.spec.recipe, resolve_recipe(session), session.spec.model
+    best = Selection(session, Stage("base", model))
+    if isinstance(model, GsanPlusConfig):
+        for focus in other_focuses(session, model):
+            best.offer(f"focus-{focus}", model=replace(model, focus=focus))
+    plain = best.fitted if recipe.select else None
     if recipe.labels:
         plan = best.plan.with_labels(recipe, session.store, session.task, session.train)
-        best.offer_channels("labels", plan)
+        with _optional("labels", asked.labels is None):
+            best.offer_channels("labels", plan)
     if recipe.directed:
         best.offer_channels("directed", replace(best.plan, directed=True))
     teachers = _use_unlabelled(best, recipe) if recipe.consistency or recipe.stages else 0
     fitted, smooth = best.fitted, None
     if recipe.smooth:
-        valid, result = try_smoothing(session, fitted)
-        smooth = result if best.judge("smooth", valid, fitted.valid) else None
+        with _optional("smooth", asked.smooth is None):
+            valid, result = try_smoothing(session, fitted)
+            smooth = result if best.judge("smooth", valid, fitted.valid) else None
         discard_unused(session, smooth)
-    if best.plan.hops and recipe.select:
-        session.fitted[0].model.save(session.folder)
+    if plain and best.plan.hops:
+        plain.model.save(session.folder)
     return fitted, {
         "tried": best.tried,
         "channels": asdict(best.plan),
@@ -85,45 +94,39 @@ def apply_recipes(session: Session) -> tuple[Fitted, dict[str, Any]]:
     }
 
 
+@contextmanager
+def _optional(name: str, automatic: bool) -> Iterator[None]:
+    """A recipe that nobody asked for must not fail a run, as for want of memory or disk."""
+    try:
+        yield
+    except UserError as error:
+        if not automatic:
+            raise
+        log.warning("Recipe %s is left out. %s", name, error)
+
+
 def _use_unlabelled(best: Selection, recipe: RecipeConfig) -> int:
     """Try consistency and self-training. Returns how many earlier models taught the kept one."""
     session, labelled = best.session, len(best.session.train.nodes)
     size = recipe.unlabelled or max(labelled, _FEWEST_UNLABELLED)
     pool = unlabelled_pool(session.store, session.train.nodes, size, session.spec.seed)
-    shape = session.shape(best.stage)
-    optimisation = best.stage.model.resolved(shape).optimisation(shape)
+
+    def schedule(more_rows: int) -> Optimisation:
+        """As for that many labels, but with the weight decay that the true ones call for."""
+        shape = session.shape(best.stage)
+        model = best.stage.model.resolved(shape)
+        longer = model.optimisation(replace(shape, train_rows=labelled + more_rows))
+        return longer._replace(weight_decay=model.optimisation(shape).weight_decay)
+
     if recipe.consistency:
-        epochs = session.spec.train.epochs or optimisation.epochs
-        penalty = Consistency(
-            session.task.kind, recipe.consistency, recipe.temperature, _RAMP * epochs
-        )
-        best.offer("consistency", unlabelled=pool, penalty=penalty)
-    for stage in range(recipe.stages):
-        pseudo = pseudo_labels(
-            session.task.kind, session.logits(best.fitted, pool), recipe.confident
-        )
-        if not best.offer(f"self-training-{stage + 1}", pseudo=pseudo):
+        optimisation = schedule(len(pool))
+        ramp = _RAMP * (session.spec.train.epochs or optimisation.epochs)
+        penalty = Consistency(session.task.kind, recipe.consistency, recipe.temperature, ramp)
+        best.offer("consistency", unlabelled=pool, penalty=penalty, optimisation=optimisation)
+    for stage in range(recipe.stages or 0):
+        scores = session.logits(best.fitted, pool)
+        pseudo = pseudo_labels(session.task.kind, scores, recipe.confident)
+        changes = {"pseudo": pseudo, "optimisation": schedule(len(pseudo.nodes))}
+        if not best.offer(f"self-training-{stage + 1}", unlabelled=None, penalty=None, **changes):
             return stage
-    return recipe.stages
-
-
-def resolve_recipe(session: Session) -> RecipeConfig:
-    """The recipes to try: those that were asked for, and for `gsan_plus` those that suit."""
-    recipe, model, store = session.spec.recipe, session.spec.model, session.store
-    automatic = isinstance(model, GsanPlusConfig)
-    if (recipe.labels or recipe.directed) and not isinstance(model, GsanPlusConfig | SignConfig):
-        raise UserError(
-            f"recipe.{'labels' if recipe.labels else 'directed'} adds channels that "
-            f"model={model.name} does not read: use model=gsan_plus or sign."
-        )
-    if recipe.stages and session.task.kind == "regression":
-        raise UserError(
-            "recipe.stages needs classes, to tell confident predictions from the rest: "
-            "for regression use recipe.consistency."
-        )
-    defaults = {
-        "labels": automatic,
-        "consistency": 0.0,
-        "smooth": automatic and store.complete,
-    }
-    return replace(recipe, **{k: v for k, v in defaults.items() if getattr(recipe, k) is None})
+    return recipe.stages or 0

@@ -19,9 +19,9 @@ from wavescale.training.stage import Examples
 HOPS = (1, 2, 3, 4, 6, 10)
 FEWEST_FOLDS, MOST_FOLDS = 4, 32
 WIDEST_RELAY = 128
-_PRODUCTS = 2200
-"""Products of the adjacency with one column that label channels may take: about twice those of
-the default bank on 128 features."""
+_PRODUCTS = 1800
+"""Products of the adjacency with one column that label channels may take: half as many
+again as the default bank on 128 features."""
 _FREE_ENTRIES = 5e9
 """Adjacency entries that they may read in any case: a few seconds' work."""
 
@@ -41,8 +41,8 @@ class ChannelPlan:
     def with_labels(self, config: RecipeConfig, store: Store, task: Task, train: Examples) -> Self:
         """Add label channels, as deep and with as many folds as the number of classes allows."""
         width = task.outputs + 1
-        entries = sum(block["entries"] for block in store.manifest["adjacency"])
-        hops, folds = affordable(config, max(_PRODUCTS, _FREE_ENTRIES / max(entries, 1)) / width)
+        products = max(_PRODUCTS, _FREE_ENTRIES / max(store.entries, 1))
+        hops, folds = affordable(config, products / width, 0 if store.complete else 2)
         relay = store.complete and store.width("x") * width <= WIDEST_RELAY
         relay = relay if config.relay is None else config.relay
         known = xxhash.xxh3_64(store.source_order(train.nodes).tobytes() + train.values.tobytes())
@@ -99,14 +99,15 @@ class ChannelPlan:
         return groups
 
 
-def affordable(config: RecipeConfig, passes: float) -> tuple[list[int], int]:
+def affordable(config: RecipeConfig, passes: float, cheap: int) -> tuple[list[int], int]:
     """The hops and folds that fit in so many passes over the graph, unless the user set them.
 
-    A fold takes a pass for each hop but the last, which reaches the stored rows alone.
+    A fold takes a pass for each hop but the `cheap` ones: where few rows are stored, the first
+    leaves the training nodes alone, and the last reaches the stored rows alone.
     """
-    reach = 1 + passes / (config.folds or FEWEST_FOLDS + 1)
+    reach = cheap + passes / (config.folds or FEWEST_FOLDS + 1)
     hops = sorted(set(config.hops or [hop for hop in HOPS if hop <= max(reach, 2)]))
-    folds = int(min(max(passes // max(hops[-1] - 1, 1), FEWEST_FOLDS), MOST_FOLDS))
+    folds = int(min(max(passes // max(hops[-1] - cheap, 1), FEWEST_FOLDS), MOST_FOLDS))
     return hops, config.folds or folds
 
 

@@ -15,16 +15,16 @@ class RecipeConfig:
     folds: int | None = option(None, "Folds of the label channels.")
     relay: bool | None = option(None, "Also weigh two-hop labels by the features in between.")
     directed: bool = option(False, "Add separate channels for in- and out-edges.")
-    consistency: float | None = option(None, "Weight of the consistency loss; 0 for none.")
+    consistency: float = option(0.0, "Weight of the consistency loss; 0 for none.")
     temperature: float = option(0.3, "Sharpens the consistency loss's targets; 1 leaves them.")
-    stages: int = option(0, "Stages of self-training on confident predictions.")
+    stages: int | None = option(None, "Stages of self-training on confident predictions.")
     confident: float = option(0.5, "Share of each predicted class that self-training labels.")
     unlabelled: int | None = option(None, "Unlabelled nodes for consistency and self-training.")
     smooth: bool | None = option(None, "Apply Correct and Smooth to the predictions.")
     select: bool = option(True, "Keep a recipe only if it improves the validation score.")
 
     def __post_init__(self) -> None:
-        hops, weight = self.hops, self.consistency or 0
+        hops, weight = self.hops, self.consistency
         require("recipe.hops", hops, hops is None or min(hops, default=0) >= 1, "hops from 1 up")
         for key, least in (("folds", 2), ("stages", 0), ("unlabelled", 1)):
             value = getattr(self, key)

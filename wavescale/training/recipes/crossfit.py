@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wavescale.filters.graph import IN, OUT, Graph
@@ -16,6 +17,7 @@ from wavescale.filters.operators import Operator, Outputs, allocate, slots_of, s
 
 _SIDE_BY_SIDE_VALUES = 1 << 23
 """Folds share a pass over the adjacency while their nodes × columns stay below this."""
+_PUSHED_VALUES = 1 << 20
 SIDE_BY_SIDE_BYTES = 12 * _SIDE_BY_SIDE_VALUES
 
 
@@ -45,51 +47,78 @@ def cross_fit(
 
     `gate`, `[n, columns]`, multiplies the values after the first hop.
     """
-    slots, width = slots_of(graph, rows), seeds.values.shape[1]
-    count = graph.num_nodes if rows is None else len(rows)
+    width, rows = seeds.values.shape[1], None if rows is None else rows.to(graph.device)
     nodes, values, fold = (t.to(graph.device) for t in (seeds.nodes, seeds.values, seeds.fold))
-    own = nodes if slots is None else slots[nodes].long()
     together = min(max(_SIDE_BY_SIDE_VALUES // (graph.num_nodes * width), 1), seeds.folds)
-    state, spare, arrived = (
-        allocate((size, together * width), graph.device)
-        for size in (graph.num_nodes, graph.num_nodes, count)
-    )
-    totals = [values.new_zeros(count, width) for _ in route.stops]
+    walker = _Walker(graph, route, rows, together * width, gate)
+    own = nodes if walker.slots is None else walker.slots[nodes].long()
+    totals = [values.new_zeros(len(walker.arrived), width) for _ in route.stops]
     for first in range(0, seeds.folds, together):
-        members = (fold >= first) & (fold < first + together)
-        lane = fold - first
-        state.zero_().view(-1, together, width)[nodes[members], lane[members]] = values[members]
-        stored = members & (own >= 0)
-        outputs = Outputs(state=spare, power=arrived, slots=slots)
-        for total, _ in zip(totals, walk(graph, route, state, outputs, nodes, gate), strict=True):
-            lanes = arrived.view(count, together, width)
-            lanes[own[stored], lane[stored]] = 0
-            total += lanes.sum(1) if together > 1 else arrived
+        members, lane = (fold >= first) & (fold < first + together), fold - first
+        sources, stored = members & values.any(1), members & (own >= 0)
+        lanes = F.one_hot(lane[sources], together).unsqueeze(2)
+        start = (lanes * values[sources].unsqueeze(1)).flatten(1)
+        for total, arrived in zip(totals, walker.walk(nodes[sources], start), strict=True):
+            arrived = arrived.view(len(arrived), together, width)
+            arrived[own[stored], lane[stored]] = 0
+            total += arrived.sum(1) if together > 1 else arrived[:, 0]
     for total in totals:
         # A training node hears one fold fewer than the nodes that are scored.
         total[own[own >= 0]] *= seeds.folds / (seeds.folds - 1)
     return totals
 
 
-def walk(
-    graph: Graph, route: Route, y: Tensor, buffers: Outputs, sources: Tensor, gate: Tensor | None
-) -> Iterator[None]:
-    """Take `y`, zero outside `sources`, along the route, pausing when `buffers.power` is a stop."""
-    operator = Operator.walk("symmetric") if route.hops[0] == "s" else Operator.mean()
-    graphs = {"s": graph, "i": graph.neighbours(IN), "o": graph.neighbours(OUT)}
-    y[sources] /= operator.divisor(graph.degree[sources])
-    spare, last = buffers.state, max(route.stops)
-    for taken, hop in enumerate(route.hops[:last], 1):
-        # Without a state, the last hop computes the stored rows alone.
-        state = None if taken == last else spare
-        power = buffers.power if taken in route.stops else None
-        step(graphs[hop], operator, y, buffers._replace(state=state, power=power))
-        if power is not None:
-            yield
-        if state is not None:
-            y, spare = state, y
-        if gate is not None and taken == 1:
-            y.view(len(y), -1, gate.shape[1]).mul_(gate.unsqueeze(1))
+class _Walker:
+    """Takes signals that start at a few nodes along a route, in buffers that it reuses."""
+
+    def __init__(
+        self, graph: Graph, route: Route, rows: Tensor | None, width: int, gate: Tensor | None
+    ) -> None:
+        self.graph, self.route, self.rows, self.gate = graph, route, rows, gate
+        self.slots = slots_of(graph, rows)
+        self.operator = Operator.walk("symmetric") if route.hops[0] == "s" else Operator.mean()
+        self.graphs = {"s": graph, "i": graph.neighbours(IN), "o": graph.neighbours(OUT)}
+        sizes = graph.num_nodes, graph.num_nodes, graph.num_nodes if rows is None else len(rows)
+        self.state, self.spare, self.arrived = (allocate((s, width), graph.device) for s in sizes)
+
+    def walk(self, sources: Tensor, values: Tensor) -> Iterator[Tensor]:
+        """The values at the wanted rows at each stop."""
+        y, spare, last = self.state.zero_(), self.spare, max(self.route.stops)
+        values = values / self.operator.divisor(self.graph.degree[sources])
+        for taken, hop in enumerate(self.route.hops[:last], 1):
+            stop = taken in self.route.stops
+            if taken == 1 and hop == "s" and self.rows is not None:
+                # A store of some rows means that few are labelled: visit their edges alone.
+                push(self.graph, sources, values, y)
+                divisor = self.operator.divisor(self.graph.degree[self.rows])
+                torch.mul(y[self.rows], divisor, out=self.arrived)
+            else:
+                if taken == 1:
+                    y[sources] = values
+                # Without a state, the last hop computes the wanted rows alone.
+                state, power = None if taken == last else spare, self.arrived if stop else None
+                step(self.graphs[hop], self.operator, y, Outputs(state, power, slots=self.slots))
+                y, spare = spare, y
+            if stop:
+                yield self.arrived
+            if self.gate is not None and taken == 1:
+                y.view(len(y), -1, self.gate.shape[1]).mul_(self.gate.unsqueeze(1))
+
+
+def push(graph: Graph, sources: Tensor, values: Tensor, result: Tensor) -> None:
+    """Add `D⁻¹ W y` to `result`, where `y` is `values` at `sources` and zero elsewhere."""
+    for block in graph:
+        inside = ((sources >= block.start) & (sources < block.stop)).nonzero()[:, 0]
+        first, stop = (block.offsets[sources[inside] - block.start + end] for end in (0, 1))
+        ends = (stop - first).cumsum(0)
+        count, size = int(ends[-1]) if len(ends) else 0, _PUSHED_VALUES // values.shape[1] + 1
+        for start in range(0, count, size):
+            position = torch.arange(start, min(start + size, count), device=graph.device)
+            source = torch.searchsorted(ends, position, right=True)
+            entry = position - ends[source] + stop[source]
+            target = block.columns[entry].long()
+            share = (1 if block.weights is None else block.weights[entry]) / graph.degree[target]
+            result.index_add_(0, target, values[inside[source]] * share.unsqueeze(1))
 
 
 def deal_folds(keys: Tensor, folds: int) -> Tensor:

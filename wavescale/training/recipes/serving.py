@@ -20,7 +20,7 @@ def prepare(
     run's model from before any recipe stands in.
     """
     plan = ChannelPlan(**run.report.get("channels", {}))
-    train = _training_labels(run, store) if plan.hops else None
+    train = training_labels(run, store) if plan.hops else None
     if plan.hops and train is None:
         lack = f"The run's model reads training labels, and {store.name} has none of that kind"
         if not (run.folder / RECIPES).exists(MODEL_FILE):
@@ -32,7 +32,7 @@ def prepare(
     return run.model, plan.add_to(store, run.model.task, train, executor, memory, scratch)[0]
 
 
-def _training_labels(run: Run, store: Store) -> Examples | None:
+def training_labels(run: Run, store: Store) -> Examples | None:
     labels, task = store.labels(), run.model.task
     if labels is None or (labels.task.kind, labels.task.names) != (task.kind, task.names):
         return None

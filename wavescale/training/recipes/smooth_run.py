@@ -1,6 +1,9 @@
-"""Correct and Smooth for a run: trying its settings, and reading the kept result."""
+"""Correct and Smooth for a run: trying its settings, and applying the kept one."""
 
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,25 +11,68 @@ import torch
 import xxhash
 from torch import Tensor
 
+from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.folders import Folder
 from wavescale.partitioning import Store
 from wavescale.partitioning.capacity import Capacity, ColumnCosts, plan_columns
 from wavescale.progress import log, track
+from wavescale.resources import scratch_folder
+from wavescale.training.outputs import model_outputs
+from wavescale.training.recipes.serving import training_labels
 from wavescale.training.recipes.smoothing import (
     BYTES_PER_VALUE,
     SETTINGS,
+    Setting,
     SmoothBlock,
     Tiles,
     write_outputs,
 )
 from wavescale.training.runs import RECIPES, Run
 from wavescale.training.session import Session
-from wavescale.training.stage import Fitted
+from wavescale.training.stage import Examples, Fitted
+from wavescale.training.trained import TrainedModel
 
 SMOOTH, _LAYOUT = "smooth", "layout.json"
-_VALUES_A_READ = 1 << 22
 _LEAST_PROBABILITY = 1e-7
+
+
+@dataclass(frozen=True)
+class _Smoother:
+    trained: TrainedModel
+    store: Store
+    train: Examples
+    executor: Executor
+    memory: str | None
+
+    def write(self, folder: Folder, settings: Sequence[Setting]) -> dict[Setting, Tiles]:
+        """Each setting's result for the store's targets, continuing from what `folder` holds."""
+        store, task = self.store, self.trained.task
+        if not folder.exists(_LAYOUT):
+            scores = model_outputs(self.trained, store, store.targets, self.executor, self.memory)
+            stream = ((nodes, _to_values(task.kind, rows)) for nodes, (rows,) in scores)
+            tiles = write_outputs(folder / "model", task.outputs, self._block_width(), stream)
+            folder.write_json(_LAYOUT, tiles.layout)
+        layout = folder.read_json(_LAYOUT)
+        model = Tiles(folder / "model", **layout)
+        results = {setting: Tiles(folder / setting.name, **layout) for setting in settings}
+        block = SmoothBlock(store, self.train, model, results, self.executor.device)
+        done = self.executor.map(block, model.blocks)
+        for _ in track(done, "Correct and Smooth", len(model.blocks), "block"):
+            pass
+        return results
+
+    def _block_width(self) -> int:
+        nodes, blocks = self.store.num_nodes, self.store.block_bytes
+        costs = ColumnCosts(
+            columns=self.trained.task.outputs,
+            column=BYTES_PER_VALUE * nodes,
+            fixed=(BYTES_PER_VALUE + BYTES_PER_NODE) * nodes + 2 * max(blocks),
+            host_column=8 * nodes,
+            host_fixed=16 * nodes,
+            adjacency=sum(blocks),
+        )
+        return plan_columns(Capacity.measure(self.executor, self.memory), costs).width
 
 
 def try_smoothing(session: Session, fitted: Fitted) -> tuple[float, dict[str, Any]]:
@@ -34,71 +80,65 @@ def try_smoothing(session: Session, fitted: Fitted) -> tuple[float, dict[str, An
     weights = xxhash.xxh3_64()
     for name in sorted(fitted.model.weights):
         weights.update(fitted.model.weights[name].numpy().tobytes())
-    key = weights.hexdigest()
-    folder, outputs = session.folder / SMOOTH / key, session.task.outputs
-    if not folder.exists(_LAYOUT):
-        session.folder.remove(SMOOTH)
-        scores = session.logits(fitted, session.store.targets)
-        stream = ((nodes, _to_values(session.task.kind, rows)) for nodes, rows in scores)
-        tiles = write_outputs(folder / "model", outputs, _block_width(session), stream)
-        folder.write_json(_LAYOUT, {"width": tiles.width, "firsts": tiles.firsts})
-    layout = folder.read_json(_LAYOUT)
-    model = Tiles(folder / "model", outputs, **layout)
-    results = {setting: Tiles(folder / setting.name, outputs, **layout) for setting in SETTINGS}
-    task = SmoothBlock(session.store, session.train, model, results, session.executor.device)
-    done = session.executor.map(task, model.blocks)
-    for _ in track(done, "Correct and Smooth", len(model.blocks), "block"):
-        pass
-    best: tuple[float, str] | None = None
-    for setting, tiles in results.items():
-        score = session.score(_to_scores(session.task.kind, tiles.rows(session.valid.nodes)))
-        if best is None or session.better(score, best[0]):
-            best = score, setting.name
-    assert best is not None
-    return best[0], {"key": key, "setting": best[1], "layout": layout}
+    key, store = weights.hexdigest(), fitted.stage.store or session.store
+    smoother = _Smoother(fitted.model, store, session.train, session.executor, session.spec.memory)
+    results = smoother.write(session.folder / SMOOTH / key, SETTINGS)
+    scores = {
+        setting: session.score(_to_scores(session.task.kind, tiles.rows(session.valid.nodes)))
+        for setting, tiles in results.items()
+    }
+    best = (max if session.better(1, 0) else min)(scores, key=scores.__getitem__)
+    return scores[best], {"key": key, "setting": best._asdict(), "layout": results[best].layout}
 
 
 def discard_unused(session: Session, kept: dict[str, Any] | None) -> None:
     """Delete all tiles but the kept setting's."""
-    if kept is None:
-        session.folder.remove(SMOOTH)
-        return
-    folder = session.folder / SMOOTH / kept["key"]
-    # The layout goes first: it says that the model's tiles are there.
-    for name in (_LAYOUT, *folder.names()):
-        if name != kept["setting"]:
-            folder.remove(name)
+    parent = session.folder / SMOOTH
+    for key in parent.names():
+        spared = kept and kept["key"] == key and Setting(**kept["setting"]).name
+        # The layout goes first: it says that the model's tiles are there.
+        for name in (_LAYOUT, *(parent / key).names()):
+            if name != spared:
+                (parent / key).remove(name)
+        if not spared:
+            parent.remove(key)
 
 
+@contextmanager
 def smoothed_scores(
-    run: Run, store: Store, nodes: np.ndarray
-) -> Iterator[tuple[np.ndarray, Tensor]] | None:
-    """The run's scores after Correct and Smooth; `None` if it has none for this store."""
+    run: Run,
+    trained: TrainedModel,
+    store: Store,
+    executor: Executor,
+    memory: str | None,
+    scratch: str | None = None,
+) -> Iterator[Callable[[np.ndarray], Tensor] | None]:
+    """A lookup of nodes' scores after Correct and Smooth, or `None` where it does not apply.
+
+    The run keeps the result for its own store. For any other it is made here, and then deleted.
+    """
     if not (kept := run.report.get("smooth")):
-        return None
-    if store.fingerprint != run.store_fingerprint:
-        log.warning("Correct and Smooth was made for the run's own store, and is left out here.")
-        return None
-    task = run.model.task
-    folder: Folder = run.folder / RECIPES / SMOOTH / kept["key"] / kept["setting"]
-    tiles, size = Tiles(folder, task.outputs, **kept["layout"]), _VALUES_A_READ // task.outputs + 1
-    parts = (nodes[start : start + size] for start in range(0, len(nodes), size))
-    return ((part, _to_scores(task.kind, tiles.rows(part))) for part in parts)
-
-
-def _block_width(session: Session) -> int:
-    store, capacity = session.store, Capacity.measure(session.executor, session.spec.memory)
-    blocks = [block["file"]["bytes"] for block in store.manifest["adjacency"]]
-    column = BYTES_PER_VALUE * store.num_nodes
-    costs = ColumnCosts(
-        columns=session.task.outputs,
-        column=column,
-        fixed=column + BYTES_PER_NODE * store.num_nodes + 2 * max(blocks),
-        host_column=8 * store.num_nodes,
-        host_fixed=16 * store.num_nodes,
-        adjacency=sum(blocks),
-    )
-    return plan_columns(capacity, costs).width
+        yield None
+        return
+    setting, kind = Setting(**kept["setting"]), trained.task.kind
+    made_from = {"fingerprint": store.fingerprint, "labels": store.label_fingerprint}
+    if made_from == run.record["settings"]["store"]:
+        tiles = Tiles(run.folder / RECIPES / SMOOTH / kept["key"] / setting.name, **kept["layout"])
+        yield lambda nodes: _to_scores(kind, tiles.rows(nodes))
+        return
+    train = training_labels(run, store)
+    if train is None or not (store.complete or np.isin(train.nodes, store.targets).all()):
+        log.warning("Correct and Smooth is left out: these rows include no training set.")
+        yield None
+        return
+    parent = Folder(scratch_folder(scratch)) if executor.local else run.folder / RECIPES
+    name = f".smooth-{uuid.uuid4().hex}"
+    try:
+        smoother = _Smoother(trained, store, train, executor, memory)
+        tiles = smoother.write(parent / name, [setting])[setting]
+        yield lambda nodes: _to_scores(kind, tiles.rows(nodes))
+    finally:
+        parent.remove(name)
 
 
 def _to_values(kind: str, scores: Tensor) -> Tensor:

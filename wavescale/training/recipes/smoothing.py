@@ -7,7 +7,7 @@ to their labels, and the result is spread again. Spreading is `H ← α S H + (1
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -48,6 +48,11 @@ class Tiles:
     width: int
     firsts: list[int]
     """The first node of each run of rows, ascending."""
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """JSON: all that another matrix of the same tiling needs, but for its folder."""
+        return {"outputs": self.outputs, "width": self.width, "firsts": self.firsts}
 
     @property
     def blocks(self) -> range:
@@ -111,7 +116,8 @@ class SmoothBlock:
         labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
         for setting, result in correct_and_smooth(graph, outputs.to(graph.device), train, labels):
             for run, (nodes, _) in enumerate(runs):
-                self.results[setting].write(run, block, nodes, result[nodes])
+                if setting in self.results:
+                    self.results[setting].write(run, block, nodes, result[nodes])
 
     def _labels(self, block: int, width: int) -> Tensor:
         values = torch.tensor(self.train.values)
