@@ -15,7 +15,7 @@ from wavescale.errors import UserError
 from wavescale.executor import Executor
 from wavescale.filters.graph import IN, OUT
 from wavescale.partitioning.edges import EdgePieces
-from wavescale.partitioning.files import write_table
+from wavescale.partitioning.files import from_vector, write_table
 from wavescale.partitioning.job import Job
 from wavescale.partitioning.manifest import Block
 from wavescale.partitioning.order import NodeOrder
@@ -121,25 +121,20 @@ class _Builder:
             raise UserError("The weights at one node add up beyond float32: scale them down.")
         directions = directions[:count]
         fields = {
-            "node": pa.array(columns[:count]),
-            "outgoing": _bits(directions & OUT),
-            "incoming": _bits(directions & IN),
+            "node": from_vector(columns[:count]),
+            "outgoing": from_vector(directions != IN),
+            "incoming": from_vector(directions != OUT),
         }
         if source.shape.weighted or add:
-            fields["weight"] = pa.array(weights[:count])
+            fields["weight"] = from_vector(weights[:count])
         entries = pa.StructArray.from_arrays(list(fields.values()), list(fields))
         table = {
             "degree": degree.astype(np.float32),
-            "neighbours": pa.LargeListArray.from_arrays(pa.array(offsets), entries),
+            "neighbours": pa.LargeListArray.from_arrays(from_vector(offsets), entries),
         }
         file = write_table(self.job.folder, f"graph/adjacency-{index:05}", table)
         one_way = int(np.count_nonzero(directions != OUT | IN))
         return Block(start=start, entries=count, one_way=one_way, file=file)
-
-
-def _bits(flags: np.ndarray) -> pa.Array:
-    packed = pa.py_buffer(np.packbits(flags, bitorder="little"))
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, packed])
 
 
 @njit(nogil=True, cache=True)

@@ -54,7 +54,8 @@ def write_file(
 
 
 def write_table(folder: Folder, stem: str, columns: dict[str, Any]) -> File:
-    table = pa.table(columns).combine_chunks()
+    arrays = {k: from_vector(v) if isinstance(v, np.ndarray) else v for k, v in columns.items()}
+    table = pa.table(arrays).combine_chunks()
     return write_file(folder, stem, table.schema, table.to_batches())
 
 
@@ -94,8 +95,15 @@ def check_present(folder: Folder, files: Iterable[File]) -> None:
             )
 
 
+def from_vector(values: np.ndarray) -> pa.Array:
+    """`pa.array` without its import of pandas, which takes longer than a small graph's store."""
+    packed = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffer = pa.py_buffer(np.ascontiguousarray(packed))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
 def from_matrix(matrix: np.ndarray) -> pa.FixedSizeListArray:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+    return pa.FixedSizeListArray.from_arrays(from_vector(matrix.reshape(-1)), matrix.shape[1])
 
 
 def to_matrix(column: pa.FixedSizeListArray) -> np.ndarray:

@@ -18,7 +18,7 @@ from wavescale.executor import Executor
 from wavescale.filters.graph import Graph
 from wavescale.filters.storage import to_half
 from wavescale.partitioning.capacity import Capacity, ColumnPlan
-from wavescale.partitioning.files import from_matrix, write_file
+from wavescale.partitioning.files import from_matrix, from_vector, write_file
 from wavescale.partitioning.job import Job
 from wavescale.partitioning.manifest import CHANNELS, File, Group
 from wavescale.partitioning.spill import spans
@@ -147,7 +147,9 @@ class GroupWriter:
         def batch(part: range) -> pa.RecordBatch:
             nodes = store.nodes_at(part)
             values = [from_matrix(self._join(blocks, c, part)) for c in range(len(self.channels))]
-            return pa.record_batch([nodes.astype(np.int32), store.ids(nodes), *values], schema)
+            return pa.record_batch(
+                [from_vector(nodes.astype(np.int32)), store.ids(nodes), *values], schema
+            )
 
         parts = (rows[span.start : span.stop] for span in spans(len(rows), group["batch_rows"]))
         stem = f"{CHANNELS}/{self.name}/shard-{shard:04}"

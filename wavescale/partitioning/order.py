@@ -9,7 +9,7 @@ import pyarrow as pa
 from wavescale.datasets.threads import for_slices
 from wavescale.errors import UserError
 from wavescale.folders import Folder
-from wavescale.partitioning.files import map_table
+from wavescale.partitioning.files import map_file
 from wavescale.partitioning.manifest import File
 
 
@@ -25,7 +25,7 @@ class NodeOrder:
 
     def sources(self) -> np.ndarray:
         """int32 [n], mapped: each node's index in the source."""
-        return map_table(self.folder, self.file)["source"].chunk(0).to_numpy()
+        return np.from_dlpack(map_file(self.folder, self.file).get_batch(0)["source"])
 
     def positions(self) -> np.ndarray:
         """int32 [n], the inverse of `sources`, kept for as long as this object is."""

@@ -19,7 +19,14 @@ from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import Graph
 from wavescale.folders import Folder
 from wavescale.partitioning.blocks import MappedBlocks
-from wavescale.partitioning.files import check_present, from_matrix, map_file, map_table, to_matrix
+from wavescale.partitioning.files import (
+    check_present,
+    from_matrix,
+    from_vector,
+    map_file,
+    map_table,
+    to_matrix,
+)
 from wavescale.partitioning.manifest import (
     CHANNELS,
     FEATURES,
@@ -176,7 +183,7 @@ class Store:
 
     def ids(self, nodes: ArrayLike) -> pa.Array:
         """The user's own ids."""
-        indices, file = pa.array(self.source_order(nodes)), self.manifest["ids"]
+        indices, file = from_vector(self.source_order(nodes)), self.manifest["ids"]
         if file is None:
             return indices
         return map_table(self.base, file)["id"].take(indices).combine_chunks()
@@ -197,7 +204,7 @@ class Store:
         """float32 [n]: weighted degrees, 0 at an isolated node."""
         degrees = np.empty(self.num_nodes, np.float32)
         for block in self.manifest["adjacency"]:
-            part = map_table(self.base, block["file"])["degree"].to_numpy()
+            part = np.from_dlpack(map_file(self.base, block["file"]).get_batch(0)["degree"])
             degrees[block["start"] : block["start"] + len(part)] = part
         return torch.from_numpy(degrees)
 
