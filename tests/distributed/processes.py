@@ -1,5 +1,6 @@
 """Real commands and real Ray hosts as child processes, for tests to watch and to kill."""
 
+import json
 import os
 import secrets
 import shutil
@@ -12,8 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from pyarrow import parquet
 from safetensors.torch import load_file
 
+import wavescale
 from wavescale.training.trained import MODEL_FILE
 
 WAVESCALE = (sys.executable, "-m", "wavescale")
@@ -145,6 +148,17 @@ def free_port():
 def epochs_saved(run):
     history = run / "history.jsonl"
     return history.read_bytes().count(b"\n") if history.exists() else 0
+
+
+def losses(run):
+    return [json.loads(line)["loss"] for line in (run / "history.jsonl").read_text().splitlines()]
+
+
+def probabilities(run):
+    """Adam moves weights that hardly matter by rounding alone, so models are compared by these."""
+    wavescale.predict(run=run, out=run.with_suffix(".parquet"), overwrite=True)
+    table = parquet.read_table(run.with_suffix(".parquet"))
+    return table.to_pandas().filter(like="probability").to_numpy(copy=True)
 
 
 def weights(run):

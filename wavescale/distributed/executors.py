@@ -29,17 +29,22 @@ class RayExecutor:
         self.layout, self.connect = layout, connect
         self.workers, self.device = layout.workers, layout.device
         self.workers_per_host, self.local = workers_per_host, local
+        self._unused = True
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        from wavescale.distributed.tasks import map_tasks
+        from wavescale.distributed.tasks import map_tasks, warm_up
 
         self.connect()
+        if self._unused:
+            warm_up(self.layout)
+        self._unused = False
         return map_tasks(self.layout, task, items)
 
     def gang(self, task: Callable[[], Result]) -> Result:
         from wavescale.distributed.gang import run_gang
 
         self.connect()
+        self._unused = False
         return run_gang(self.layout, task)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import ray
 import yaml
+from ray.core.generated.common_pb2 import NodeDeathInfo
 
 from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.layout import Hosts, Layout, fit_layout
@@ -36,6 +37,11 @@ def room(layout: Layout) -> int:
 def workers_per_host(layout: Layout) -> int:
     most = max(map(layout.room_on, _possible_hosts()))
     return min(most, layout.workers) or layout.workers
+
+
+def count_crashed() -> int:
+    """Hosts that have left the cluster without notice."""
+    return sum(node["DeathReason"] == NodeDeathInfo.UNEXPECTED_TERMINATION for node in ray.nodes())
 
 
 def is_loopback() -> bool:
