@@ -127,7 +127,7 @@ def workers(folder: Path, device: str) -> None:
 
 
 def memory(folder: Path, device: str) -> None:
-    limit, classes, store = 800_000_000, 48, folder / "store"
+    limit, classes, store = 1_000_000_000, 48, folder / "store"
     rows = 10 * limit // (9 * 104 * 2)
     graph = random_graph(rows, 20_000, 104, classes)
     order = graph.y.argsort()

@@ -111,9 +111,12 @@ class Worker:
         remedy = "choose a smaller model"
         budget.require(self.device, _COPIES_OF_WEIGHTS * size, "the model", remedy)
         budget.require("cpu", _COPIES_OF_WEIGHTS * size, "a checkpoint", remedy)
+        # Its own labels, as dealt and in an epoch's order; all validation labels and verdicts.
+        train, valid = (
+            sum(part.nbytes for part in each) for each in (self.job.train, self.job.valid)
+        )
         for device in {self.device.type, "cpu"}:
-            labels = 3 * sum(a.nbytes for a in (*self.job.train, *self.job.valid))
-            budget.require(device, labels, "the labels", "train on fewer nodes")
+            budget.require(device, 2 * train // self.workers + 4 * valid, "the labels", "add hosts")
         return model.to(self.device)
 
     def _rows_an_epoch(self) -> float:

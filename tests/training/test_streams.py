@@ -1,0 +1,62 @@
+"""The double buffers that feed a GPU, with its streams and its page locks stood in for."""
+
+import mmap
+from contextlib import ExitStack
+from unittest import mock
+
+import pytest
+import torch
+
+from wavescale.training import streams
+from wavescale.training.budget import Allowance, Budget
+from wavescale.training.rows import StoredRows
+
+PIECES, LANES = 10, 7
+ORDER = [[3, 9], [0, 4], [8, 1], [2, 7], [6, 5]]
+
+
+@pytest.fixture
+def cuda():
+    names = "Stream", "stream", "current_stream", "cudart", "check_error", "synchronize"
+    with mock.patch.multiple(
+        torch.cuda, Event=mock.Mock, **dict.fromkeys(names, mock.DEFAULT)
+    ) as mocks:
+        yield mocks
+
+
+def in_buffers(tables):
+    pieces = streams.split_pieces(tables, LANES)
+    return [pieces[:2], pieces[2:]]
+
+
+@pytest.mark.parametrize("place", ["host", "disk"])
+def test_each_step_finds_its_pieces_in_its_buffer(store, tmp_path, cuda, place):
+    rows = StoredRows(store, [["x", "low1"], ["psi1"]], torch.device("cpu"))
+    expected = [t.unflatten(0, (PIECES, LANES)) for t in rows.read(store.nodes[: PIECES * LANES])]
+    tables = rows.allocate(4 * LANES, "cpu")
+    uploader, runtime = streams.Uploader(in_buffers(tables)), cuda["cudart"].return_value
+    with ExitStack() as stack:
+        if place == "host":
+            held = streams.pinned(rows, PIECES * LANES, stack)
+            for table, values in zip(held, expected, strict=True):
+                table.copy_(values.flatten(0, 1))
+            filled = streams.from_host(ORDER, streams.split_pieces(held, LANES), uploader)
+        else:
+            budget = Budget(Allowance("cpu", None, 0, 1, str(tmp_path)))
+            file = streams.PieceFile(rows, PIECES, LANES, budget, stack)
+            for span in (slice(0, 3), slice(3, LANES)):
+                file.write(span, [values[:, span].transpose(0, 1) for values in expected])
+            staging = in_buffers(streams.pinned(rows, 4 * LANES, stack))
+            filled = streams.from_disk(ORDER, file, staging, uploader)
+        for step, (buffer, wanted) in enumerate(zip(filled, ORDER, strict=True)):
+            # The upload waited for the last step that read this buffer, and this one waits for it.
+            uploader.stream.wait_event.assert_called_with(uploader.used[buffer])
+            assert uploader.used[buffer].record.call_count == step // 2
+            assert uploader.filled[buffer].wait.call_count == step // 2 + 1
+            for table, values in zip(tables, expected, strict=True):
+                assert torch.equal(table.chunk(2)[buffer], values[wanted].flatten(0, 1))
+    locked = [call.args for call in runtime.cudaHostRegister.call_args_list]
+    assert all(start % mmap.PAGESIZE == size % mmap.PAGESIZE == 0 for start, size, _ in locked)
+    unlocked = [call.args[0] for call in runtime.cudaHostUnregister.call_args_list]
+    assert unlocked[::-1] == [start for start, _, _ in locked] and len(locked) == 2
+    assert not list(tmp_path.iterdir())
