@@ -144,7 +144,9 @@ class CsvMatrix(Matrix):
             raise UserError(
                 f"{self.name} must hold {self.width} number(s) a row and no header. {cause}"
             ) from error
-        return np.stack([column.to_numpy() for column in table.columns], axis=1)
+        # Unlike a column's `to_numpy`, a tensor's does not import pandas.
+        blocks = (batch.to_tensor(null_to_nan=not whole).to_numpy() for batch in table.to_batches())
+        return np.concatenate([np.empty((0, self.width), np.int64 if whole else float), *blocks])
 
 
 def _parse_plain(text: np.ndarray, width: int, dtype: type) -> np.ndarray | None:
