@@ -34,6 +34,9 @@ def standardised(x, pooled=False):
 def by_the_formula(model, bank, labels):
     wide = bank.shape[2] > 256
     rows = 32 * normalize(bank, dim=2) if wide else standardised(bank).view_as(bank)
+    if wide and model.attended == BANK:
+        rows = rows - rows.mean(0)
+        rows = 32 * rows / rows.square().sum(2, keepdim=True).mean(0).sqrt()
     heads, weights = [], []
     for head, theta in enumerate(model.head.theta.split(6, dim=1)):
         z = [rows[:, c] @ theta for c in range(bank.shape[1])]

@@ -50,7 +50,7 @@ class Optimisation(NamedTuple):
 @dataclass
 class ModelConfig:
     name: str = option("", "The model; choose it with model=NAME.")
-    dropout: float | None = option(None, "Dropout on hidden units.")
+    dropout: float | None = option(None, "Dropout on hidden units; 0 turns other dropout off too.")
 
     def __post_init__(self) -> None:
         require_rate("model.dropout", self.dropout)
@@ -67,8 +67,10 @@ class ModelConfig:
 
     def resolved(self, shape: DataShape) -> Self:
         """This config with every `None` replaced by its default for such data."""
-        defaults = self.defaults(shape).items()
-        return replace(self, **{k: v for k, v in defaults if getattr(self, k) is None})
+        defaults = self.defaults(shape)
+        if self.dropout == 0:
+            defaults |= {key: 0.0 for key in defaults if key.endswith("_dropout")}
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         """Values for the fields that may be `None`."""
@@ -130,12 +132,14 @@ class GsanConfig(ScatteringConfig):
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         if shape.train_rows <= FEW_LABELS:
-            return {"width": 8, "hidden": 0, "dropout": 0.5, "input_dropout": 0.7, "alpha": 0.0}
+            # A few dense features cannot spare what a bag of words can.
+            late, early = (0.7, 0.85) if has_wide_features(shape) else (0.5, 0.0)
+            return {"width": 32, "hidden": 0, "dropout": late, "input_dropout": early, "alpha": 0.0}
         return {"width": 64, "hidden": 512, "dropout": 0.3, "input_dropout": 0.0, "alpha": 0.0}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
         if shape.train_rows <= FEW_LABELS:
-            return Optimisation(lr=0.03, weight_decay=5e-5, epochs=100)
+            return Optimisation(lr=0.02, weight_decay=5e-5, epochs=100)
         return super().optimisation(shape)
 
 
@@ -167,14 +171,14 @@ class GsanPlusConfig(ModelConfig):
             "hidden": 4 * width,
             "concatenate": not (wide or focused),
             "dropout": 0.5 if wide or focused else 0.2,
-            "input_dropout": 0.5 if wide and self.dropout != 0 else 0.0,
+            "input_dropout": (0.5 if focused else 0.2) * (wide and self.dropout != 0),
         }
 
     def optimisation(self, shape: DataShape) -> Optimisation:
         wide, focused = has_wide_features(shape), self.focus in ("low", "own")
         batch = 256 if shape.train_rows < _MANY_ROWS else None
         steps = -(-shape.train_rows // (batch or 4096))
-        epochs = min(max((160 if wide else 400) // steps, 6), 80)
+        epochs = min(max((240 if wide else 400) // steps, 5), 40 if wide and not focused else 80)
         return Optimisation(
             lr=0.003 if wide and not focused else 0.01,
             weight_decay=min(14 / shape.train_rows, 0.1) if focused and wide else 0.1,

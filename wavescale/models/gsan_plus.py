@@ -48,6 +48,29 @@ class Standardise(nn.Module):
         return standard.clamp_(-_DEVIATIONS, _DEVIATIONS)
 
 
+class EqualRows(nn.Module):
+    """Scales each row of each channel to one length."""
+
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(self, channels: int, width: int, centred: bool) -> None:
+        """`centred` then takes away the channel's mean row, which dominates smoothed channels."""
+        super().__init__()
+        self.centred = centred
+        self.register_buffer("gain", torch.full((channels, 1), _ROW_LENGTH))
+        self.register_buffer("shift", torch.zeros(channels, width))
+
+    def calibrate(self, sample: Tensor) -> None:
+        if self.centred:
+            variance, mean = torch.var_mean(sample / _row_lengths(sample), dim=0, correction=0)
+            self.gain.copy_(_ROW_LENGTH * (variance.sum(1, keepdim=True) + 1e-3).rsqrt())
+            self.shift.copy_(-mean * self.gain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.shift.to(x.dtype), x, (self.gain / _row_lengths(x)).to(x.dtype))
+
+
 class Side(nn.Module):
     """A linear map of a standardised group of channels."""
 
@@ -83,7 +106,11 @@ class GsanPlus(StoredModel):
             self.head.prior.data[0] = _OWN_PRIOR
 
         width, wide = config.heads * (config.width or 0), has_wide_features(shape)
-        self.standardise = None if wide else Standardise(len(bank), features)
+        self.normalise: Standardise | EqualRows = (
+            EqualRows(len(bank), features, centred=config.focus == "all")
+            if wide
+            else Standardise(len(bank), features)
+        )
         self.lengths = Side(len(bank), 1, width) if wide and config.focus == "all" else None
         self.concatenation = (
             nn.Linear(len(bank) * features, width, bias=False) if config.concatenate else None
@@ -101,41 +128,28 @@ class GsanPlus(StoredModel):
         return self.inputs[0]
 
     def calibrate(self, *groups: Tensor) -> None:
-        if self.standardise:
-            self.standardise.calibrate(groups[0])
-        if self.lengths:
-            self.lengths.standardise.calibrate(_row_lengths(groups[0]).log())
-        for side, group in zip(self.sides, groups[1:], strict=True):
-            cast(Side, side).standardise.calibrate(group)
+        self.normalise.calibrate(groups[0])
+        for side, group in self._side_inputs(groups):
+            side.standardise.calibrate(group)
 
     def embed(self, *groups: Tensor) -> Tensor:
-        bank, lengths = self._normalised(groups[0])
+        bank = self.normalise(groups[0])
         if self.training and self.input_dropout:
-            bank = bank * dropout(torch.ones_like(bank[:, :1]), self.input_dropout, True)
-        if lengths is None or self.concatenation:
-            bank = bank if lengths is None else bank * (_ROW_LENGTH / lengths).to(bank.dtype)
-            total = self.head(bank)
-        else:
-            # Scaling commutes with the projection, after which the rows are much shorter.
-            projected = self.head.project(bank)
-            total = self.head.combine(projected * (_ROW_LENGTH / lengths).to(projected.dtype))
+            bank *= dropout(torch.ones_like(bank[:, :1]), self.input_dropout, True)
+        total = self.head(bank)
         total = total + self.bias.to(total.dtype)
         if self.concatenation:
             total = total + self.concatenation(bank.flatten(1))
-        if self.lengths and lengths is not None:
-            total = total + self.lengths(lengths.log())
-        for side, group in zip(self.sides, groups[1:], strict=True):
+        for side, group in self._side_inputs(groups):
             total = total + side(group)
         return self.hidden(total)
 
     def attention(self, *groups: Tensor) -> Tensor:
-        bank, lengths = self._normalised(groups[0])
-        bank = bank if lengths is None else bank * (_ROW_LENGTH / lengths)
-        return self.head.weights(self.head.project(bank))
+        return self.head.weights(self.head.project(self.normalise(groups[0])))
 
-    def _normalised(self, bank: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Narrow rows standardised; or wide rows as they are, with the lengths to divide by."""
-        return (self.standardise(bank), None) if self.standardise else (bank, _row_lengths(bank))
+    def _side_inputs(self, groups: tuple[Tensor, ...]) -> list[tuple[Side, Tensor]]:
+        pairs = list(zip(cast(list[Side], self.sides), groups[1:], strict=True))
+        return [*pairs, (self.lengths, _row_lengths(groups[0]).log())] if self.lengths else pairs
 
 
 def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
