@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from wavescale.models import ScatteringAttention, gather_rows
 from wavescale.models.dense import dense, dropout
 from wavescale.models.fused import layers_gpu
-from wavescale.models.fusion import fusion, fusion_for, should_fuse
+from wavescale.models.fusion import _triton_runs, fusion, fusion_for, should_fuse
+from wavescale.progress import log
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 sizes = given(rows=st.integers(1, 140), width=st.sampled_from([1, 47, 300]))
@@ -93,6 +94,18 @@ def test_padded_dense_layer_equals_linear():
     inputs = random(33, 16), random(47, 16), random(47)
     with fusion(True):
         assert_same_with_gradients(dense(*inputs), F.linear(*inputs), inputs)
+
+
+def test_a_broken_triton_is_reported_and_avoided(monkeypatch):
+    def broken(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    probe, warnings = _triton_runs.__wrapped__, []
+    assert probe(torch.device(DEVICE))
+    monkeypatch.setattr(layers_gpu, "gather", broken)
+    monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
+    assert not probe(torch.device(DEVICE))
+    assert "C compiler" in warnings[0]
 
 
 def test_only_long_jobs_compile():

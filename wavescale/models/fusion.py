@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor, nn
+
+from wavescale.progress import log
 
 JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
 """Activations on which the plain layers lose about as much time as compiling takes."""
@@ -29,8 +32,8 @@ def fusion(enabled: bool) -> Iterator[None]:
 def fusion_for(model: nn.Module, rows: float) -> AbstractContextManager[None]:
     """Decide once for a job that takes `rows` rows through `model`, all epochs counted."""
     activations = rows * sum(getattr(layer, "activations", 0) for layer in model.modules())
-    worthwhile = activations >= JOB_ACTIVATIONS[next(model.parameters()).device.type]
-    return fusion(worthwhile if _choice is None else _choice)
+    device = next(model.parameters()).device
+    return fusion(_worthwhile(activations, device) if _choice is None else _choice)
 
 
 def should_fuse(x: Tensor, activations: int) -> bool:
@@ -43,7 +46,27 @@ def should_fuse(x: Tensor, activations: int) -> bool:
         supported = x.is_cpu and compute_dtype(x) == torch.float32
     if not supported or _choice is not None:
         return supported and bool(_choice)
-    return activations * EXPECTED_CALLS[x.device.type] >= JOB_ACTIVATIONS[x.device.type]
+    return _worthwhile(activations * EXPECTED_CALLS[x.device.type], x.device)
+
+
+def _worthwhile(activations: float, device: torch.device) -> bool:
+    if activations < JOB_ACTIVATIONS[device.type]:
+        return False
+    return device.type == "cpu" or (has_tensor_cores(device) and _triton_runs(device))
+
+
+@cache
+def _triton_runs(device: torch.device) -> bool:
+    """Triton needs Linux, a C compiler and Python's headers, which slim images lack."""
+    try:
+        from wavescale.models.fused.layers_gpu import gather
+
+        ones = torch.ones(1, 1, 1, device=device)
+        gather(ones, None, ones[0], ones.dtype)
+    except Exception as error:  # Its build steps raise many kinds.
+        log.warning("Triton cannot run here, so the slower plain layers do: %s", error)
+        return False
+    return True
 
 
 def has_tensor_cores(device: torch.device) -> bool:

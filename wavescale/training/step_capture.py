@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-WARM_UP_CALLS = 2
-"""Plain calls before a capture: they compile kernels and set up cuBLAS and NCCL."""
 MOST_GRAPHS = 32
 
 
@@ -33,13 +31,24 @@ class Captured:
         key = tuple((argument.shape, argument.dtype) for argument in arguments)
         if key not in self.graphs:
             self.calls[key] += 1
-            if self.calls[key] <= WARM_UP_CALLS or len(self.graphs) == MOST_GRAPHS:
+            if self.calls[key] == 1 or len(self.graphs) == MOST_GRAPHS:
                 return self.function(*arguments)
-            self._capture(key, [argument.clone() for argument in arguments])
+            copies = [argument.clone() for argument in arguments]
+            if self.calls[key] == 2:
+                return self._rehearse(copies)
+            self._capture(key, copies)
         graph, buffers, result = self.graphs[key]
         for buffer, argument in zip(buffers, arguments, strict=True):
             buffer.copy_(argument)
         graph.replay()
+        return result
+
+    def _rehearse(self, copies: list[Tensor]) -> Any:
+        """A real call on the capture's stream and alignment, which leaves nothing to set up."""
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            result = self.function(*copies)
+        torch.cuda.current_stream().wait_stream(self.stream)
         return result
 
     def _capture(self, key: tuple, buffers: list[Tensor]) -> None:

@@ -27,7 +27,7 @@ class Tile(NamedTuple):
     """Programs of the backward pass for each multiprocessor."""
 
 
-def choose_tile(features: int, width: int, backward: bool) -> Tile:
+def choose_tile(features: int, width: int) -> Tile:
     """The tile for `features` input columns, 0 if projected, and a padded head `width`."""
     heads = max(1, 64 // width)
     if not features:
@@ -47,11 +47,11 @@ def attend(
 
 
 def _settings(
-    x: Tensor, theta: Tensor | None, a: Tensor, channels: Channels, backward: bool
+    x: Tensor, theta: Tensor | None, a: Tensor, channels: Channels
 ) -> tuple[Tile, dict[str, Any]]:
     _, heads, width = a.shape
     padded = max(16, triton.next_power_of_2(width))
-    tile = choose_tile(0 if theta is None else len(theta), padded, backward)
+    tile = choose_tile(0 if theta is None else len(theta), padded)
     # The stride may vary with the rows, so only its alignment is compiled in.
     align = math.gcd(x.stride(1), 8)
     return tile, {
@@ -84,9 +84,10 @@ class _Attend(torch.autograd.Function):
         theta = None if theta is None else theta.to(x.dtype)
         out = x.new_empty(n, heads * width)
         saved = x.new_empty(n, 2, heads, dtype=torch.float32)
-        tile, settings = _settings(x, theta, a, channels, backward=False)
+        tile, settings = _settings(x, theta, a, channels)
         programs = triton.cdiv(n, tile.rows) * triton.cdiv(heads, tile.heads)
-        head_kernels.forward[(programs,)](x, theta, a, prior, out, saved, n, **settings)
+        with torch.cuda.device_of(x):
+            head_kernels.forward[(programs,)](x, theta, a, prior, out, saved, n, **settings)
         ctx.channels = channels
         ctx.save_for_backward(x, theta, a, prior, out, saved)
         return out
@@ -96,7 +97,7 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         x, theta, a, prior, out, saved = ctx.saved_tensors
         (n, count, features), heads = x.shape, a.shape[1]
-        tile, settings = _settings(x, theta, a, ctx.channels, backward=True)
+        tile, settings = _settings(x, theta, a, ctx.channels)
         groups = triton.cdiv(heads, tile.heads)
         splits = max(1, tile.waves * multiprocessors(x.device) // groups)
         splits = min(splits, triton.cdiv(n, tile.rows))

@@ -34,7 +34,8 @@ def _cells(n, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
 def _launch(kernel: Any, like: Tensor, rows: int, columns: int, *arguments: object) -> None:
     n, width = like.shape
     grid = (triton.cdiv(n, rows), triton.cdiv(width, columns))
-    kernel[grid](*arguments, n, width, rows, columns)
+    with torch.cuda.device_of(like):
+        kernel[grid](*arguments, n, width, rows, columns)
 
 
 @triton.jit(do_not_specialize=["n"])
