@@ -84,6 +84,18 @@ def test_defaults_follow_the_data_and_keep_what_is_set():
     assert replace(MODELS["gsan"], alpha=0.1).needs_halo
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_dropout_0_turns_all_dropout_off(name):
+    wide = replace(SHAPE, widths=dict.fromkeys(CHANNELS, 2000))
+    config = replace(MODELS[name], dropout=0.0).resolved(wide)
+    assert not any(value for key, value in vars(config).items() if "dropout" in key)
+
+
+def test_dropout_0_keeps_an_input_dropout_that_is_set():
+    config = replace(MODELS["gsan"], dropout=0.0, input_dropout=0.2)
+    assert config.resolved(SHAPE).input_dropout == 0.2
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [("dropout", 1.0), ("heads", 0), ("alpha", -1), ("low", [0]), ("paths", [[]])],

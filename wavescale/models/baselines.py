@@ -51,7 +51,7 @@ def _layer(config: configs.BaselineConfig, inputs: int, outputs: int, last: bool
     match config:
         case configs.GatConfig():
             heads = 1 if last else config.heads
-            return GATConv(inputs, outputs // heads, heads, dropout=config.attention_dropout)
+            return GATConv(inputs, outputs // heads, heads, dropout=config.attention_dropout or 0.0)
         case configs.ChebNetConfig():
             return ChebConv(inputs, outputs, K=config.order + 1)
         case configs.SpectralConfig():

@@ -261,13 +261,16 @@ class BaselineConfig(ModelConfig):
 class GatConfig(BaselineConfig):
     name: str = option("gat", "PyG's GAT, on the whole graph; it ignores edge weights.")
     heads: int = option(8, "Attention heads, which share the hidden width.")
-    attention_dropout: float = option(0.5, "Dropout on the attention weights.")
+    attention_dropout: float | None = option(None, "Dropout on the attention weights.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_rate("model.attention_dropout", self.attention_dropout)
         divides = self.heads >= 1 and self.hidden % self.heads == 0
         require("model.heads", self.heads, divides, f"a divisor of model.hidden={self.hidden}")
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        return super().defaults(shape) | {"attention_dropout": 0.5}
 
 
 @dataclass
