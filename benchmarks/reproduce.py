@@ -38,11 +38,12 @@ def main() -> None:
     parser = trial_parser(__doc__, "runs/reproduce")
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
-    cells = [(model, graph) for model in MODELS for graph in options.graphs]
+    cells = [(model, graph) for model in options.models for graph in options.graphs]
     trials = [Trial(g, seed, preset(m, g)) for seed in range(options.repeats) for m, g in cells]
     results = run_trials(trials, options)
-    rows: dict[str, dict[str, str]] = {name: {} for name in MODELS.values()}
+    rows: dict[str, dict[str, str]] = {MODELS[model]: {} for model in options.models}
     for index, (model, graph) in enumerate(cells):
         scores = [100 * result["test"] for result in results[index :: len(cells)]]
         rows[MODELS[model]][graph] = (

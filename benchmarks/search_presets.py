@@ -122,8 +122,9 @@ def choose(
 def main() -> None:
     parser = trial_parser(__doc__, "runs/search")
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
-    cells = {(m, g): candidates(m, g) for m in MODELS for g in options.graphs}
+    cells = {(m, g): candidates(m, g) for m in options.models for g in options.graphs}
     for (model, graph), settings in choose(cells, options, ((1, 2), (3, 1))).items():
         write_preset(model, graph, settings, "benchmarks/search_presets.py")
 
