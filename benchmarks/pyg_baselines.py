@@ -30,7 +30,9 @@ class Baseline:
     fanouts: tuple[int, ...] = ()
     """Neighbours sampled at each hop from the batch; none for the whole graph."""
     batch_size: int = 0
-    dropout: float = 0.0
+    weight_decay: float = 0.0
+    average: float = 0.0
+    """Decay of a moving average of the weights, which stands in for a falling learning rate."""
 
     def __str__(self) -> str:
         how = f"fan-outs {self.fanouts}, batch {self.batch_size}" if self.fanouts else "whole graph"
@@ -99,14 +101,11 @@ class _Network(nn.Module):
         sage = baseline.kind == "sage"
         self.layers = nn.ModuleList(_Sage(*s) if sage else _Gcn(*s, normalize=False) for s in sizes)
 
-    def activate(self, h: Tensor) -> Tensor:
-        return F.dropout(h.relu(), self.baseline.dropout, self.training)
-
     def whole(self, nodes: Tensor) -> Tensor:
         aggregate = self.graph.mean if self.baseline.kind == "sage" else self.graph.smooth
         h = self.layers[0](self.graph.x, aggregate)
         for layer in self.layers[1:]:
-            h = layer(self.activate(h), aggregate)
+            h = layer(h.relu(), aggregate)
         return h[nodes]
 
     def sampled(self, nodes: Tensor) -> Tensor:
@@ -117,7 +116,7 @@ class _Network(nn.Module):
         h = self.layers[0]((x, x[nodes]), lambda x: F.embedding_bag(bags, x, mode="mean"))
         for layer, fanout in zip(self.layers[1:], reversed(inner), strict=True):
             count = len(h) // (1 + fanout)
-            own, others = self.activate(h).split([count, count * fanout])
+            own, others = h.relu().split([count, count * fanout])
             h = layer((others.view(count, fanout, -1), own), lambda x: x.mean(1))
         return h
 
@@ -131,7 +130,13 @@ def learning_curve(
     """
     torch.manual_seed(0)
     model = _Network(baseline, graph).to(graph.x.device)
-    optimiser = torch.optim.Adam(model.parameters(), baseline.lr, fused=True)
+    averaged = _Network(baseline, graph).to(graph.x.device)
+    averaged.load_state_dict(model.state_dict())
+    weights, averages = list(model.parameters()), list(averaged.parameters())
+    optimiser = torch.optim.AdamW(
+        weights, baseline.lr, weight_decay=baseline.weight_decay, fused=True
+    )
+    update_average = torch.optim.swa_utils.get_ema_multi_avg_fn(baseline.average)
     forward, spent = model.sampled if baseline.fanouts else model.whole, 0.0
     batches = _batches(graph.train, baseline.batch_size or len(graph.train))
 
@@ -143,15 +148,14 @@ def learning_curve(
             loss = F.cross_entropy(forward(nodes), graph.y[nodes])
             loss.backward()
             optimiser.step()
+            update_average(averages, weights, None)
             if not baseline.fanouts:
                 loss.item()  # Or a GPU would queue steps far past the deadline.
 
     while spent < budget:
-        model.train()
         spent += median_seconds(train_a_while, repeats=1, warmups=0)
-        model.eval()
         with torch.no_grad():
-            right = model.whole(graph.valid).argmax(1) == graph.y[graph.valid]
+            right = averaged.whole(graph.valid).argmax(1) == graph.y[graph.valid]
         yield spent, right.float().mean().item()
 
 
