@@ -32,8 +32,8 @@ _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 
-Objective = Callable[[dict[str, Any], Callable[[float], None]], float]
-"""Scores a trial's values, passing each intermediate score to the function that it is given."""
+Objective = Callable[[dict[str, Any], Callable[[float, float], None]], float]
+"""Scores a trial's values, telling the given function each share done and its score."""
 
 
 class Outcome(NamedTuple):
@@ -49,8 +49,8 @@ class Search:
     objective: Objective
     space: Mapping[str, BaseDistribution]
     maximise: bool
-    prune_after: int
-    """Intermediate scores before a trial is first compared with the others; 0 never compares."""
+    prune_after: float
+    """The share of a trial after which it is first compared with the others."""
     seed: int
 
     def run(
@@ -78,7 +78,7 @@ class Search:
                     num_samples=trials,
                     max_concurrent_trials=layout.workers,
                     search_alg=self._searcher(earlier, mode),
-                    scheduler=self._scheduler(),
+                    scheduler=ASHAScheduler("step", max_t=2**30, reduction_factor=_REDUCTION),
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
@@ -118,16 +118,6 @@ class Search:
             study_name=study.study_name,
         )
 
-    def _scheduler(self) -> ASHAScheduler | None:
-        if not self.prune_after:
-            return None
-        return ASHAScheduler(
-            time_attr="step",
-            grace_period=self.prune_after,
-            reduction_factor=_REDUCTION,
-            max_t=self.prune_after * _REDUCTION**30,
-        )
-
 
 def _suggest(space: Mapping[str, Any], baseline: int | None, trial: Any) -> dict[str, Any]:
     chosen = {} if trial.number == baseline else space
@@ -144,15 +134,16 @@ def _draw(trial: Any, key: str, kind: Any) -> Any:
 
 def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: relay.Channel) -> None:
     scores: list[float] = []
-    rung = search.prune_after if config["values"] else 0  # The baseline runs to its end.
+    # The baseline runs to its end.
+    step, first_rung = 1, search.prune_after if config["values"] else 1
 
-    def report(score: float) -> None:
+    def report(share: float, score: float) -> None:
         """Tune is asked only where it decides: each report waits for its answer."""
-        nonlocal rung
+        nonlocal step
         scores.append(score)
-        if len(scores) == rung:
-            rung *= _REDUCTION
-            tune.report({"score": (max if search.maximise else min)(scores), "step": len(scores)})
+        if step * first_rung <= share < 1:
+            tune.report({"score": (max if search.maximise else min)(scores), "step": step})
+            step *= _REDUCTION
 
     try:
         with relay.sending(channel), worker.working(layout), failures.explaining_memory_errors():

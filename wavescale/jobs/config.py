@@ -138,12 +138,13 @@ class TuneConfig(TrainCommandConfig):
     )
     default_search: bool = option(True, "Search the model's own ranges too, not only search.*.")
     seeds: int = option(1, "Runs that a trial's score averages, on successive seeds and splits.")
-    prune_after: int = option(20, "Validations before a poor trial may be stopped; 0 stops none.")
+    prune_after: float = option(0.25, "Share of its epochs that every trial gets; 1 stops none.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key, least in (("trials", 1), ("seeds", 1), ("prune_after", 0)):
-            require(key, getattr(self, key), getattr(self, key) >= least, f"at least {least}")
+        require("trials", self.trials, self.trials >= 1, "at least 1")
+        require("seeds", self.seeds, self.seeds >= 1, "at least 1")
+        require("prune_after", self.prune_after, 0 < self.prune_after <= 1, "above 0 and at most 1")
 
 
 @dataclass

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -24,6 +25,7 @@ from wavescale.partitioning import Store
 from wavescale.progress import Progress, log
 from wavescale.resources import scratch_folder
 from wavescale.training.metrics import better
+from wavescale.training.runs import Run
 
 _TRIALS, _BEST = "trials.json", "best.yaml"
 _SEARCHABLE = ("model", "train", "recipe")
@@ -132,7 +134,7 @@ def _score(
     seeds: int,
     splits: int,
     drawn: dict[str, Any],
-    report: Callable[[float], None],
+    report: Callable[[float, float], None],
 ) -> float:
     """A trial's mean validation score. Its runs are temporary, and never see the test nodes."""
     config, scores = _with(base, drawn), []
@@ -141,9 +143,21 @@ def _score(
     for index in range(seeds):
         with tempfile.TemporaryDirectory(prefix="trial-", dir=parent) as folder:
             spec = run_spec(series.repetition(config, index, splits), store)
-            on_epoch = None if index else lambda epoch, valid: report(valid)
+            on_epoch = None if index else _first_stage(Run(Folder(folder)), report)
             scores.append(slot.train(replace(spec, run=folder, test=False), on_epoch)["valid"])
     return statistics.fmean(scores)
+
+
+def _first_stage(run: Run, report: Callable[[float, float], None]) -> Callable[[int, float], None]:
+    """Reports on the stage that every trial has; a recipe's stages count their epochs anew."""
+    epochs: list[int] = []
+
+    def on_epoch(epoch: int, valid: float) -> None:
+        epochs.append(epoch)
+        if all(earlier < later for earlier, later in pairwise(epochs)):
+            report(epoch / run.record["epochs"], valid)
+
+    return on_epoch
 
 
 def _described(outcome: Outcome) -> str:
