@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_accuracy [--graphs …] [--repeats N] [--processes N]
 
-Both models get the same store, the same recipes and as many candidates, each run as often.
-Repeating the command continues it.
+Both models get the same store and as many candidates, each run as often. `sign` gets the same
+recipes too, but for self-training. Repeating the command continues it.
 """
 
 from benchmarks.accuracy import TARGETS, Settings
@@ -42,8 +42,8 @@ def _qualified(settings: Settings) -> Settings:
 FEW_LABELS = (
     [plus("low"), plus("low", weight_decay=0.2)],
     [
-        sign(30, width=8, layers=0, lr=0.03, weight_decay=decay, input_dropout=0.5)
-        for decay in (1e-4, 5e-4)
+        sign(100, lr=0.01, input_dropout=rate, dropout=0.7) | {"recipe.stages": 0}
+        for rate in (0.2, 0.6)
     ],
 )
 NARROW = (

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.training.problems import Processes
 from tests.training.recipes.graphs import NODES, planted
 from wavescale.errors import UserError
 from wavescale.executor import InProcess
@@ -25,11 +26,13 @@ def every_recipe(kind="multiclass", **changes):
     return replace(recipe, folds=4, **changes)
 
 
-def train(graph, folder, recipe, model=SMALL, epochs=6, on_epoch=None, device="cpu", **settings):
+def train(graph, folder, recipe, model=SMALL, epochs=6, on_epoch=None, executor=None, **settings):
     store = graph.store(folder / "store")
-    schedule = TrainConfig(epochs=epochs, lr=0.01, checkpoint_seconds=0, **settings)
+    schedule = TrainConfig(
+        epochs=epochs, lr=0.01, checkpoint_seconds=0, **{"eval_every": 1} | settings
+    )
     spec = RunSpec(store.location, str(folder / "run"), model, train=schedule, recipe=recipe)
-    train_run(spec, InProcess(device), on_epoch)
+    train_run(spec, executor or InProcess(), on_epoch)
     return open_run(spec.run), store
 
 
@@ -84,7 +87,9 @@ def test_smoothing_leaves_the_training_nodes_own_outputs(tmp_path):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_recipes_are_kept_exactly_where_validation_improves(tmp_path, device):
-    run, _ = train(planted(noise=8.0), tmp_path, every_recipe(), epochs=25, device=device)
+    run, _ = train(
+        planted(noise=8.0), tmp_path, every_recipe(), epochs=25, executor=InProcess(device)
+    )
     base, *offers = run.report["tried"]
     standing = base["valid"]
     for offer in offers:
@@ -109,6 +114,37 @@ def test_an_interrupted_run_continues_to_the_same_predictions(tmp_path):
             train(planted(), tmp_path / "b", every_recipe(), on_epoch=interrupt)
     np.testing.assert_array_equal(outputs(*train(planted(), tmp_path / "b", every_recipe())), whole)
     assert epochs == [1 + index % 6 for index in range(20)]
+
+
+@pytest.mark.parametrize(("features", "workers"), [(4, 3), (300, 2)])
+def test_with_dropout_off_the_workers_do_not_change_the_result(tmp_path, pool, features, workers):
+    graph, model = planted(features=features), replace(SMALL, dropout=0.0)
+    settings = {"recipe": every_recipe(select=False), "model": model, "batch_size": 50}
+    alone = train(graph, tmp_path / "a", epochs=2, **settings)
+    shared = train(graph, tmp_path / "b", epochs=2, executor=Processes(pool, workers), **settings)
+    np.testing.assert_allclose(outputs(*shared), outputs(*alone), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "features", "expected"),
+    [
+        (240, 4, ["base", "focus-low", "labels", "self-training-1", "smooth"]),
+        (240, 300, ["base", "focus-low", "focus-own", "self-training-1", "smooth"]),
+        (600, 4, ["base", "labels", "smooth"]),
+    ],
+)
+def test_the_default_recipes_follow_from_the_data(tmp_path, nodes, features, expected):
+    graph = planted(nodes=nodes, features=features)
+    run, _ = train(graph, tmp_path, RecipeConfig(), MODELS["gsan_plus"], epochs=1)
+    assert [t["name"] for t in run.report["tried"] if t["name"] != "self-training-2"] == expected
+
+
+def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("wavescale.partitioning.growing.disk_shortage", lambda *_: "No room.")
+    run, _ = train(planted(), tmp_path / "a", RecipeConfig(stages=0), epochs=1)
+    assert not run.model.shape.extra and "labels is left out" in caplog.text
+    with pytest.raises(UserError, match="No room"):
+        train(planted(), tmp_path / "b", RecipeConfig(labels=True), epochs=1)
 
 
 def test_a_rebuilt_store_gets_its_channels_again(tmp_path):

@@ -1,6 +1,7 @@
 """Which recipes are worth their time, judged from the model and the data."""
 
 from dataclasses import replace
+from typing import Any
 
 from wavescale.errors import UserError
 from wavescale.models.config import WIDE_FEATURES, GsanPlusConfig, SignConfig
@@ -26,7 +27,7 @@ def resolve_recipe(session: Session) -> RecipeConfig:
         )
     # A recipe that was not asked for is tried only where validation can turn it down.
     automatic, few = isinstance(model, GsanPlusConfig) and recipe.select, _few_labels(session)
-    defaults = {
+    defaults: dict[str, Any] = {
         "labels": automatic and not (few and _wide(session)),
         "stages": 2 if automatic and few and session.task.kind != "regression" else 0,
         "smooth": automatic and session.store.complete,
