@@ -79,6 +79,12 @@ def test_triton_head_equals_plain(size, run, input_gradient):
     assert all(e < 1e-4 for e in errors(head.to(DEVICE), x.to(DEVICE), run, input_gradient))
 
 
+def test_triton_head_sums_half_precision_in_float32():
+    head, x = make_head(*SIZES[0])
+    head.theta.data = head.theta.data.half().float()
+    assert all(e < 3e-3 for e in errors(head.to(DEVICE), x.half().to(DEVICE), triton_whole, False))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", SIZES + GPU_SIZES)
 @pytest.mark.parametrize("input_gradient", [False, True])

@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 from wavescale.models import MODELS, DataShape, build_model, gather_rows
 from wavescale.models.fusion import fusion
-from wavescale.training.step import Step, cross_entropy
+from wavescale.training.step import ADAM_CHUNKS, Step, cross_entropy
 from wavescale.training.step_capture import Captured
 
 CHANNELS = ["x", "low1", "low2", "low3", "psi1", "psi2", "psi3"]
@@ -46,9 +46,10 @@ class Job:
         return parameters_to_vector(self.model.parameters()).detach()
 
 
-@pytest.mark.parametrize("decoupled", [False, True])
+@pytest.mark.parametrize(("decoupled", "chunks"), [(False, 1), (True, ADAM_CHUNKS["cuda"])])
 @pytest.mark.parametrize("fused", [False, True])
-def test_tiled_step_equals_torch_optim(decoupled, fused, monkeypatch):
+def test_tiled_step_equals_torch_optim(decoupled, chunks, fused, monkeypatch):
+    monkeypatch.setitem(ADAM_CHUNKS, "cpu", chunks)
     monkeypatch.setattr("wavescale.training.step.TILE_ACTIVATIONS", 1)
     job = Job()
     plain, total = copy.deepcopy(job.model), 0.0

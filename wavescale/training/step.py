@@ -15,7 +15,7 @@ from wavescale.training.step_capture import Captured
 
 TILE_ACTIVATIONS = 2**21
 """A CPU takes a batch in tiles of about this many activations, which stay in its cache."""
-ADAM_CHUNKS = 32
+ADAM_CHUNKS = {"cpu": 1, "cuda": 32}
 """Fused Adam gives a GPU block to each tensor, or to each 65,536 values; so cut the buffer up."""
 
 
@@ -73,8 +73,9 @@ class Step:
         self.spans = _spans(self.parameters)
         example = next(iter(self.parameters.values()))
         self.device = example.device
+        chunks = ADAM_CHUNKS[self.device.type]
         size = max(span.stop for span in self.spans.values())
-        self.weights = example.new_zeros(size + -size % (ADAM_CHUNKS * 4))
+        self.weights = example.new_zeros(size + -size % (chunks * 4))
         for name, parameter in self.parameters.items():
             parameter.data = self._view(self.weights, name).copy_(parameter.detach())
         self.state = {"mean": torch.zeros_like(self.weights)}
@@ -82,11 +83,10 @@ class Step:
         if average:
             self.state["average"] = self.weights.clone()
         self.decay = average
-        chunks = ADAM_CHUNKS if example.is_cuda else 1
         self.steps = torch.zeros(chunks, device=self.device)
         # The loss rides at the end, to be summed over the workers with the gradient.
         self.gradient = example.new_zeros(len(self.weights) + 1)
-        self.loss, self.padding = example.new_zeros(()), example.new_zeros(ADAM_CHUNKS * 4)
+        self.loss, self.padding = example.new_zeros(()), example.new_zeros(chunks * 4)
         self.count, self.lr = _Scalar(self.device), _Scalar(self.device)
 
         widest = sum(getattr(layer, "activations", 0) for layer in model.modules())
@@ -155,11 +155,6 @@ class Step:
         with precision(self.device):
             loss = self.objective(*batch)
         gradients = torch.autograd.grad(loss, [*self.parameters.values()], materialize_grads=True)
-        if self.device.type == "cpu":
-            for name, gradient in zip(self.spans, gradients, strict=True):
-                self._view(self.gradient, name).add_(gradient)
-            self.gradient[-1] += loss.detach()
-            return
         # Two kernels, however many parameters there are.
         pieces, end = [], 0
         for span, gradient in zip(self.spans.values(), gradients, strict=True):

@@ -20,7 +20,9 @@ SLOPE = tl.constexpr(attention.SLOPE)
 
 
 @triton.jit
-def _columns(H: tl.constexpr, W: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr):
+def _columns(
+    H: tl.constexpr, W: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
+) -> tuple:  # fmt: skip
     """This program's heads, their columns among the `H * W`, and which of those exist."""
     first = tl.program_id(0) % tl.cdiv(H, BLOCK_H) * BLOCK_H
     lanes = tl.arange(0, BLOCK_H * BLOCK_W)
@@ -34,13 +36,19 @@ def _columns(H: tl.constexpr, W: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: t
 
 
 @triton.jit
-def _load_theta(theta, start, columns, exist, F: tl.constexpr, HW, BLOCK_F: tl.constexpr):
+def _load_theta(
+    theta: tl.tensor, start: tl.tensor, columns: tl.tensor, exist: tl.tensor, F: tl.constexpr,
+    HW: tl.tensor, BLOCK_F: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     f = start + tl.arange(0, BLOCK_F)[:, None]
     return tl.load(theta + f * HW + columns[None, :], (f < F) & exist[None, :], 0.0)
 
 
 @triton.jit
-def _project(rows, live, theta, columns, exist, F: tl.constexpr, HW, BLOCK_F: tl.constexpr):
+def _project(
+    rows: tl.tensor, live: tl.tensor, theta: tl.tensor, columns: tl.tensor, exist: tl.tensor,
+    F: tl.constexpr, HW: tl.tensor, BLOCK_F: tl.constexpr,
+) -> tuple:  # fmt: skip
     """The input block and `Z` of one channel, whose rows start at the pointers `rows`."""
     if BLOCK_F == 0:
         x = tl.load(rows + columns[None, :], live & exist[None, :], 0.0)
@@ -61,18 +69,18 @@ def _project(rows, live, theta, columns, exist, F: tl.constexpr, HW, BLOCK_F: tl
 
 
 @triton.jit
-def _sign_bit(MODULUS: tl.constexpr, channel):
+def _sign_bit(MODULUS: tl.constexpr, channel: tl.tensor) -> tl.tensor:
     """The sign bit of a float32 if the channel takes the modulus, else 0."""
     return ((tl.full((), MODULUS, tl.int64) >> channel) << 31).to(tl.int32)
 
 
 @triton.jit
-def _flip(values, signs):
+def _flip(values: tl.tensor, signs: tl.tensor) -> tl.tensor:
     return (values.to(tl.int32, bitcast=True) ^ signs).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _head_sums(values, BLOCK_H: tl.constexpr):
+def _head_sums(values: tl.tensor, BLOCK_H: tl.constexpr) -> tl.tensor:
     """`[rows, heads * width]` to `[rows, heads]`."""
     if BLOCK_H == 1:  # Without the reshape, Triton keeps one layout and fewer registers.
         sums = tl.sum(values, 1, keep_dims=True)
@@ -82,7 +90,7 @@ def _head_sums(values, BLOCK_H: tl.constexpr):
 
 
 @triton.jit
-def _spread(values, BLOCK_W: tl.constexpr):
+def _spread(values: tl.tensor, BLOCK_W: tl.constexpr) -> tl.tensor:
     """`[rows, heads]` to `[rows, heads * width]`."""
     if values.shape[1] > 1:
         wide = values[:, :, None].broadcast_to(values.shape[0], values.shape[1], BLOCK_W)
@@ -91,7 +99,9 @@ def _spread(values, BLOCK_W: tl.constexpr):
 
 
 @triton.jit
-def _score(raw, prior, channel, heads, H: tl.constexpr):
+def _score(
+    raw: tl.tensor, prior: tl.tensor, channel: tl.tensor, heads: tl.tensor, H: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     score = tl.maximum(raw, SLOPE * raw)
     if prior is not None:
         score += tl.load(prior + channel * H + heads, heads < H, 0.0)[None, :]
@@ -100,11 +110,12 @@ def _score(raw, prior, channel, heads, H: tl.constexpr):
 
 @triton.jit(do_not_specialize=["n", "channel_stride"])
 def forward(
-    x, theta, a, prior, out, saved, n, channel_stride,
-    ROW_STRIDE: tl.constexpr, C: tl.constexpr, F: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
-    MODULUS: tl.constexpr, FIRST: tl.constexpr, RELU: tl.constexpr, ALIGN: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor, theta: tl.tensor, a: tl.tensor, prior: tl.tensor, out: tl.tensor,
+    saved: tl.tensor, n: tl.tensor, channel_stride: tl.tensor, ROW_STRIDE: tl.constexpr,
+    C: tl.constexpr, F: tl.constexpr, H: tl.constexpr, W: tl.constexpr, MODULUS: tl.constexpr,
+    FIRST: tl.constexpr, RELU: tl.constexpr, ALIGN: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
+) -> None:  # fmt: skip
     """Write `out[n, H * W]`, and `saved[n, 2, H]`: each node's own score and log-normaliser."""
     heads, columns, exist = _columns(H, W, BLOCK_H, BLOCK_W)
     block = (tl.program_id(0) // tl.cdiv(H, BLOCK_H)).to(tl.int64)
@@ -140,11 +151,13 @@ def forward(
 
 @triton.jit(do_not_specialize=["n", "splits", "channel_stride"])
 def backward(
-    x, theta, a, prior, out, saved, d_out, sums, d_z, d_scores, n, splits, channel_stride,
-    ROW_STRIDE: tl.constexpr, C: tl.constexpr, F: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
-    MODULUS: tl.constexpr, FIRST: tl.constexpr, RELU: tl.constexpr, ALIGN: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor, theta: tl.tensor, a: tl.tensor, prior: tl.tensor, out: tl.tensor,
+    saved: tl.tensor, d_out: tl.tensor, sums: tl.tensor, d_z: tl.tensor, d_scores: tl.tensor,
+    n: tl.tensor, splits: tl.tensor, channel_stride: tl.tensor, ROW_STRIDE: tl.constexpr,
+    C: tl.constexpr, F: tl.constexpr, H: tl.constexpr, W: tl.constexpr, MODULUS: tl.constexpr,
+    FIRST: tl.constexpr, RELU: tl.constexpr, ALIGN: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
+) -> None:  # fmt: skip
     """Write each split's share of `da`, then of `dΘ`, in `sums[splits, 2 + F, H * W]`.
 
     Given `d_z[n, C, H * W]`, fill that instead of `dΘ`, with `sums[splits, 2, H * W]`.

@@ -24,7 +24,7 @@ def weight_gradient(left: Tensor, right: Tensor) -> Tensor:
 
 
 @triton.jit
-def _cells(n, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+def _cells(n: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple:
     """This program's rows and columns of an `[n, WIDTH]` matrix, and which of them exist."""
     row = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     column = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
@@ -40,8 +40,9 @@ def _launch(kernel: Any, like: Tensor, rows: int, columns: int, *arguments: obje
 
 @triton.jit(do_not_specialize=["n"])
 def _gather(
-    table, index, scales, out, n, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-):
+    table: tl.tensor, index: tl.tensor, scales: tl.tensor, out: tl.tensor, n: tl.tensor,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     row, column, inside = _cells(n, WIDTH, ROWS, COLUMNS)
     source = row if index is None else tl.load(index + row, row < n, 0).to(tl.int64)
     values = tl.load(table + source * WIDTH + column, inside).to(tl.float32)
@@ -58,8 +59,9 @@ def gather(table: Tensor, index: Tensor | None, scales: Tensor, dtype: torch.dty
 
 @triton.jit(do_not_specialize=["n"])
 def _activate(
-    h, bias, seeds, rate, n, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-):
+    h: tl.tensor, bias: tl.tensor, seeds: tl.tensor, rate: tl.tensor, n: tl.tensor,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     row, column, inside = _cells(n, WIDTH, ROWS, COLUMNS)
     cell = row * WIDTH + column
     values = tl.load(h + cell, inside).to(tl.float32) + tl.load(bias + column, column < WIDTH)
@@ -76,9 +78,9 @@ def _activate(
 
 @triton.jit(do_not_specialize=["n"])
 def _activate_backward(
-    h, d_h, d_linear, d_bias, scale, n,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    h: tl.tensor, d_h: tl.tensor, d_linear: tl.tensor, d_bias: tl.tensor, scale: tl.tensor,
+    n: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     row, column, inside = _cells(n, WIDTH, ROWS, COLUMNS)
     cell = row * WIDTH + column
     active = tl.load(h + cell, inside, 0.0) > 0
@@ -114,9 +116,9 @@ class Hidden(torch.autograd.Function):
 
 @triton.jit(do_not_specialize=["n"])
 def _cross_entropy(
-    scores, stride, targets, losses, slopes, n,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    scores: tl.tensor, stride: tl.tensor, targets: tl.tensor, losses: tl.tensor, slopes: tl.tensor,
+    n: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     row, column, inside = _cells(n, WIDTH, ROWS, COLUMNS)
     target = tl.load(targets + row, row < n, -1)
     values = tl.load(scores + row * stride + column, inside, 0.0).to(tl.float32)
