@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import signal
+import time
 from ipaddress import ip_address
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 import torch
 
 import wavescale
-from tests.distributed.processes import weights
+from tests.distributed.processes import PATIENCE, titled, weights
 from wavescale.distributed import ClusterConfig, open_executor, ray_dataset
 from wavescale.errors import UserError
 from wavescale.progress import Progress, log, track
@@ -122,6 +123,21 @@ def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(exe
 def test_a_task_that_always_kills_its_worker_ends_with_advice(executor):
     with pytest.raises(UserError, match=r"lost 4 times.*memory="):
         list(executor.map(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0]))
+
+
+@pytest.mark.large
+def test_a_gang_outlives_ray_trains_controller(executor, tmp_path):
+    driver = os.getpid()
+
+    def task():
+        if torch.distributed.get_rank() == 0 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            titled(psutil.Process(driver).children(recursive=True), "TrainController")[0].kill()
+            time.sleep(PATIENCE)
+        torch.distributed.barrier()
+        return torch.distributed.get_world_size()
+
+    assert executor.gang(task) == 2
 
 
 def test_a_store_reads_as_a_ray_dataset(executor, store):

@@ -96,3 +96,14 @@ def test_one_two_and_three_workers_agree_and_may_take_over_from_each_other(tmp_p
         runs = tmp_path / name / "run", tmp_path / "one" / "run"
         assert losses(runs[0]) == pytest.approx(losses(runs[1]), rel=1e-4)
         torch.testing.assert_close(*map(probabilities, runs), rtol=0, atol=0.01)
+
+
+@pytest.mark.large
+def test_a_worker_that_ray_kills_for_memory_ends_the_command_with_advice(tmp_path):
+    always_full = os.environ | {"RAY_memory_usage_threshold": "0.001"}
+    precomputing = finish(train(tmp_path, "workers=2"), always_full)
+    finish([*WAVESCALE, "precompute", *SETTINGS[:2], f"store={tmp_path / 'store'}"])
+    training = finish(train(tmp_path, "workers=2"), always_full)
+    for done in (precomputing, training):
+        assert done.returncode == 2 and "Lower memory=" in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr

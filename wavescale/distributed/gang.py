@@ -54,6 +54,10 @@ def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
                 continue
             if losses == failures.RETRIES:
                 raise
+        except exceptions.OutOfMemoryError as error:
+            raise failures.killed_for_memory() from error
+        except exceptions.RayActorError:  # Ray Train's controller.
+            pass
         losses = 1 if time.monotonic() - started > _HEALTHY_SECONDS else losses + 1
         log.warning("A worker was lost. Starting again from the last checkpoint.")
     raise failures.kept_dying()
@@ -73,8 +77,13 @@ def _raise_unless_lost(failure: train.WorkerGroupError) -> None:
         if isinstance(error, WorkerHealthCheckFailedError):
             if isinstance(error.health_check_failure, exceptions.OutOfMemoryError):
                 raise failures.killed_for_memory() from failure
-        elif not (isinstance(error, RuntimeError) and _PEER_LOST.search(str(error))):
+        elif not _follows_from_a_loss(error):
             raise error from failure
+
+
+def _follows_from_a_loss(error: Exception) -> bool:
+    in_collective = isinstance(error, RuntimeError) and _PEER_LOST.search(str(error))
+    return bool(in_collective) or isinstance(error, exceptions.RayActorError)
 
 
 def _attempt(layout: Layout, payload: bytes) -> bytes:

@@ -4,14 +4,14 @@ Each of them takes seconds to start and about 150 MB. This module overrides priv
 Ray, whose version the project therefore pins. Ray's controller imports it, so it stays light.
 """
 
-from contextlib import suppress
 from typing import Any
 
 import ray
+from ray._private import state
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-
-_ABORT_SECONDS = 10
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 
 class _PlacementOnly(FixedScalingPolicy):
@@ -30,12 +30,9 @@ class LeanTrainer(DataParallelTrainer):
     def fit(self) -> Any:
         try:
             return super().fit()
-        except KeyboardInterrupt:
-            if self._controller:
-                with suppress(ray.exceptions.RayError):
-                    ray.get(self._controller.abort.remote(), timeout=_ABORT_SECONDS)
-            raise
         finally:
+            if self._controller:
+                _release(self._controller)
             self._controller = None
 
     def _create_default_callbacks(self) -> list[Any]:
@@ -48,3 +45,12 @@ class LeanTrainer(DataParallelTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Leave Ctrl-C alone: Ray's handler would exit with status 0, and stay installed."""
         self._controller = controller
+
+
+def _release(controller: Any) -> None:
+    """End the ranks and free their places, which an interrupted or killed controller leaves."""
+    ray.kill(controller)
+    for row in state.state._connect_and_get_accessor().get_placement_group_table():
+        group = PlacementGroupTableData.FromString(row)
+        if group.creator_actor_id == controller._actor_id.binary():
+            remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
