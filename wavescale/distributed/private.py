@@ -26,7 +26,7 @@ class PrivateCluster:
             text=True,
             env=_head_environment(),
             # Out of reach of Ctrl-C and of signals to the command's group: it must clean up.
-            start_new_session=True,
+            process_group=0,
         )
 
     @cached_property
