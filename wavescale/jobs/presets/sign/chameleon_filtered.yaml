@@ -1,0 +1,3 @@
+# Chosen on validation by benchmarks/search_accuracy.py.
+recipe: {labels: false, smooth: true}
+train: {average: 0.9, batch_size: 256, epochs: 20, eval_every: 2, lr: 0.003, schedule: cosine}
