@@ -45,9 +45,10 @@ def model_outputs(
     They are `forward`, which comes first if at all, `embed` and `attention`. It gives logits, or a
     regression's values in the labels' own units.
     """
-    scored = methods[0] == "forward"
-    outputs = _with_neighbours if scored and trained.config.needs_halo else _by_themselves
-    for part, results in outputs(trained, store, nodes, executor, memory, methods):
+    scorer, scored = _Scorer(trained, store, executor, memory), methods[0] == "forward"
+    mixed = scored and trained.config.needs_halo
+    outputs = scorer.with_neighbours if mixed else scorer.by_themselves
+    for part, results in outputs(nodes, methods):
         if scored and trained.units:
             results[0] = trained.units.restore(results[0])
         yield part, results
@@ -65,62 +66,61 @@ def require_whole_graph(trained: TrainedModel, store: Store, budget: Budget) -> 
         )
 
 
-def _by_themselves(
-    trained: TrainedModel,
-    store: Store,
-    nodes: np.ndarray,
-    executor: Executor,
-    memory: str | None,
-    methods: tuple[str, ...],
-) -> Outputs:
-    """The results of the model's own methods, which leave out a stored model's halo."""
-    size, row_bytes = max(len(nodes), 1), 0
-    if isinstance(model := trained.build(), StoredModel):
-        size = _nodes_a_slice(
-            trained.task.outputs + model.output.in_features * ("embed" in methods)
+@dataclass(frozen=True)
+class _Scorer:
+    trained: TrainedModel
+    store: Store
+    executor: Executor
+    memory: str | None
+
+    def by_themselves(self, nodes: np.ndarray, methods: tuple[str, ...]) -> Outputs:
+        """The results of the model's own methods, which leave out a stored model's halo."""
+        trained, store, executor = self.trained, self.store, self.executor
+        size, row_bytes = max(len(nodes), 1), 0
+        if isinstance(model := trained.build(), StoredModel):
+            size = _nodes_a_slice(
+                trained.task.outputs + model.output.in_features * ("embed" in methods)
+            )
+            row_bytes = StoredRows(store, model.inputs, torch.device("cpu")).row_bytes
+        if executor.device == "cpu" and executor.local and len(nodes) * row_bytes < _WORTH_A_WORKER:
+            executor = InProcess()
+        elif row_bytes:
+            size = min(size, max(-(-len(nodes) // executor.workers), 1))
+        slices = in_slices(nodes, size)
+        task = _Task(trained, store, methods, Allowance.of(executor, self.memory), len(nodes))
+        for part, results in zip(slices, executor.map(task, slices), strict=True):
+            yield (
+                part,
+                [torch.from_numpy(np.require(result, requirements="W")) for result in results],
+            )
+
+    def with_neighbours(self, nodes: np.ndarray, methods: tuple[str, ...]) -> Outputs:
+        """At α > 0: project each row that is needed once, and then mix the projections.
+
+        Batches with their halos would take a row through the model many times over.
+        """
+        trained, store = self.trained, self.store
+        neighbours, columns = Neighbourhoods(store.graph()), trained.task.outputs
+        reach = neighbours.reach(nodes)
+        room = (
+            Budget(replace(Allowance.of(self.executor, self.memory), device="cpu")).free("cpu") // 2
         )
-        row_bytes = StoredRows(store, model.inputs, torch.device("cpu")).row_bytes
-    if executor.device == "cpu" and executor.local and len(nodes) * row_bytes < _WORTH_A_WORKER:
-        executor = InProcess()
-    elif row_bytes:
-        size = min(size, max(-(-len(nodes) // executor.workers), 1))
-    slices = in_slices(nodes, size)
-    task = _Task(trained, store, methods, Allowance.of(executor, memory), len(nodes))
-    for part, results in zip(slices, executor.map(task, slices), strict=True):
-        yield part, [torch.from_numpy(np.require(result, requirements="W")) for result in results]
-
-
-def _with_neighbours(
-    trained: TrainedModel,
-    store: Store,
-    nodes: np.ndarray,
-    executor: Executor,
-    memory: str | None,
-    methods: tuple[str, ...],
-) -> Outputs:
-    """At α > 0: project each row that is needed once, and then mix the projections.
-
-    Batches with their halos would take a row through the model many times over.
-    """
-    neighbours, columns = Neighbourhoods(store.graph()), trained.task.outputs
-    reach = neighbours.reach(nodes)
-    room = Budget(replace(Allowance.of(executor, memory), device="cpu")).free("cpu") // 2
-    if len(nodes) > 1 and len(reach) * (4 * columns + 8) > max(room, _RESULT_BYTES):
-        for half in np.array_split(nodes, 2):
-            yield from _with_neighbours(trained, store, half, executor, memory, methods)
-        return
-    projected, done = torch.empty(len(reach), columns), 0
-    for part, (rows,) in _by_themselves(trained, store, reach, executor, memory, methods[:1]):
-        projected[done : done + len(part)] = rows
-        done += len(part)
-    mix = cast(StoredModel, trained.build().requires_grad_(False)).output.mix
-    others: Outputs = ((part, []) for part in in_slices(nodes, _nodes_a_slice(columns)))
-    if methods[1:]:
-        others = _by_themselves(trained, store, nodes, executor, memory, methods[1:])
-    places = torch.empty(store.num_nodes, dtype=torch.int32)
-    places[reach] = torch.arange(len(reach), dtype=torch.int32)
-    for part, results in others:
-        yield part, [mix(*neighbours.walk(part, projected, places)), *results]
+        if len(nodes) > 1 and len(reach) * (4 * columns + 8) > max(room, _RESULT_BYTES):
+            for half in np.array_split(nodes, 2):
+                yield from self.with_neighbours(half, methods)
+            return
+        projected, done = torch.empty(len(reach), columns), 0
+        for part, (rows,) in self.by_themselves(reach, methods[:1]):
+            projected[done : done + len(part)] = rows
+            done += len(part)
+        mix = cast(StoredModel, trained.build().requires_grad_(False)).output.mix
+        others: Outputs = ((part, []) for part in in_slices(nodes, _nodes_a_slice(columns)))
+        if methods[1:]:
+            others = self.by_themselves(nodes, methods[1:])
+        places = torch.empty(store.num_nodes, dtype=torch.int32)
+        places[reach] = torch.arange(len(reach), dtype=torch.int32)
+        for part, results in others:
+            yield part, [mix(*neighbours.walk(part, projected, places)), *results]
 
 
 def _nodes_a_slice(columns: int) -> int:
