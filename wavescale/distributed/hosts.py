@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 import yaml
-from ray.core.generated.common_pb2 import NodeDeathInfo
+from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 
 from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.layout import Hosts, Layout, fit_layout
