@@ -10,6 +10,7 @@ python -m benchmarks.precompute papers --device cuda               all of papers
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -48,7 +49,10 @@ class Benchmark:
         return cost
 
     def source(self, kind: str, shape: str, scale: float) -> tuple[str, str]:
-        return "data=ogb", f"data.path={cached_files(kind, shape, scale, self.files)}"
+        """The keys of a graph's files, read once so that every run finds them in the page cache."""
+        folder = cached_files(kind, shape, scale, self.files)
+        subprocess.run(["cat", *folder.glob("raw/*")], stdout=subprocess.DEVNULL, check=True)
+        return "data=ogb", f"data.path={folder}"
 
     def check_values(self, shape: str, scale: float) -> None:
         if self.check:
@@ -68,6 +72,7 @@ class Benchmark:
         self.check_values("products", scale)
         shutil.rmtree(self.work / "store")
         os.sync()
+        self.source("csv", "products", scale)
         paths = cached_files("csv", "products", scale, self.files), self.work / "usual"
         usual = run_command(
             [sys.executable, "-m", "benchmarks.usual_pipeline", *paths, self.device]

@@ -27,7 +27,7 @@ from wavescale.partitioning.store import Store
 BATCH_BYTES = 16 << 20
 """Of a record batch: what a reader maps at a time."""
 SHARD_TASK_BYTES = 3 * BATCH_BYTES
-SECONDS_AT_RISK = 10.0
+SECONDS_AT_RISK = 30.0
 """Finished blocks that took longer than this are not left in memory alone."""
 
 Compute = Callable[[Store, Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
