@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_presets [--processes N] [--graphs cora …]
 
-Every model gets the same budget on every graph: four candidates, run once each, of which the better
-two are run on two further seeds and splits. Repeating the command continues it.
+Every model gets the same budget on every graph: four or five candidates, run once each, of which
+the best two are run on two further seeds and splits. Repeating the command continues it.
 """
 
 import argparse
@@ -79,7 +79,11 @@ def candidates(model: str, graph: str) -> list[Settings]:
         shared["model.whole_graph"] = graph != "pubmed"
     space = REGULARISATION[many] | OWN[model][many]
     rows = zip(*space.values(), strict=True)
-    return [shared | dict(zip(space, values, strict=True)) for values in rows]
+    found = [shared | dict(zip(space, values, strict=True)) for values in rows]
+    if not many:
+        decay = 3e-5 if model == "gsan" else 2e-4
+        found.append(found[0] | {"train.label_smoothing": 0.3, "train.weight_decay": decay})
+    return found
 
 
 def write_preset(model: str, graph: str, settings: Settings, script: str) -> None:

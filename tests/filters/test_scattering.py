@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 
 from benchmarks import moments as task
@@ -142,6 +143,18 @@ def test_the_adjacency_is_built_once_and_never_stale():
     del edge_index
     gc.collect()
     assert remembered() is None
+
+
+def test_other_forms_of_edge_index_and_an_empty_graph():
+    edge_index, x, bank = random_graph(15, seed=0)[0], torch.randn(15, 2), WaveletBank()
+    with torch.inference_mode():
+        expected = bank(x, edge_index)
+    x.requires_grad_()
+    for form in (edge_index, EdgeIndex(edge_index), edge_index.int(), edge_index.T.clone().T):
+        actual = bank(x, form)
+        actual.sum().backward()
+        assert torch.equal(actual, expected)
+    assert bank(x[:0], edge_index[:, :0]).shape == (0, 5, 2)
 
 
 def test_edges_come_back_symmetric_with_their_largest_weight():

@@ -1,10 +1,13 @@
 """The whole-graph models and the baselines, and their agreement with the stored forms."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from tests import reference
 from tests.filters.graphs import random_graph
@@ -124,15 +127,27 @@ def test_bad_settings_are_named(make, cause):
         make()
 
 
-@pytest.mark.gpu
+class PeakMemory(TorchDispatchMode):
+    """The most bytes that operators' results hold at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.alive, self.peak = weakref.WeakSet(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self.alive.update(t.untyped_storage() for t in tree_leaves(result) if torch.is_tensor(t))
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self.alive))
+        return result
+
+
 @pytest.mark.parametrize("name", [name for name in WHOLE_GRAPH if name != "spectral"])
 def test_the_memory_estimate_is_near_the_measured_peak(name):
-    nodes, config = 50_000, WHOLE_GRAPH[name]
+    nodes, config = 2_000, WHOLE_GRAPH[name]
     shape = DataShape({"x": 100}, outputs=40, train_rows=nodes, num_nodes=nodes)
-    model = build_model(config, shape).cuda()
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    edge_index = torch.randint(nodes, (2, 20 * nodes), device="cuda")
-    model(torch.randn(nodes, 100, device="cuda"), edge_index).logsumexp(1).sum().backward()
-    peak = torch.cuda.max_memory_allocated() - before
-    assert 1 <= whole_graph_bytes(config, shape, 20 * nodes) / peak <= 3
+    model = build_model(config, shape)
+    with PeakMemory() as memory:
+        edge_index = torch.randint(nodes, (2, 20 * nodes))
+        model(torch.randn(nodes, 100), edge_index).logsumexp(1).sum().backward()
+    # The estimate also covers building the adjacency, which happens inside one operator.
+    assert 1 <= whole_graph_bytes(config, shape, 20 * nodes) / memory.peak <= 4

@@ -19,7 +19,7 @@ BYTES_PER_NODE = 8
 """What `apply_bank` holds for each node whatever the width: its degree and its slot."""
 
 _SERIES_TAIL = 1e-5
-_VALUES_PER_READ = 1 << 22
+_VALUES_PER_READ, _ROWS_ON_DEVICE = 1 << 22, 1 << 22
 
 
 class Signal(Protocol):
@@ -118,7 +118,7 @@ class _Workspace:
         """Put `D⁻ᵖ x` in the first state and, with `keep`, x's kept rows in the first buffer."""
         state, (kept,) = self.states[0], self._buffers(1)
         at_hand = isinstance(x, Tensor) and x.is_cuda and x.dtype == torch.float32
-        stride = max(graph.num_nodes if at_hand else _VALUES_PER_READ // max(self.width, 1), 1)
+        stride = max(_ROWS_ON_DEVICE if at_hand else _VALUES_PER_READ // max(self.width, 1), 1)
         for first in range(0, graph.num_nodes, stride):
             nodes = slice(first, min(first + stride, graph.num_nodes))
             part = _as_tensor(x[nodes]).to(graph.device).float()

@@ -30,6 +30,8 @@ class _LongRows(NamedTuple):
 
 
 def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
+    if not all(m.is_contiguous() for m in (y, *outputs) if isinstance(m, Tensor)):
+        raise ValueError("A hop on a GPU takes only contiguous matrices.")
     for block in graph:
         _step_block(block, graph.degree, operator, y, outputs)
 
