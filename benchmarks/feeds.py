@@ -8,6 +8,7 @@ python -m benchmarks.feeds memory    # a store ten times `memory=`, sorted by la
 
 import argparse
 import os
+import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -116,7 +117,7 @@ def halo(folder: Path, device: str) -> None:
 
 
 def workers(folder: Path, device: str) -> None:
-    store, train = benchmark_store(folder, 6 * BATCH, "cpu"), {"epochs": 6, "batch_size": BATCH}
+    store, train = benchmark_store(folder, 3 * BATCH, "cpu"), {"epochs": 8, "batch_size": BATCH}
     cores, seconds = sorted(os.sched_getaffinity(0)), []
     for count in (1, 2):
         os.sched_setaffinity(0, cores[:count])
@@ -124,6 +125,22 @@ def workers(folder: Path, device: str) -> None:
         keys = {"store": store, "run": folder / str(count), "workers": count, "device": "cpu"}
         seconds.append(train_epochs(f"workers={count}", "model=benchmark", train=train, **keys)[0])
     print_ratio("an epoch", *seconds, target=1.7)
+    # What the machine allows: two runs that share nothing, a core each, at the same time.
+    keys = (
+        "model=benchmark",
+        f"store={store}",
+        "device=cpu",
+        *(f"train.{k}={v}" for k, v in train.items()),
+    )
+    runs = [folder / f"core{core}" for core in cores[:2]]
+    commands = [
+        ["taskset", "-c", str(core), *WAVESCALE, "train", *keys, f"run={run}"]
+        for core, run in zip(cores[:2], runs, strict=True)
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run_command, commands))
+    epochs = [record["train_seconds"] for run in runs for record in open_run(run).history[1:]]
+    print(f"two independent one-core runs: {2 * seconds[0] / statistics.median(epochs):.2f}x")
 
 
 def memory(folder: Path, device: str) -> None:
