@@ -72,7 +72,7 @@ def as_dict(config: Any) -> dict[str, Any]:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys; `data: cora` becomes `data.name: cora`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")

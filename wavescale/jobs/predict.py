@@ -19,8 +19,16 @@ from wavescale.partitioning import Store, open_store
 from wavescale.progress import log
 from wavescale.training import Run, open_run, predict_rows
 
-_SHARED_BY_SNAPSHOTS = ("duplicates", "task", "id_column", "label_column")
-_SHARED_BY_SNAPSHOTS += ("src_column", "dst_column", "weight_column")
+_SHARED_BY_SNAPSHOTS = (
+    "duplicates",
+    "task",
+    "id_column",
+    "label_column",
+    "match_case",
+    "src_column",
+    "dst_column",
+    "weight_column",
+)
 
 
 def run(config: PredictConfig) -> dict[str, Any]:
