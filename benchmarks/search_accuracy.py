@@ -46,6 +46,12 @@ FEW_LABELS = (
         for rate in (0.2, 0.6)
     ],
 )
+DEEP = {"bank.low": 6, "bank.scales": 4}
+CONSISTENCY = {"recipe.consistency": 1, "recipe.unlabelled": 2600}
+FEW_LABELS_OR_DEEP = (
+    [*FEW_LABELS[0], plus("low", weight_decay=0.15) | DEEP | CONSISTENCY],
+    [*FEW_LABELS[1], FEW_LABELS[1][0] | DEEP],
+)
 NARROW = (
     [plus("all", weight_decay=1), plus("all", epochs=30, layers=2, dropout=0.3, input_dropout=0.1)],
     [
@@ -67,9 +73,9 @@ CANDIDATES = {
         [plus("all", epochs=10)],
         [sign(10, width=32, hidden=256, batch_size=1024, dropout=0.1)],
     ),
-    "cora": FEW_LABELS,
+    "cora": FEW_LABELS_OR_DEEP,
     "citeseer": FEW_LABELS,
-    "pubmed": FEW_LABELS,
+    "pubmed": FEW_LABELS_OR_DEEP,
     "amazon_photo": (
         [
             plus("all", epochs=20, lr=0.006),
@@ -89,7 +95,7 @@ CANDIDATES = {
 def main() -> None:
     parser = trial_parser(__doc__, "runs/accuracy")
     parser.add_argument("--graphs", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     cells = {
         (model, graph): [{"model.name": model} | RECIPES[graph] | settings for settings in found]
