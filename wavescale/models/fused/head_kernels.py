@@ -203,7 +203,8 @@ def backward(
             d_score = weight * (_head_sums(g * y, BLOCK_H) - mean)
             if prior is not None:
                 at = ((c - FIRST) * n.to(tl.int64) + row) * H + heads[None, :]
-                tl.store(d_scores + at, d_score, scored & (c >= FIRST))
+                if c >= FIRST:
+                    tl.store(d_scores + at, d_score, scored)
             d_raw = tl.where(raw > 0, d_score, SLOPE * d_score)
             d_own += d_raw
             d_key += tl.sum(
@@ -212,7 +213,7 @@ def backward(
             d = _flip(_spread(weight, BLOCK_W) * g + _spread(d_raw, BLOCK_W) * key, signs)
             if c == 0:
                 # Summed in memory, since registers are short.
-                d_query = tl.load(sums, exist & (start > split * BLOCK_N), 0.0)
+                d_query = tl.where(start > split * BLOCK_N, tl.load(sums, exist, 0.0), 0.0)
                 tl.store(sums, d_query + tl.sum(_spread(d_own, BLOCK_W) * y, 0), exist)
                 d += _spread(d_own, BLOCK_W) * tl.load(a + columns, exist, 0.0)[None, :]
             if d_z is None:
