@@ -24,5 +24,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Ray's services time out when they start on a busy machine, so their tests run alone.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/distributed
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/distributed
