@@ -15,8 +15,8 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/wavescale train data=synthetic data.shape=arxiv data.scale=0.2 workers=2 \
-		train.epochs=20 run=runs/demo overwrite=true
+	$(BIN)/wavescale train data=synthetic data.shape=arxiv data.scale=0.1 workers=2 \
+		train.epochs=10 run=runs/demo overwrite=true
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

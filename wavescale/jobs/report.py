@@ -14,6 +14,7 @@ from wavescale.jobs.summary import shown
 from wavescale.partitioning import Store, partition_quality
 from wavescale.training import Run, open_run
 
+_METRICS = {"accuracy": "accuracy", "rocauc": "ROC AUC", "rmse": "RMSE"}
 _SIGNATURE = b"<!doctype html>\n<!-- wavescale report -->"
 
 
@@ -34,11 +35,12 @@ def run(config: ReportConfig) -> dict[str, Any]:
 
 def _render(run: Run, store: Store) -> str:
     findings, quality, metrics = examine(run, store), partition_quality(store), run.metrics
+    metric = _METRICS[metrics["metric"]]
     seconds = {f"precompute: {stage}": time for stage, time in store.manifest["timings"].items()}
     phases = {"load": "loading rows", "train": "training", "eval": "validation"}
     seconds |= {f"train: {name}": metrics["seconds"][phase] for phase, name in phases.items()}
     rest = metrics["seconds"]["command"] - sum(metrics["seconds"][phase] for phase in phases)
-    seconds["train: all else"] = max(rest, 0)
+    seconds["train: recipes and all else"] = max(rest, 0)
     environment = Environment(
         loader=PackageLoader("wavescale.jobs.page", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -47,9 +49,10 @@ def _render(run: Run, store: Store) -> str:
         run=run,
         store=store,
         metrics=metrics,
+        metric=metric,
         findings=findings,
         quality=quality,
-        curves=figures.learning_curves(run.history, metrics["metric"], metrics["best_epoch"]),
+        curves=figures.learning_curves(run.history, metric, metrics["best_epoch"]),
         errors=figures.errors(findings),
         attention=figures.attention(findings),
         frequencies=figures.frequency_responses(store.bank),
