@@ -1,4 +1,4 @@
 # Chosen on validation by benchmarks/search_presets.py.
 data: {normalize: row}
-model: {alpha: 0.2, dropout: 0.8, input_dropout: 0.8, whole_graph: false, width: 8}
-train: {epochs: 200, eval_every: 5, lr: 0.02, weight_decay: 0.0001}
+model: {alpha: 1.0, dropout: 0.5, input_dropout: 0.5, whole_graph: false, width: 8}
+train: {epochs: 200, eval_every: 5, label_smoothing: 0.3, lr: 0.02, weight_decay: 3.0e-05}
