@@ -100,7 +100,8 @@ def activation_bytes(model: nn.Module, groups: list[Tensor]) -> int:
 
     def note(tensor: Tensor) -> None:
         if tensor.numel() % rows == 0 and tensor.numel() not in weights:
-            saved[tensor.untyped_storage().data_ptr()] = tensor
+            # Attached, it would keep the graph alive, whose stream breaks CUDA graph capture.
+            saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
     with precision(groups[0].device), torch.autograd.graph.saved_tensors_hooks(note, lambda _: _):
         model(*groups)
