@@ -55,7 +55,7 @@ class Validation:
 
     def close(self) -> None:
         """Free the rows and the CUDA graphs now, not when the cycle is collected."""
-        del self._judge
+        del self._judge, self._summarise
 
     def _verdicts(self, *batch: Tensor) -> Tensor:
         with precision(self.device):

@@ -99,7 +99,7 @@ class Worker:
     def _close(self) -> None:
         """The step refers back to this worker, which would keep its rows from the next stage."""
         self.step.close()
-        del self.step
+        del self.step.objective, self.step
 
     def _build_model(self) -> NodeModel:
         blank, store, budget = self.job.blank, self.job.store, self.budget
