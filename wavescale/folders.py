@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -76,14 +76,18 @@ class Folder:
 
     def names(self) -> list[str]:
         """The folder's own files and subfolders, sorted."""
-        selector = fs.FileSelector(self.path(), allow_not_found=True)
-        return sorted(entry.base_name for entry in self.filesystem.get_file_info(selector))
+        return sorted(entry.base_name for entry in self._entries(recursive=False))
+
+    def _entries(self, recursive: bool) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path(), allow_not_found=True, recursive=recursive)
+        # Arrow fails on a missing folder if another job creates it during the call.
+        with suppress(FileNotFoundError):
+            return self.filesystem.get_file_info(selector)
+        return self.filesystem.get_file_info(selector)
 
     def sizes(self) -> dict[str, int]:
         """The size of every file at any depth, by its path from here."""
-        selector = fs.FileSelector(self.path(), allow_not_found=True, recursive=True)
-        entries = self.filesystem.get_file_info(selector)
-        skip = len(self.path()) + 1
+        entries, skip = self._entries(recursive=True), len(self.path()) + 1
         return {entry.path[skip:]: entry.size for entry in entries if entry.is_file}
 
     def read_bytes(self, name: str) -> bytes:
