@@ -18,7 +18,7 @@ def calibrated(features, **settings):
     widths = dict.fromkeys(BANK, features) | {"near": 4, "far": 4}
     shape = DataShape(widths, 3, 100, 1000, extra=[["near", "far"]])
     torch.manual_seed(0)
-    model = build_model(GsanPlusConfig(heads=2, width=6, layers=1, **settings), shape)
+    model = build_model(GsanPlusConfig(**{"heads": 2, "width": 6, "layers": 1} | settings), shape)
     groups = [3 + 5 * torch.randn(37, len(g), widths[g[0]]) for g in model.inputs]
     model.calibrate(*groups)
     return model.eval(), groups

@@ -15,6 +15,9 @@ class NodeModel(nn.Module):
     Unless it is a `StoredModel`, its methods take `(x, edge_index, edge_weight)`.
     """
 
+    members = 1
+    """In training mode an ensemble gives `[nodes, members, outputs]`."""
+
     def embed(self, *inputs: Tensor) -> Tensor:
         """The last hidden layer, `[nodes, width]`."""
         raise NotImplementedError

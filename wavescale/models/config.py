@@ -11,7 +11,8 @@ FEW_LABELS = 5_000
 WIDE_FEATURES = 256
 """Above this many columns, `gsan_plus` treats a row as a bag of words or an embedding."""
 FOCUSES = ("all", "low", "own")
-_MANY_ROWS = 20_000
+MANY_ROWS = 20_000
+"""From this many training rows, `gsan_plus` has wider layers and larger batches."""
 _PATHS_HELP = "Wavelet paths of the band-pass channels."
 
 
@@ -148,6 +149,9 @@ class GsanPlusConfig(ModelConfig):
     name: str = option("gsan_plus", "GSAN extended to any kind of graph.")
     heads: int = option(4, "Attention heads.")
     width: int | None = option(None, "Width of each head.")
+    ensemble: bool | None = option(None, "Give each head its own layers and loss, and average.")
+    subspace: float | None = option(None, "Share of the concatenated columns that a head reads.")
+    ranks: bool | None = option(None, "Normalise columns by rank, not by mean and deviation.")
     layers: int | None = option(None, "Dense layers after the heads.")
     hidden: int | None = option(None, "Their width.")
     focus: str | None = option(None, "Channels to attend to: all, low (no wavelets) or own.")
@@ -158,25 +162,32 @@ class GsanPlusConfig(ModelConfig):
         super().__post_init__()
         require_choice("model.focus", self.focus or "all", FOCUSES)
         require_rate("model.input_dropout", self.input_dropout)
+        share = self.subspace
+        require("model.subspace", share, share is None or 0 < share <= 1, "above 0 and at most 1")
         for key, least in (("heads", 1), ("width", 1), ("hidden", 1), ("layers", 0)):
             require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         wide, focused = has_wide_features(shape), self.focus in ("low", "own")
-        width = 16 if wide else 32 if shape.train_rows < _MANY_ROWS else 64
+        width = 16 if wide else 32 if shape.train_rows < MANY_ROWS else 64
+        # Like a forest, for columns that each mean something: many small, different models.
+        forest = bool(self.ensemble) and not wide
         return {
             "focus": "all",
+            "ensemble": False,
+            "subspace": 0.4 if forest else 1.0,
+            "ranks": forest,
             "width": 8 if focused else width,
             "layers": 0 if focused else 1,
-            "hidden": 4 * width,
+            "hidden": width if self.ensemble else 4 * width,
             "concatenate": not (wide or focused),
-            "dropout": 0.5 if wide or focused else 0.2,
+            "dropout": 0.5 if wide or focused else 0.1 if forest else 0.2,
             "input_dropout": (0.5 if focused else 0.2) * (wide and self.dropout != 0),
         }
 
     def optimisation(self, shape: DataShape) -> Optimisation:
         wide, focused = has_wide_features(shape), self.focus in ("low", "own")
-        batch = 256 if shape.train_rows < _MANY_ROWS else None
+        batch = 256 if shape.train_rows < MANY_ROWS else None
         steps = -(-shape.train_rows // (batch or 4096))
         epochs = min(max((240 if wide else 400) // steps, 5), 40 if wide and not focused else 80)
         return Optimisation(

@@ -168,7 +168,7 @@ class Session:
             if stage.pseudo.values.ndim > self.train.values.ndim:
                 certain = self.train.values[:, None] == np.arange(self.task.outputs)
                 parts = [Examples(self.train.nodes, certain.astype(np.float32))]
-            parts.append(stage.pseudo)
+            parts = [*parts * stage.copies, stage.pseudo]
         if stage.unlabelled is not None:
             missing = missing_like(parts[0].values, len(stage.unlabelled))
             parts.append(Examples(stage.unlabelled, missing))

@@ -42,6 +42,8 @@ class Stage:
     """Groups of further channels for the model to read."""
     pseudo: Examples | None = None
     """More training rows."""
+    copies: int = 1
+    """How many times an epoch takes each of the true labels."""
     unlabelled: np.ndarray | None = None
     """Nodes that join the batches for `penalty` alone."""
     penalty: Penalty | None = None

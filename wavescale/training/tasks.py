@@ -44,6 +44,11 @@ def count_labels(kind: str, values: np.ndarray) -> int:
 
 
 def summed_loss(kind: str, scores: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """For an ensemble's `[rows, members, outputs]`, the mean of the members' losses."""
+    if scores.ndim == 3:
+        members = scores.shape[1]
+        repeated = targets.unsqueeze(1).expand(-1, members, *targets.shape[1:]).flatten(0, 1)
+        return summed_loss(kind, scores.flatten(0, 1), repeated, smoothing) / members
     if targets.ndim == 1:
         if not smoothing:
             return cross_entropy(scores, targets)

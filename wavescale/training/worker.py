@@ -182,9 +182,10 @@ class Worker:
             torch.cuda.manual_seed(seed)
         self.epoch.fill_(epoch)
         self.model.train()
-        taken = 0
+        # Each member of an ensemble gets the gradient that it would have alone.
+        taken, count = 0, self.labels / self.lanes.steps / self.model.members
         for batch in self.feed.epoch(epoch):
-            self.step(*batch, count=self.labels / self.lanes.steps, lr=lr)
+            self.step(*batch, count=count, lr=lr)
             taken += len(batch[0]) if batch else 0
             on_step()
         if not self.job.blank.config.needs_halo:

@@ -116,9 +116,13 @@ def test_an_interrupted_run_continues_to_the_same_predictions(tmp_path):
     assert epochs == [1 + index % 6 for index in range(20)]
 
 
-@pytest.mark.parametrize(("features", "workers"), [(4, 3), (300, 2)])
-def test_with_dropout_off_the_workers_do_not_change_the_result(tmp_path, pool, features, workers):
-    graph, model = planted(features=features), replace(SMALL, dropout=0.0)
+@pytest.mark.parametrize(
+    ("features", "workers", "ensemble"), [(4, 3, False), (4, 2, True), (300, 2, False)]
+)
+def test_with_dropout_off_the_workers_do_not_change_the_result(
+    tmp_path, pool, features, workers, ensemble
+):
+    graph, model = planted(features=features), replace(SMALL, dropout=0.0, ensemble=ensemble)
     settings = {"recipe": every_recipe(select=False), "model": model, "batch_size": 50}
     alone = train(graph, tmp_path / "a", epochs=2, **settings)
     shared = train(graph, tmp_path / "b", epochs=2, executor=Processes(pool, workers), **settings)
@@ -128,15 +132,37 @@ def test_with_dropout_off_the_workers_do_not_change_the_result(tmp_path, pool, f
 @pytest.mark.parametrize(
     ("nodes", "features", "expected"),
     [
-        (240, 4, ["base", "focus-low", "labels", "self-training-1", "smooth"]),
-        (240, 300, ["base", "focus-low", "focus-own", "self-training-1", "smooth"]),
-        (600, 4, ["base", "labels", "smooth"]),
+        (240, 4, ["base", "focus-low", "ensemble", "labels", "self-training-1", "smooth"]),
+        (
+            240,
+            300,
+            ["base", "focus-low", "focus-own", "concatenation", "self-training-1", "smooth"],
+        ),
+        (600, 4, ["base", "ensemble", "labels", "smooth"]),
     ],
 )
 def test_the_default_recipes_follow_from_the_data(tmp_path, nodes, features, expected):
     graph = planted(nodes=nodes, features=features)
     run, _ = train(graph, tmp_path, RecipeConfig(), MODELS["gsan_plus"], epochs=1)
     assert [t["name"] for t in run.report["tried"] if t["name"] != "self-training-2"] == expected
+
+
+def test_a_form_of_the_model_that_the_user_chose_is_not_second_guessed(tmp_path):
+    model = replace(MODELS["gsan_plus"], focus="all", ensemble=False)
+    recipe = RecipeConfig(labels=False, stages=0, smooth=False)
+    run, _ = train(planted(), tmp_path, recipe, model, epochs=1)
+    assert [stage["name"] for stage in run.report["tried"]] == ["base"]
+
+
+@pytest.mark.parametrize("name", ["gsan_plus", "scgcn", "gcn"])
+def test_self_training_repeats_true_labels_that_guesses_outnumber(tmp_path, name):
+    graph = planted(noise=0.5)
+    graph = replace(graph, split=np.where(np.arange(NODES) // 12 == 1, "train", "valid"))
+    recipe = RecipeConfig(stages=1, confident=1.0, select=False)
+    run, _ = train(graph, tmp_path, recipe, MODELS[name], epochs=40)
+    assert run.metrics["valid"] > 0.7
+    if name != "scgcn":  # Its rows include the halo.
+        assert run.history[0]["rows"] == NODES + 3 * 12
 
 
 def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, caplog):

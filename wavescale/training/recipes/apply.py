@@ -10,13 +10,14 @@ from wavescale.models.config import GsanPlusConfig, Optimisation
 from wavescale.progress import log
 from wavescale.training.recipes.channels import ChannelPlan
 from wavescale.training.recipes.config import RecipeConfig
-from wavescale.training.recipes.defaults import other_focuses, resolve_recipe
+from wavescale.training.recipes.defaults import other_forms, resolve_recipe
 from wavescale.training.recipes.smooth_run import discard_unused, try_smoothing
 from wavescale.training.recipes.unlabelled import Consistency, pseudo_labels, unlabelled_pool
 from wavescale.training.session import Session
 from wavescale.training.stage import Fitted, Stage
 
 _FEWEST_UNLABELLED = 2048
+_MOST_COPIES = 4
 _RAMP = 0.3
 """The share of the epochs over which the consistency loss comes in."""
 
@@ -68,8 +69,8 @@ def apply_recipes(session: Session) -> tuple[Fitted, dict[str, Any]]:
     asked, recipe, model = session.spec.recipe, resolve_recipe(session), session.spec.model
     best = Selection(session, Stage("base", model))
     if isinstance(model, GsanPlusConfig):
-        for focus in other_focuses(session, model):
-            best.offer(f"focus-{focus}", model=replace(model, focus=focus))
+        for name, changes in other_forms(session, model).items():
+            best.offer(name, model=replace(best.stage.model, **changes))
     plain = best.fitted if recipe.select else None
     if recipe.labels:
         plan = best.plan.with_labels(recipe, session.store, session.task, session.train)
@@ -126,7 +127,9 @@ def _use_unlabelled(best: Selection, recipe: RecipeConfig) -> int:
     for stage in range(recipe.stages or 0):
         scores = session.logits(best.fitted, pool)
         pseudo = pseudo_labels(session.task.kind, scores, recipe.confident)
-        changes = {"pseudo": pseudo, "optimisation": schedule(len(pseudo.nodes))}
+        # Where guesses far outnumber the true labels, their errors would grow from stage to stage.
+        copies = min(max(len(pseudo.nodes) // (2 * labelled), 1), _MOST_COPIES)
+        changes = {"pseudo": pseudo, "copies": copies, "optimisation": schedule(len(pseudo.nodes))}
         if not best.offer(f"self-training-{stage + 1}", unlabelled=None, penalty=None, **changes):
             return stage
     return recipe.stages or 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from wavescale.errors import UserError
-from wavescale.models.config import WIDE_FEATURES, GsanPlusConfig, SignConfig
+from wavescale.models.config import MANY_ROWS, WIDE_FEATURES, GsanPlusConfig, SignConfig
 from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.session import Session
 
@@ -35,11 +35,20 @@ def resolve_recipe(session: Session) -> RecipeConfig:
     return replace(recipe, **{k: v for k, v in defaults.items() if getattr(recipe, k) is None})
 
 
-def other_focuses(session: Session, model: GsanPlusConfig) -> list[str]:
-    """Narrower attention to try, where the labels may be too few to learn it from."""
-    if model.focus or not session.spec.recipe.select:
-        return []
-    return ["low"] * _few_labels(session) + ["own"] * _wide(session)
+def other_forms(session: Session, model: GsanPlusConfig) -> dict[str, dict[str, Any]]:
+    """Changes to the model to try in turn, by stage name. A key that the user set is left alone."""
+    few, wide = _few_labels(session), _wide(session)
+    forms: list[tuple[str, str, Any, bool]] = [
+        ("focus-low", "focus", "low", few),
+        ("focus-own", "focus", "own", wide),
+        ("concatenation", "concatenate", True, wide),
+        ("ensemble", "ensemble", True, not wide and len(session.train.nodes) < MANY_ROWS),
+    ]
+    return {
+        name: {key: value}
+        for name, key, value, suits in forms
+        if suits and session.spec.recipe.select and getattr(model, key) is None
+    }
 
 
 def _few_labels(session: Session) -> bool:

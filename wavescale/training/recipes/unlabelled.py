@@ -32,7 +32,9 @@ class Consistency:
     """Epochs over which the weight rises from zero: early predictions are not worth keeping."""
 
     def __call__(self, scores: Tensor, again: Callable[[], Tensor], epoch: Tensor) -> Tensor:
-        views = torch.stack([scores, again()]).float()
+        # Each member of an ensemble is a view too.
+        both = torch.stack([scores, again()], dim=1).float()
+        views = both.flatten(1, -2).transpose(0, 1)
         if self.kind == "multiclass":
             views = views.softmax(-1)
             target = (views.detach().mean(0).log() / self.temperature).softmax(-1)
