@@ -6,7 +6,7 @@ from tests import reference
 from tests.training.recipes.graphs import NODES, planted
 from wavescale.folders import Folder
 from wavescale.training.recipes import smoothing
-from wavescale.training.recipes.smoothing import SETTINGS, SmoothBlock, Tiles, write_outputs
+from wavescale.training.recipes.smoothing import SETTINGS, VOTES, SmoothBlock, Tiles, write_outputs
 
 
 def iterate(walk, start, alpha):
@@ -22,6 +22,9 @@ def plain(graph, outputs, stored, setting):
     labels = np.eye(3)[graph.y] if graph.y.ndim == 1 else graph.y
     train = (graph.split == "train")[:, None]
     known, present = train & ~np.isnan(labels), np.isin(np.arange(NODES), stored)[:, None] * 1.0
+    if setting.vote:
+        voted = outputs * (walk @ (outputs * present * ~train) + 0.1) ** setting.alpha
+        return np.where(train, outputs, voted)[stored]
     errors = np.where(known, labels - outputs, 0)
     corrected = outputs + setting.correct * iterate(walk, errors, smoothing.CORRECTION_ALPHA)
     start = np.where(known, labels, np.where(train, outputs, corrected)) * present
@@ -34,7 +37,8 @@ def smooth(graph, store, outputs, folder, width, device="cpu"):
     stream = [(nodes, torch.tensor(outputs[store.source_order(nodes)])) for nodes in runs]
     model = write_outputs(Folder(folder / "model"), outputs.shape[1], width, stream)
     results = {
-        s: Tiles(Folder(folder / s.name), model.outputs, width, model.firsts) for s in SETTINGS
+        s: Tiles(Folder(folder / s.name), model.outputs, width, model.firsts)
+        for s in SETTINGS + VOTES
     }
     task = SmoothBlock(store, graph.examples(store, "train"), model, results, device)
     for block in model.blocks:

@@ -23,6 +23,7 @@ from wavescale.training.recipes.serving import training_labels
 from wavescale.training.recipes.smoothing import (
     BYTES_PER_VALUE,
     SETTINGS,
+    VOTES,
     Setting,
     SmoothBlock,
     Tiles,
@@ -82,7 +83,8 @@ def try_smoothing(session: Session, fitted: Fitted) -> tuple[float, dict[str, An
         weights.update(fitted.model.weights[name].numpy().tobytes())
     key, store = weights.hexdigest(), fitted.stage.store or session.store
     smoother = _Smoother(fitted.model, store, session.train, session.executor, session.spec.memory)
-    results = smoother.write(session.folder / SMOOTH / key, SETTINGS)
+    settings = SETTINGS + VOTES * (session.task.kind == "multiclass")
+    results = smoother.write(session.folder / SMOOTH / key, settings)
     scores = {
         setting: session.score(_to_scores(session.task.kind, tiles.rows(session.valid.nodes)))
         for setting, tiles in results.items()

@@ -7,6 +7,7 @@ to their labels, and the result is spread again. Spreading is `H ← α S H + (1
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from wavescale.training.tensorfiles import read_tensors, write_tensors
 HOPS = 10
 CORRECTION_ALPHA = 0.8
 ALPHAS = (0.3, 0.5, 0.8)
+_UNINFORMED_VOTE = 0.1
+"""What every class gets in any case, so that a lone neighbour has no veto."""
 BYTES_PER_VALUE = 48
 """Working memory of a task, for each node and column."""
 
@@ -30,13 +33,18 @@ BYTES_PER_VALUE = 48
 class Setting(NamedTuple):
     correct: bool
     alpha: float
+    vote: bool = False
+    """Let the unlabelled neighbours vote instead, with `alpha` as their exponent."""
 
     @property
     def name(self) -> str:
-        return f"{'corrected' if self.correct else 'smoothed'}-{self.alpha}"
+        kind = "voted" if self.vote else "corrected" if self.correct else "smoothed"
+        return f"{kind}-{self.alpha}"
 
 
 SETTINGS = [Setting(correct, alpha) for correct in (False, True) for alpha in ALPHAS]
+VOTES = [Setting(False, exponent, vote=True) for exponent in (0.4, 0.8)]
+"""Further settings, for classes that exclude each other."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,10 @@ class SmoothBlock:
             outputs[nodes, :-1], outputs[nodes, -1] = values, 1
         train = torch.tensor(self.train.nodes, device=graph.device)
         labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
-        for setting, result in correct_and_smooth(graph, outputs.to(graph.device), train, labels):
+        outputs = outputs.to(graph.device)
+        for setting, result in chain(
+            correct_and_smooth(graph, outputs, train, labels), vote(graph, outputs[:, :-1], train)
+        ):
             for run, (nodes, _) in enumerate(runs):
                 if setting in self.results:
                     self.results[setting].write(run, block, nodes, result[nodes])
@@ -147,6 +158,17 @@ def correct_and_smooth(
             result = total[:, :-1] / total[:, -1:]
             result[train] = own
             yield Setting(correct, alpha), result
+
+
+def vote(graph: Graph, outputs: Tensor, train: Tensor) -> Iterator[tuple[Setting, Tensor]]:
+    """`Z ⊙ (S Z + ε)^α`, where only nodes outside the training set give or receive a vote.
+
+    A model with label channels has heard the training labels already; smoothing counts them twice.
+    """
+    votes = hop(graph, outputs.index_fill(0, train, 0), Operator.walk("symmetric"))
+    votes = votes.add_(_UNINFORMED_VOTE).index_fill_(0, train, 1)
+    for setting in VOTES:
+        yield setting, outputs * votes.pow(setting.alpha)
 
 
 def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:
