@@ -127,6 +127,34 @@ def test_a_moved_store_is_asked_for_and_another_is_refused(graph, tmp_path):
     assert predictions(run, tmp_path / "p.parquet", store=tmp_path / "moved").num_rows == NODES
 
 
+def test_a_run_keeps_its_labels_and_a_snapshot_brings_its_own(graph, tmp_path):
+    store, run = tmp_path / "store", tmp_path / "run"
+    recipes = ("recipe.labels=true", "recipe.smooth=true", "recipe.select=false", "train.epochs=9")
+    wavescale.train(*graph.data, *recipes, store=store, run=run)
+
+    def predicted(*words):
+        return probabilities(predictions(run, tmp_path / "p.parquet", *words, overwrite=True))
+
+    def with_nodes(name, nodes):
+        csv.write_csv(nodes, tmp_path / name)
+        return [*graph.data, f"data.nodes={tmp_path / name}"]
+
+    before = predicted()
+    other = with_nodes("other.csv", graph.nodes.set_column(1, "label", graph.nodes["label"][::-1]))
+    unlabelled = with_nodes("none.csv", graph.nodes.drop_columns(["label", "split"]))
+    wavescale.precompute(*other, store=store)
+    for words in ([], [f"store={store}"], graph.data, unlabelled):
+        np.testing.assert_array_equal(predicted(*words), before)
+    assert abs(predicted(*other) - before).max() > 0.1
+
+    wavescale.precompute(*other, store=store, overwrite=True)
+    for refused in (predicted, lambda: wavescale.report(run=run)):
+        with pytest.raises(UserError, match="no longer has the labels"):
+            refused()
+    wavescale.train(*graph.data, *recipes, store=store, run=run)
+    np.testing.assert_array_equal(predicted(), before)
+
+
 def test_inspect_finds_an_altered_model(graph, tmp_path):
     run = shutil.copytree(graph.run, tmp_path / "run")
     assert wavescale.inspect(run)["test"] == graph.metrics["test"]

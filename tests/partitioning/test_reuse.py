@@ -56,6 +56,9 @@ def test_new_labels_and_splits_leave_the_features_alone(build):
     assert (store.groups, store.fingerprint) == (first.groups, first.fingerprint)
     assert store.label_fingerprint != first.label_fingerprint
     assert np.array_equal(store.labels().values[store.find(range(120))], changed.classes)
+    earlier = store.with_labels(first.label_fingerprint)
+    assert np.array_equal(earlier.labels().values[store.find(range(120))], source.classes)
+    assert build(source).labellings == store.labellings
 
 
 def test_a_split_with_new_nodes_gets_its_rows_on_the_same_graph(build):

@@ -13,7 +13,7 @@ from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.compose import as_dict
 from wavescale.jobs.config import PredictConfig
-from wavescale.jobs.stores import ensure_store, open_graph, run_store
+from wavescale.jobs.stores import as_trained, ensure_store, open_graph, run_store
 from wavescale.jobs.tablefile import TableFile
 from wavescale.partitioning import Store, open_store
 from wavescale.progress import log
@@ -22,6 +22,7 @@ from wavescale.training import Run, open_run, predict_rows
 _SHARED_BY_SNAPSHOTS = (
     "duplicates",
     "task",
+    "metric",
     "id_column",
     "label_column",
     "match_case",
@@ -77,7 +78,10 @@ def _graph(
         with open_graph(config, data, trained.encoding["source"]) as source:
             yield _snapshot_store(config, trained, source, executor), source
         return
-    store = open_store(config.store) if config.store else run_store(trained)
+    if config.store:
+        store = as_trained(trained, open_store(config.store))
+    else:
+        store = run_store(trained, None, trained.reads_labels)
     if store.complete or config.keep != "all":
         yield store, None
         return
@@ -88,13 +92,18 @@ def _graph(
 def _snapshot_store(
     config: PredictConfig, trained: Run, source: Source, executor: Executor
 ) -> Store:
-    """The run's own store if `source` is its graph; otherwise a new one, encoded like it."""
+    """The run's own store if `source` says nothing new; otherwise another, encoded like it."""
+    location = config.store
     with suppress(UserError):
-        store = run_store(trained, config.store)
+        store = run_store(trained, location, trained.reads_labels)
         if store.is_made_from(source):
-            return store
+            same = source.label_fingerprint() == trained.label_fingerprint
+            if same or not trained.reads_labels or source.labels() is None:
+                return store
+            location = None
     settings = replace(
         config,
+        store=location,
         bank=BankConfig(**trained.record["bank"]),
         halo=int(trained.model.config.needs_halo),
         overwrite=False,
@@ -106,7 +115,9 @@ def _read_like(data: DataConfig, trained: Run) -> DataConfig:
     """`data`, with the column names and rules that the run was given where it names none."""
     saved, given = trained.config.get("data") or {}, as_dict(data)
     default = as_dict(SOURCES[data.name])
-    unset = [key for key in _SHARED_BY_SNAPSHOTS if key in given and given[key] == default[key]]
+    # The seed draws a missing split, but a generated graph's seed says which graph is meant.
+    shared = _SHARED_BY_SNAPSHOTS + ("seed",) * (data.name != "synthetic")
+    unset = [key for key in shared if key in given and given[key] == default[key]]
     return replace(data, **{key: saved[key] for key in unset if key in saved})
 
 

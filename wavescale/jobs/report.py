@@ -28,7 +28,7 @@ def run(config: ReportConfig) -> dict[str, Any]:
                     f"{folder / name} exists and is not a report. Choose another out=, or add "
                     "overwrite=true."
                 )
-    page = _render(trained, run_store(trained, config.store))
+    page = _render(trained, run_store(trained, config.store, needs_labels=True))
     folder.write_bytes(name, _SIGNATURE + b"\n" + page.encode())
     return {"out": str(folder / name)}
 

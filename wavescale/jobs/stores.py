@@ -71,8 +71,8 @@ def training_store(config: TrainCommandConfig, executor: Executor) -> partitioni
         return ensure_store(settings, source, executor)
 
 
-def run_store(run: "training.Run", moved_to: str | None = None) -> partitioning.Store:
-    """The store that `run` was trained on, which must still hold that graph."""
+def run_store(run: "training.Run", moved_to: str | None, needs_labels: bool) -> partitioning.Store:
+    """The store that `run` was trained on, with the labels and splits that it had then."""
     location = moved_to or run.store
     remedy = "Name its new place with store=, or repeat the train command to make it again."
     if not Folder(location).exists():
@@ -80,7 +80,15 @@ def run_store(run: "training.Run", moved_to: str | None = None) -> partitioning.
     store = partitioning.open_store(location)
     if store.fingerprint != run.store_fingerprint:
         raise UserError(f"{location} is not the store that {run.folder} trained on. {remedy}")
-    return store
+    if needs_labels and run.label_fingerprint not in store.labellings:
+        raise UserError(f"{location} no longer has the labels of {run.folder}. {remedy}")
+    return as_trained(run, store)
+
+
+def as_trained(run: "training.Run", store: partitioning.Store) -> partitioning.Store:
+    """`store` with the run's labels, if it is the run's own; later commands may have set others."""
+    own = store.fingerprint == run.store_fingerprint and run.label_fingerprint in store.labellings
+    return store.with_labels(run.label_fingerprint) if own else store
 
 
 def _refuse_other_bank(asked: BankConfig, store: partitioning.Store) -> None:

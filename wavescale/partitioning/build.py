@@ -182,8 +182,9 @@ class _Request:
     def _relabel(self, store: Store) -> Manifest:
         log.info("The labels or splits have changed: updating them in %s", self.folder)
         manifest = store.manifest.copy()
-        manifest["labels"] = write_labels(store, self.labels)
-        manifest["label_fingerprint"] = self.source.label_fingerprint()
+        held, wanted = store.labellings, self.source.label_fingerprint()
+        labels = held.pop(wanted) if wanted in held else write_labels(store, self.labels)
+        manifest.update({"labels": labels, "label_fingerprint": wanted, "earlier_labels": held})
         return manifest
 
     def _compute(self, job: Job, old: Store | None) -> Manifest:

@@ -78,6 +78,8 @@ class Manifest(TypedDict, total=False):
     rows: Rows
     label_fingerprint: str
     labels: StoredLabels | None
+    earlier_labels: dict[str, StoredLabels | None]
+    """Those that it had before, by fingerprint, for the runs that trained on them. Optional."""
     encoding: dict[str, Any]
     features: Group
     timings: dict[str, float]

@@ -35,6 +35,7 @@ from wavescale.partitioning.manifest import (
     WORK,
     Group,
     Manifest,
+    StoredLabels,
     listed_files,
     read_sealed,
 )
@@ -78,6 +79,18 @@ class Store:
     @property
     def label_fingerprint(self) -> str:
         return self.manifest["label_fingerprint"]
+
+    @property
+    def labellings(self) -> dict[str, StoredLabels | None]:
+        """The present labels and all earlier ones, by fingerprint."""
+        earlier = self.manifest.get("earlier_labels", {})
+        return earlier | {self.label_fingerprint: self.manifest["labels"]}
+
+    def with_labels(self, fingerprint: str) -> "Store":
+        """This store as it is under one of its `labellings`."""
+        manifest = self.manifest.copy()
+        manifest.update({"labels": self.labellings[fingerprint], "label_fingerprint": fingerprint})
+        return with_added_groups(Store(self.folder, manifest, base=self.base))
 
     def is_made_from(self, source: Source) -> bool:
         """Whether this holds the graph of `source` as it now is, labels apart."""

@@ -49,6 +49,15 @@ class Run:
         return self.record["settings"]["store"]["fingerprint"]
 
     @property
+    def label_fingerprint(self) -> str:
+        return self.record["settings"]["store"]["labels"]
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether its predictions depend on the graph's training labels."""
+        return bool(self.report["channels"]["hops"] or self.report["smooth"])
+
+    @property
     def encoding(self) -> dict[str, Any]:
         return self.record["encoding"]
 
