@@ -139,6 +139,13 @@ def test_layers_compile_without_graph_breaks(device, backend):
         torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_gsan_takes_sparse_features_however_narrow(layout):
+    edge_index, x = random_graph(NODES, seed=2)[0], torch.randn(NODES, 2).relu()
+    layer = GSANConv(2, 16, heads=4)
+    torch.testing.assert_close(layer(x.to_sparse(layout=layout), edge_index), layer(x, edge_index))
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_run_under_autocast(name):
     edge_index, weight, _ = random_graph(NODES, seed=2, weighted=True)
@@ -156,6 +163,8 @@ def test_layers_run_under_autocast(name):
         (lambda: HybridConv(3, widths=(1, 2)), "one for each filter"),
         (lambda: GSANConv(3, 3, low=(), paths=()), "non-empty"),
         (lambda: ScatteringConv(3, 3, (-1,)), "scales from 0"),
+        (lambda: GSANConv(3, 3, paths=[1, 2]), "lists of scales"),
+        (lambda: GSANConv(-1, 3), "not lazy"),
         (lambda: ResidualConv(3, 3, alpha=-1), "alpha"),
         (lambda: SpectralConv(3, 3, knots=1), "knots"),
     ],

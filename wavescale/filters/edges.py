@@ -43,6 +43,8 @@ def check_inputs(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> N
         raise UserError(
             f"x must be a float matrix [nodes, features], not {x.dtype} {list(x.shape)}."
         )
+    if x.layout != torch.strided:
+        raise UserError("The filters take a dense x: pass x.to_dense().")
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise UserError("edge_index must be a dense [2, edges] tensor, not a sparse matrix.")
     if edge_index.device != x.device:

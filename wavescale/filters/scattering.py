@@ -17,7 +17,12 @@ from wavescale.options import require, require_choice
 Paths = Sequence[Sequence[int]]
 
 
-class WaveletBank(nn.Module):
+class _FixedFilters(nn.Module):
+    def reset_parameters(self) -> None:
+        """There are none, but PyG's models call this on every layer."""
+
+
+class WaveletBank(_FixedFilters):
     """`Ψ₀ x … Ψ_K x` and `Φ x`, which sum to `x`, as `[n, K + 2, F]`.
 
     With the lazy walk `P = (I + W D⁻¹) / 2`: `Ψ₀ = I − P`, `Ψₖ = P^(2^(k−1)) − P^(2^k)` and
@@ -38,7 +43,7 @@ class WaveletBank(nn.Module):
         return apply_filters(x, edge_index, edge_weight, self.filters).transpose(0, 1)
 
 
-class Scattering(nn.Module):
+class Scattering(_FixedFilters):
     """`Aʳ x` for each r in `low`, then `Uₚ x` for each path, as `[n, len(low) + len(paths), F]`.
 
     `Uₚ x = Ψₖₘ |… |Ψₖ₁ x| …|` for `p = (k₁, …, kₘ)`, with no outermost modulus; the empty path
@@ -48,8 +53,9 @@ class Scattering(nn.Module):
 
     def __init__(self, paths: Paths, low: Sequence[int] = (), walk: str = "column") -> None:
         super().__init__()
-        known = all(0 <= scale <= MAX_SCALES for path in paths for scale in path)
-        require("paths", paths, known, f"sequences of scales from 0 to {MAX_SCALES}")
+        nested = not any(isinstance(path, int) for path in paths)
+        known = nested and all(0 <= scale <= MAX_SCALES for path in paths for scale in path)
+        require("paths", paths, known, f"lists of scales from 0 to {MAX_SCALES}, as [[1], [2, 3]]")
         require("paths", paths, bool(paths or low), "non-empty when low is empty")
         require("low", low, all(power >= 0 for power in low), "powers from 0 up")
         require_choice("walk", walk, WALKS)
@@ -87,7 +93,7 @@ class Scattering(nn.Module):
         return f"paths={self.paths}, low={self.low}, walk={self.walk}"
 
 
-class ScatteringMoments(nn.Module):
+class ScatteringMoments(_FixedFilters):
     """Graph-level features `S(p, q) = Σᵥ |Uₚ x[v]|^q`, as `[graphs, paths, moments, F]`.
 
     They do not depend on the order of a graph's nodes.

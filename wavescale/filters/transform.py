@@ -28,9 +28,8 @@ class AddResponses(BaseTransform):
         if data.x is None or data.edge_index is None:
             raise UserError("AddResponses needs data.x and data.edge_index.")
         graph = Graph.from_edges(data.edge_index, len(data.x), data.edge_weight)
-        for channel, responses in apply_bank(
-            graph, data.x, self.bank, None, self.bank.channels[1:]
-        ):
+        x = data.x.to_dense()
+        for channel, responses in apply_bank(graph, x, self.bank, None, self.bank.channels[1:]):
             data[channel] = responses
         return data
 

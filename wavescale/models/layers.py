@@ -27,6 +27,7 @@ class ScatteringConv(nn.Module):
     def __init__(
         self, in_channels: int, out_channels: int, path: Sequence[int], walk: str = "column"
     ) -> None:
+        _require_known(in_channels)
         super().__init__()
         self.scattering = Scattering([path], walk=walk)
         self.theta = nn.Parameter(torch.empty(in_channels, out_channels))
@@ -57,6 +58,7 @@ class HybridConv(HybridChannels):
         q: float = 4.0,
         walk: str = "column",
     ) -> None:
+        _require_known(in_channels)
         count = len(low) + len(paths)
         require("widths", widths, len(widths) == count, f"{count} numbers, one for each filter")
         super().__init__(in_channels, widths, q)
@@ -85,6 +87,7 @@ class GSANConv(ScatteringAttention):
         paths: Paths = ((1,), (2,), (3,)),
         walk: str = "column",
     ) -> None:
+        _require_known(in_channels)
         require("paths", paths, bool(low or paths), "non-empty when low is empty")
         super().__init__(in_channels, heads, out_channels, [False] * len(low) + [True] * len(paths))
         self.scattering = Scattering(paths, [0, *low], walk)
@@ -98,7 +101,7 @@ class GSANConv(ScatteringAttention):
         # Linear filters commute with Θ. Running them first multiplies every channel by Θ, which
         # pays if they are much narrower there, or if it spares them the backward pass.
         narrower = len(self.theta) * (2 if x.requires_grad else 1) < self.heads * self.width
-        if self.linear and narrower and not x.is_sparse:
+        if self.linear and narrower and x.layout == torch.strided:
             return super().forward(self.scattering(x, edge_index, edge_weight))
         return self.combine(self.scattering(self.project(x), edge_index, edge_weight))
 
@@ -111,6 +114,7 @@ class ResidualConv(ResidualConvolution):
     """The graph residual convolution `(I + α W D⁻¹) / (1 + α) · X Θ + b`."""
 
     def __init__(self, in_channels: int, out_channels: int, alpha: float = 0.5) -> None:
+        _require_known(in_channels)
         require("alpha", alpha, alpha >= 0, "at least 0")
         super().__init__(in_channels, out_channels, alpha)
         self.filters = [Filter(Operator.walk(), 1)]
@@ -133,6 +137,7 @@ class SpectralConv(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, knots: int = 16) -> None:
         super().__init__()
+        _require_known(in_channels)
         require("knots", knots, knots >= 2, "at least 2")
         self.theta = nn.Parameter(torch.empty(in_channels, out_channels))
         self.gains = nn.Parameter(torch.empty(knots, out_channels))
@@ -153,3 +158,7 @@ class SpectralConv(nn.Module):
         response = (1 - distance).relu().to(self.gains.dtype) @ self.gains
         spectrum = response * fourier_transform(projected, edge_index, edge_weight)
         return fourier_transform(spectrum, edge_index, edge_weight, inverse=True) + self.bias
+
+
+def _require_known(in_channels: int) -> None:
+    require("in_channels", in_channels, in_channels >= 0, "the width of x; the layers are not lazy")
