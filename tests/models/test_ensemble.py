@@ -63,6 +63,7 @@ def test_every_column_is_read_by_its_share_of_the_members(share, readers):
     layer = SubspaceLinear(50, 16, 8, share)
     read = layer(torch.eye(50)).view(50, 8, 2).ne(0).any(2)
     assert (read.sum(1) == readers).all() and len(read.T.unique(dim=0)) == 8
+    assert layer.weight.numel() - layer.unread_weights == 50 * 2 * readers
 
 
 @pytest.mark.parametrize("share", [0, 1.5, float("nan")])

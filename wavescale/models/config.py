@@ -151,7 +151,9 @@ class GsanPlusConfig(ModelConfig):
     width: int | None = option(None, "Width of each head.")
     ensemble: bool | None = option(None, "Give each head its own layers and loss, and average.")
     subspace: float | None = option(None, "Share of the concatenated columns that a head reads.")
-    ranks: bool | None = option(None, "Normalise columns by rank, not by mean and deviation.")
+    ranks: bool | None = option(
+        None, "Normalise by rank; over 256 features, only further channels."
+    )
     layers: int | None = option(None, "Dense layers after the heads.")
     hidden: int | None = option(None, "Their width.")
     focus: str | None = option(None, "Channels to attend to: all, low (no wavelets) or own.")

@@ -18,6 +18,10 @@ class SubspaceLinear(nn.Linear):
         turns = torch.rand(members, 1, in_channels).argsort(0)
         self.register_buffer("seen", (turns < max(round(share * members), 1)).float())
 
+    @property
+    def unread_weights(self) -> int:
+        return int((self.seen == 0).sum()) * self.out_features // len(self.seen)
+
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight.unflatten(0, (len(self.seen), -1)) * self.seen
         return F.linear(input, weight.flatten(0, 1))

@@ -35,7 +35,10 @@ class TrainedModel:
 
     @property
     def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in self.build().parameters())
+        """How many weights can affect the output."""
+        module = self.build()
+        unread = sum(getattr(layer, "unread_weights", 0) for layer in module.modules())
+        return sum(parameter.numel() for parameter in module.parameters()) - unread
 
     def header(self) -> dict[str, Any]:
         return {

@@ -43,7 +43,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = [Setting(correct, alpha) for correct in (False, True) for alpha in ALPHAS]
-VOTES = [Setting(False, exponent, vote=True) for exponent in (0.4, 0.8)]
+VOTES = [Setting(False, exponent, vote=True) for exponent in (0.5, 1.2)]
 """Further settings, for classes that exclude each other."""
 
 
@@ -123,8 +123,12 @@ class SmoothBlock:
         train = torch.tensor(self.train.nodes, device=graph.device)
         labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
         outputs = outputs.to(graph.device)
+        votes = [setting for setting in self.results if setting.vote]
         for setting, result in chain(
-            correct_and_smooth(graph, outputs, train, labels), vote(graph, outputs[:, :-1], train)
+            correct_and_smooth(graph, outputs, train, labels)
+            if self.results.keys() - votes
+            else (),
+            vote(graph, outputs[:, :-1], train, votes) if votes else (),
         ):
             for run, (nodes, _) in enumerate(runs):
                 if setting in self.results:
@@ -160,14 +164,16 @@ def correct_and_smooth(
             yield Setting(correct, alpha), result
 
 
-def vote(graph: Graph, outputs: Tensor, train: Tensor) -> Iterator[tuple[Setting, Tensor]]:
+def vote(
+    graph: Graph, outputs: Tensor, train: Tensor, settings: Sequence[Setting]
+) -> Iterator[tuple[Setting, Tensor]]:
     """`Z ⊙ (S Z + ε)^α`, where only nodes outside the training set give or receive a vote.
 
     A model with label channels has heard the training labels already; smoothing counts them twice.
     """
     votes = hop(graph, outputs.index_fill(0, train, 0), Operator.walk("symmetric"))
     votes = votes.add_(_UNINFORMED_VOTE).index_fill_(0, train, 1)
-    for setting in VOTES:
+    for setting in settings:
         yield setting, outputs * votes.pow(setting.alpha)
 
 
