@@ -1,109 +1,142 @@
 """Choose the accuracy table's presets for `gsan_plus` and `sign`, on validation alone.
 
-    python -m benchmarks.search_accuracy [--graphs …] [--repeats N] [--processes N]
+    python -m benchmarks.search_accuracy [--graphs …] [--processes N]
 
-Both models get the same store and as many candidates, each run as often. `sign` gets the same
-recipes too, but for self-training. Repeating the command continues it.
+Both models get the same store, the same recipes and as many candidates, each run as often.
+Repeating the command continues it.
 """
 
-from benchmarks.accuracy import TARGETS, Settings
-from benchmarks.search_presets import choose, write_preset
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from benchmarks.accuracy import TARGETS
+from benchmarks.search_presets import Rounds, Settings, choose, write_preset
 from benchmarks.trials import trial_parser
+from wavescale.filters.config import BankConfig
+from wavescale.models.config import GsanPlusConfig
+from wavescale.training.config import TrainConfig
+from wavescale.training.recipes.config import RecipeConfig
 
-SELF_TRAINING = {"recipe.stages": 2, "recipe.confident": 0.7, "recipe.smooth": True}
-LABELS = {"recipe.labels": True, "recipe.select": False}
-RECIPES: dict[str, Settings] = {
-    "arxiv_structure": LABELS | {"recipe.smooth": True},
-    "cora": SELF_TRAINING,
-    "citeseer": SELF_TRAINING,
-    "pubmed": SELF_TRAINING | {"recipe.confident": 0.5},
-    "amazon_photo": {"recipe.labels": False, "recipe.smooth": True},
-    "tolokers": LABELS | {"recipe.smooth": True},
-    "minesweeper": LABELS,
-    "chameleon_filtered": {"recipe.labels": False, "recipe.smooth": True},
+SECTIONS = {
+    "model": GsanPlusConfig,
+    "train": TrainConfig,
+    "recipe": RecipeConfig,
+    "bank": BankConfig,
 }
+KEYS = {f.name: f"{section}.{f.name}" for section, kind in SECTIONS.items() for f in fields(kind)}
 
 
-def plus(focus: str, **settings: float) -> Settings:
-    return {"model.focus": focus} | _qualified(settings)
+class Search(NamedTuple):
+    """Keys go without their section. A candidate is `shared`, a model's own, then a variant."""
+
+    shared: dict[str, Any]
+    gsan_plus: dict[str, Any]
+    sign: dict[str, Any]
+    variants: list[dict[str, Any]]
+    rounds: Rounds = ((1, 2), (3, 1))
 
 
-def sign(epochs: int, **settings: float) -> Settings:
-    """With the schedule that `gsan_plus` has by default."""
-    shared = {"batch_size": 256, "schedule": "cosine", "average": 0.9, "lr": 0.003}
-    return _qualified(shared | {"epochs": epochs, "eval_every": max(epochs // 10, 1)} | settings)
-
-
-def _qualified(settings: Settings) -> Settings:
-    model = ("width", "hidden", "layers", "dropout", "input_dropout", "concatenate")
-    return {f"{'model' if key in model else 'train'}.{key}": v for key, v in settings.items()}
-
-
-FEW_LABELS = (
-    [plus("low"), plus("low", weight_decay=0.2)],
-    [
-        sign(100, lr=0.01, input_dropout=rate, dropout=0.7) | {"recipe.stages": 0}
-        for rate in (0.2, 0.6)
-    ],
-)
-DEEP = {"bank.low": 6, "bank.scales": 4}
-CONSISTENCY = {"recipe.consistency": 1, "recipe.unlabelled": 2600}
-FEW_LABELS_OR_DEEP = (
-    [*FEW_LABELS[0], plus("low", weight_decay=0.15) | DEEP | CONSISTENCY],
-    [*FEW_LABELS[1], FEW_LABELS[1][0] | DEEP],
-)
-NARROW = (
-    [plus("all", weight_decay=1), plus("all", epochs=30, layers=2, dropout=0.3, input_dropout=0.1)],
-    [
-        sign(20, width=32, hidden=128, lr=0.01, dropout=0.2, input_dropout=0, weight_decay=0),
-        sign(
-            30,
-            width=32,
-            hidden=128,
-            layers=2,
-            lr=0.01,
-            dropout=0.3,
-            input_dropout=0.1,
-            weight_decay=0,
-        ),
-    ],
-)
-CANDIDATES = {
-    "arxiv_structure": (
-        [plus("all", epochs=10)],
-        [sign(10, width=32, hidden=256, batch_size=1024, dropout=0.1)],
+SCHEDULE = {"batch_size": 256, "schedule": "cosine", "average": 0.9, "eval_every": 2}
+"""For `sign`, what `gsan_plus` has by default."""
+LOW = {"focus": "low", "concatenate": False}
+FEW_SIGN = SCHEDULE | {"width": 16, "layers": 0, "epochs": 30, "lr": 0.03, "eval_every": 5}
+NARROW_SIGN = SCHEDULE | {"width": 32, "hidden": 128, "lr": 0.01, "weight_decay": 0}
+LABELS = {"labels": True, "select": False}
+SEARCHES = {
+    "arxiv_structure": Search(
+        LABELS | {"smooth": True, "batch_size": 1024, "lr": 0.005, "dropout": 0.1},
+        {"ensemble": True, "heads": 4, "width": 128, "ranks": False, "subspace": 1},
+        SCHEDULE | {"width": 32, "hidden": 256, "batch_size": 1024, "weight_decay": 0},
+        [{"layers": layers, "epochs": 6, "label_smoothing": 0.05} for layers in (0, 1)],
+        ((1, 1),),
     ),
-    "cora": FEW_LABELS_OR_DEEP,
-    "citeseer": FEW_LABELS,
-    "pubmed": FEW_LABELS_OR_DEEP,
-    "amazon_photo": (
+    "cora": Search(
+        {"low": 5, "scales": 4, "stages": 3, "confident": 0.7, "smooth": True},
+        LOW,
+        FEW_SIGN,
         [
-            plus("all", epochs=20, lr=0.006),
-            plus("all", epochs=15, concatenate=True, weight_decay=3),
+            {"input_dropout": 0.5},
+            {"input_dropout": 0.5, "confident": 0.5, "dropout": 0.6},
+            {"input_dropout": 0.3, "label_smoothing": 0.2, "dropout": 0.6},
+            {"input_dropout": 0.5, "consistency": 1.5, "unlabelled": 2600, "stages": 2},
         ],
-        [sign(15), sign(15, weight_decay=0, input_dropout=0.4)],
     ),
-    "tolokers": NARROW,
-    "minesweeper": NARROW,
-    "chameleon_filtered": (
-        [plus("all", epochs=20), plus("all", epochs=20, decoupled_decay=False, weight_decay=0.02)],
-        [sign(20), sign(20, lr=0.001, input_dropout=0.5)],
+    "citeseer": Search(
+        {"stages": 1, "confident": 0.7, "unlabelled": 3300, "smooth": True},
+        LOW,
+        FEW_SIGN | {"epochs": 20},
+        [
+            {"input_dropout": 0.5, "consistency": 3},
+            {"input_dropout": 0.2, "consistency": 5},
+            {"input_dropout": 0.5, "label_smoothing": 0.2, "stages": 2},
+        ],
+    ),
+    "pubmed": Search(
+        {"stages": 2, "smooth": True},
+        LOW,
+        FEW_SIGN,
+        [
+            {"input_dropout": 0.5, "confident": 0.5},
+            {"input_dropout": 0.2, "confident": 1},
+            {"input_dropout": 0.2, "confident": 0.7, "dropout": 0.6},
+            {"input_dropout": 0.2, "confident": 0.9, "unlabelled": 5000},
+        ],
+    ),
+    "amazon_photo": Search(
+        {"labels": False, "smooth": True, "epochs": 15},
+        {"focus": "all", "concatenate": True, "weight_decay": 3},
+        SCHEDULE | {"lr": 0.003},
+        [{"input_dropout": 0.2}, {"input_dropout": 0.5}],
+        ((3, 1),),
+    ),
+    "tolokers": Search(
+        LABELS | {"smooth": True, "epochs": 30},
+        {"ensemble": True, "heads": 8},
+        NARROW_SIGN,
+        [
+            {"dropout": 0.1, "input_dropout": 0.1},
+            {"dropout": 0.0, "input_dropout": 0.0, "relay": False},
+            {"dropout": 0.3, "input_dropout": 0.1, "layers": 2},
+        ],
+    ),
+    "minesweeper": Search(
+        LABELS | {"epochs": 30},
+        {},
+        NARROW_SIGN,
+        [
+            {"dropout": 0.2, "input_dropout": 0.0},
+            {"dropout": 0.3, "input_dropout": 0.1, "layers": 2},
+        ],
+        ((3, 1),),
+    ),
+    "chameleon_filtered": Search(
+        {"labels": False, "smooth": False, "epochs": 20},
+        {"focus": "all", "concatenate": False},
+        SCHEDULE | {"lr": 0.003},
+        [
+            {"input_dropout": 0.2, "width": 16},
+            {"input_dropout": 0.7, "width": 32},
+            {"input_dropout": 0.85, "width": 32},
+        ],
+        ((5, 2), (10, 1)),
     ),
 }
+
+
+def candidates(model: str, search: Search) -> list[Settings]:
+    merged = (search.shared | getattr(search, model) | variant for variant in search.variants)
+    return [{"model.name": model} | {KEYS[k]: v for k, v in each.items()} for each in merged]
 
 
 def main() -> None:
     parser = trial_parser(__doc__, "runs/accuracy")
     parser.add_argument("--graphs", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
-    cells = {
-        (model, graph): [{"model.name": model} | RECIPES[graph] | settings for settings in found]
-        for graph in options.graphs
-        for model, found in zip(("gsan_plus", "sign"), CANDIDATES[graph], strict=True)
-    }
-    for (model, graph), settings in choose(cells, options, [(options.repeats, 1)]).items():
-        write_preset(model, graph, settings, "benchmarks/search_accuracy.py")
+    for graph in options.graphs:
+        search = SEARCHES[graph]
+        cells = {(model, graph): candidates(model, search) for model in ("gsan_plus", "sign")}
+        for (model, _), settings in choose(cells, options, search.rounds).items():
+            write_preset(model, graph, settings, "benchmarks/search_accuracy.py")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {focus: all}
+model: {dropout: 0.1, ensemble: true, heads: 4, layers: 0, ranks: false, subspace: 1, width: 128}
 recipe: {labels: true, select: false, smooth: true}
-train: {epochs: 10}
+train: {batch_size: 1024, epochs: 6, label_smoothing: 0.05, lr: 0.005}

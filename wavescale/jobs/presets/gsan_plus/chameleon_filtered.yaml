@@ -1,4 +1,4 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {focus: all}
-recipe: {labels: false, smooth: true}
-train: {decoupled_decay: false, epochs: 20, weight_decay: 0.02}
+model: {concatenate: false, focus: all, input_dropout: 0.85, width: 32}
+recipe: {labels: false, smooth: false}
+train: {epochs: 20}

@@ -1,4 +1,3 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {focus: low}
-recipe: {confident: 0.7, smooth: true, stages: 2}
-train: {weight_decay: 0.2}
+model: {concatenate: false, focus: low, input_dropout: 0.5}
+recipe: {confident: 0.7, consistency: 3, smooth: true, stages: 1, unlabelled: 3300}

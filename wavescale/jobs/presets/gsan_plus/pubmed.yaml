@@ -1,3 +1,3 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {focus: low}
-recipe: {confident: 0.5, smooth: true, stages: 2}
+model: {concatenate: false, focus: low, input_dropout: 0.2}
+recipe: {confident: 0.9, smooth: true, stages: 2, unlabelled: 5000}

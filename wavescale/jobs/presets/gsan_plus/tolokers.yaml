@@ -1,4 +1,4 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {dropout: 0.3, focus: all, input_dropout: 0.1, layers: 2}
+model: {dropout: 0.1, ensemble: true, heads: 8, input_dropout: 0.1}
 recipe: {labels: true, select: false, smooth: true}
 train: {epochs: 30}

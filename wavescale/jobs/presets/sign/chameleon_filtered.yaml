@@ -1,3 +1,4 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-recipe: {labels: false, smooth: true}
+model: {input_dropout: 0.7, width: 32}
+recipe: {labels: false, smooth: false}
 train: {average: 0.9, batch_size: 256, epochs: 20, eval_every: 2, lr: 0.003, schedule: cosine}

@@ -1,4 +1,5 @@
 # Chosen on validation by benchmarks/search_accuracy.py.
-model: {dropout: 0.7, input_dropout: 0.2}
-recipe: {confident: 0.7, smooth: true, stages: 0}
-train: {average: 0.9, batch_size: 256, epochs: 100, eval_every: 10, lr: 0.01, schedule: cosine}
+bank: {low: 5, scales: 4}
+model: {input_dropout: 0.5, layers: 0, width: 16}
+recipe: {confident: 0.7, smooth: true, stages: 3}
+train: {average: 0.9, batch_size: 256, epochs: 30, eval_every: 5, lr: 0.03, schedule: cosine}
