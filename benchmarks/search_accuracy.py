@@ -34,6 +34,8 @@ class Search(NamedTuple):
     sign: dict[str, Any]
     variants: list[dict[str, Any]]
     rounds: Rounds = ((1, 2), (3, 1))
+    apart: tuple[dict[str, Any], ...] = ()
+    """One more variant for each model, in their order, where they call for different values."""
 
 
 SCHEDULE = {"batch_size": 256, "schedule": "cosine", "average": 0.9, "eval_every": 2}
@@ -41,6 +43,8 @@ SCHEDULE = {"batch_size": 256, "schedule": "cosine", "average": 0.9, "eval_every
 LOW = {"focus": "low", "concatenate": False}
 FEW_SIGN = SCHEDULE | {"width": 16, "layers": 0, "epochs": 30, "lr": 0.03, "eval_every": 5}
 NARROW_SIGN = SCHEDULE | {"width": 32, "hidden": 128, "lr": 0.01, "weight_decay": 0}
+LONGER = {"epochs": 40, "confident": 0.55, "unlabelled": 3000}
+MODELS = ("gsan_plus", "sign")
 LABELS = {"labels": True, "select": False}
 SEARCHES = {
     "arxiv_structure": Search(
@@ -60,6 +64,12 @@ SEARCHES = {
             {"input_dropout": 0.3, "label_smoothing": 0.2, "dropout": 0.6},
             {"input_dropout": 0.5, "consistency": 1.5, "unlabelled": 2600, "stages": 2},
         ],
+        ((2, 2), (5, 1)),
+        (
+            LONGER
+            | {"low": 3, "scales": 5, "lr": 0.004, "weight_decay": 0.13, "input_dropout": 0.4},
+            LONGER | {"low": 3, "scales": 5, "lr": 0.015, "input_dropout": 0.4},
+        ),
     ),
     "citeseer": Search(
         {"stages": 1, "confident": 0.7, "unlabelled": 3300, "smooth": True},
@@ -81,6 +91,11 @@ SEARCHES = {
             {"input_dropout": 0.2, "confident": 0.7, "dropout": 0.6},
             {"input_dropout": 0.2, "confident": 0.9, "unlabelled": 5000},
         ],
+        ((2, 2), (5, 1)),
+        (
+            LONGER | {"width": 16, "weight_decay": 0.05, "input_dropout": 0.25, "dropout": 0.4},
+            LONGER | {"width": 32, "weight_decay": 2e-4, "input_dropout": 0.25, "dropout": 0.4},
+        ),
     ),
     "amazon_photo": Search(
         {"labels": False, "smooth": True, "epochs": 15},
@@ -124,7 +139,8 @@ SEARCHES = {
 
 
 def candidates(model: str, search: Search) -> list[Settings]:
-    merged = (search.shared | getattr(search, model) | variant for variant in search.variants)
+    variants = [*search.variants, *search.apart[MODELS.index(model) :: len(MODELS)]]
+    merged = (search.shared | getattr(search, model) | variant for variant in variants)
     return [{"model.name": model} | {KEYS[k]: v for k, v in each.items()} for each in merged]
 
 
@@ -134,7 +150,7 @@ def main() -> None:
     options = parser.parse_args()
     for graph in options.graphs:
         search = SEARCHES[graph]
-        cells = {(model, graph): candidates(model, search) for model in ("gsan_plus", "sign")}
+        cells = {(model, graph): candidates(model, search) for model in MODELS}
         for (model, _), settings in choose(cells, options, search.rounds).items():
             write_preset(model, graph, settings, "benchmarks/search_accuracy.py")
 

@@ -136,7 +136,7 @@ def test_with_dropout_off_the_workers_do_not_change_the_result(
         (
             240,
             300,
-            ["base", "focus-low", "focus-own", "concatenation", "self-training-1", "smooth"],
+            ["base", "focus-own", "concatenation", "focus-low", "self-training-1", "smooth"],
         ),
         (600, 4, ["base", "ensemble", "labels", "smooth"]),
     ],

@@ -37,18 +37,16 @@ def resolve_recipe(session: Session) -> RecipeConfig:
 
 def other_forms(session: Session, model: GsanPlusConfig) -> dict[str, dict[str, Any]]:
     """Changes to the model to try in turn, by stage name. A key that the user set is left alone."""
-    few, wide = _few_labels(session), _wide(session)
-    forms: list[tuple[str, str, Any, bool]] = [
-        ("focus-low", "focus", "low", few),
-        ("focus-own", "focus", "own", wide),
-        ("concatenation", "concatenate", True, wide),
-        ("ensemble", "ensemble", True, not wide and len(session.train.nodes) < MANY_ROWS),
-    ]
-    return {
-        name: {key: value}
-        for name, key, value, suits in forms
-        if suits and session.spec.recipe.select and getattr(model, key) is None
-    }
+    wide, forms = _wide(session), dict[str, dict[str, Any]]()
+    if wide and model.focus is None:
+        forms["focus-own"] = {"focus": "own"}
+    if wide and model.concatenate is None:
+        forms["concatenation"] = {"concatenate": True}
+    if _few_labels(session) and model.focus is None:
+        forms["focus-low"] = {"focus": "low", "concatenate": model.concatenate}
+    if not wide and len(session.train.nodes) < MANY_ROWS and model.ensemble is None:
+        forms["ensemble"] = {"ensemble": True}
+    return forms if session.spec.recipe.select else {}
 
 
 def _few_labels(session: Session) -> bool:

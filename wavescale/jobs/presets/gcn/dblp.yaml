@@ -1,4 +1,4 @@
-# Chosen on validation by the first round of benchmarks/search_presets.py.
+# Chosen on validation by benchmarks/search_presets.py.
 data: {normalize: row}
 model: {dropout: 0.5, input_dropout: 0.5}
 train: {epochs: 150, eval_every: 5, lr: 0.03, patience: 40, weight_decay: 5.0e-05}

@@ -1,4 +1,4 @@
-# Chosen on validation by the first round of benchmarks/search_presets.py.
+# Chosen on validation by benchmarks/search_presets.py.
 data: {normalize: none}
 model:
   alpha: 0.0
