@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_presets [--processes N] [--graphs cora …]
 
-Every model gets the same budget on every graph: four or five candidates, run once each, of which
-the best two are run on two further seeds and splits. Repeating the command continues it.
+On a graph every model gets the same budget: eight candidates where labels are few, otherwise four.
+The better half goes on to more seeds or splits, until one is left. Repeating continues.
 """
 
 import argparse
@@ -21,16 +21,21 @@ Cell = tuple[str, str]
 """A model and a graph."""
 Settings = dict[str, Any]
 Space = dict[str, list[Any]]
+Rounds = Sequence[tuple[int, int]]
+"""For each round, how many runs a candidate gets, and how many candidates survive it."""
 
 FEW_LABELS: Settings = {"data.normalize": "row", "train.epochs": 200, "train.lr": 0.01}
 MANY_LABELS: Settings = {"train.epochs": 150, "train.patience": 40, "train.lr": 0.03}
+ROUNDS = {False: ((1, 4), (3, 2), (5, 1)), True: ((1, 2), (3, 1))}
+"""With few labels and with many."""
 
-# Each list has one value for each candidate.
+# A list is repeated to give a value to each candidate.
 REGULARISATION: dict[bool, Space] = {
     False: {
-        "model.dropout": [0.5, 0.8, 0.8, 0.5],
+        "model.dropout": [0.5, 0.8, 0.8, 0.8] * 2,
         "model.input_dropout": [0.5, 0.5, 0.8, 0.5],
-        "train.weight_decay": [5e-4, 5e-4, 2e-4, 1e-3],
+        "train.weight_decay": [5e-4, 5e-4, 2e-4, 2e-4],
+        "train.label_smoothing": [0.0, 0.0, 0.0, 0.3],
     },
     True: {
         "data.normalize": ["none", "none", "row", "row"],
@@ -39,32 +44,40 @@ REGULARISATION: dict[bool, Space] = {
         "train.weight_decay": [5e-4, 0.0, 5e-5, 0.0],
     },
 }
+DEEPER: Space = {
+    "model.layers": [2] * 4 + [3] * 4,
+    "train.weight_decay": [1e-3, 5e-4, 2e-4, 2e-4, 5e-4, 5e-4, 2e-4, 2e-4],
+}
+FURTHER: Space = {"model.low": [[1, 2, 3]] * 4 + [[2, 4, 6], [2, 3, 4], [2, 3, 4], [2, 4, 6]]}
 OWN: dict[str, tuple[Space, Space]] = {
-    "gcn": ({"model.hidden": [16, 64, 64, 64]}, {}),
+    "gcn": (DEEPER, {}),
     "gat": (
-        {"model.attention_dropout": [0.6, 0.3, 0.3, 0.6]},
-        {"model.attention_dropout": [0.2] * 4},
+        DEEPER | {"model.attention_dropout": [0.6, 0.3, 0.3, 0.6]},
+        {"model.attention_dropout": [0.2]},
     ),
     "scgcn": (
-        {"model.q": [1, 1, 4, 1], "model.alpha": [1.0, 0.5, 0.5, 0.2]},
-        {
-            "model.q": [1] * 4,
-            "model.alpha": [0.5, 0.0, 0.5, 0.0],
-            "model.paths": [[[0], [1]], [[1], [3]]] * 2,
+        FURTHER
+        | {
+            "model.q": [1, 1, 4, 1, 1, 1, 1, 1],
+            "model.alpha": [1.0, 0.5, 0.5, 1.0],
+            "model.paths": [[[1], [3]]] * 4 + [[[1], [3]], [[2], [3]], [[2], [3]], [[1], [3]]],
         },
+        {"model.q": [1], "model.alpha": [0.5, 0.0], "model.paths": [[[0], [1]], [[1], [3]]]},
     ),
     "gsan": (
-        {
-            "model.width": [8] * 4,
-            "model.alpha": [1.0, 0.5, 0.2, 0.2],
-            "train.lr": [0.02] * 4,
-            "train.weight_decay": [1e-4, 1e-4, 1e-4, 3e-4],
+        FURTHER
+        | {
+            "model.width": [8],
+            "model.alpha": [1.0, 0.5, 0.2, 1.0, 0.5, 0.5, 0.2, 1.0],
+            "model.paths": [[[1], [2], [3]]] * 5 + [[[2], [3]]] * 2 + [[[1], [2], [3]]],
+            "train.lr": [0.02],
+            "train.weight_decay": [1e-4, 1e-4, 1e-4, 3e-5],
         },
         {
-            "model.width": [8] * 4,
-            "model.hidden": [0] * 4,
-            "model.alpha": [0.5, 0.0, 0.5, 0.0],
-            "model.paths": [[[0], [1], [2]], [[1], [2], [3]]] * 2,
+            "model.width": [8],
+            "model.hidden": [0],
+            "model.alpha": [0.5, 0.0],
+            "model.paths": [[[0], [1], [2]], [[1], [2], [3]]],
         },
     ),
 }
@@ -74,15 +87,16 @@ OWN: dict[str, tuple[Space, Space]] = {
 def candidates(model: str, graph: str) -> list[Settings]:
     many = graph not in ONE_SPLIT
     shared = {"model.name": model, "train.eval_every": 5} | (MANY_LABELS if many else FEW_LABELS)
-    if model in ("scgcn", "gsan"):
-        # The cheaper form: stored responses are dense, and only PubMed's features nearly are.
-        shared["model.whole_graph"] = graph != "pubmed"
     space = REGULARISATION[many] | OWN[model][many]
-    rows = zip(*space.values(), strict=True)
-    found = [shared | dict(zip(space, values, strict=True)) for values in rows]
-    if not many:
-        decay = 3e-5 if model == "gsan" else 2e-4
-        found.append(found[0] | {"train.label_smoothing": 0.3, "train.weight_decay": decay})
+    found = [
+        shared | {key: values[index % len(values)] for key, values in space.items()}
+        for index in range(max(map(len, space.values())))
+    ]
+    for settings in found if model in ("scgcn", "gsan") else ():
+        # The cheaper form: stored responses are dense, and only PubMed's features nearly are.
+        settings["model.whole_graph"] = graph != "pubmed"
+        if graph == "pubmed":
+            settings["bank.low"] = max(settings["model.low"])
     return found
 
 
@@ -100,9 +114,9 @@ def write_preset(model: str, graph: str, settings: Settings, script: str) -> Non
 def choose(
     cells: dict[Cell, list[Settings]],
     options: argparse.Namespace,
-    rounds: Sequence[tuple[int, int]] = ((1, 5), (3, 1)),
+    rounds: Rounds,
 ) -> dict[Cell, Settings]:
-    """Each cell's best candidate. A round is how many runs each gets, and how many survive it."""
+    """Each cell's best candidate."""
     for repeats, survivors in rounds:
         trials = [
             Trial(graph, repeat, found[rank])
@@ -128,9 +142,10 @@ def main() -> None:
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
-    cells = {(m, g): candidates(m, g) for m in options.models for g in options.graphs}
-    for (model, graph), settings in choose(cells, options, ((1, 2), (3, 1))).items():
-        write_preset(model, graph, settings, "benchmarks/search_presets.py")
+    for graph in options.graphs:
+        cells = {(model, graph): candidates(model, graph) for model in options.models}
+        for (model, _), settings in choose(cells, options, ROUNDS[graph not in ONE_SPLIT]).items():
+            write_preset(model, graph, settings, "benchmarks/search_presets.py")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
 # Chosen on validation by benchmarks/search_presets.py.
 data: {normalize: row}
-model: {attention_dropout: 0.3, dropout: 0.8, input_dropout: 0.5}
-train: {epochs: 200, eval_every: 5, lr: 0.01, weight_decay: 0.0005}
+model: {attention_dropout: 0.3, dropout: 0.8, input_dropout: 0.8, layers: 2}
+train: {epochs: 200, eval_every: 5, label_smoothing: 0.0, lr: 0.01, weight_decay: 0.0002}

@@ -1,4 +1,4 @@
-# Chosen on validation by the first round of benchmarks/search_presets.py.
+# Chosen on validation by benchmarks/search_presets.py.
 data: {normalize: row}
-model: {dropout: 0.8, hidden: 64, input_dropout: 0.8}
-train: {epochs: 200, eval_every: 5, lr: 0.01, weight_decay: 0.0002}
+model: {dropout: 0.8, input_dropout: 0.5, layers: 2}
+train: {epochs: 200, eval_every: 5, label_smoothing: 0.3, lr: 0.01, weight_decay: 0.0002}

@@ -1,4 +1,15 @@
 # Chosen on validation by benchmarks/search_presets.py.
+bank: {low: 6}
 data: {normalize: row}
-model: {alpha: 1.0, dropout: 0.5, input_dropout: 0.5, whole_graph: false, width: 8}
+model:
+  alpha: 1.0
+  dropout: 0.8
+  input_dropout: 0.5
+  low: [2, 4, 6]
+  paths:
+  - [1]
+  - [2]
+  - [3]
+  whole_graph: false
+  width: 8
 train: {epochs: 200, eval_every: 5, label_smoothing: 0.3, lr: 0.02, weight_decay: 3.0e-05}
