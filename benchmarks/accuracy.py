@@ -8,6 +8,7 @@ continues it, and `--repeats 0` prints what is there: a cell with fewer runs say
 """
 
 import json
+from itertools import takewhile
 from statistics import mean, stdev
 from typing import Any
 
@@ -70,6 +71,22 @@ def repeats(graph: str) -> range:
     return range(3 if graph == "arxiv_structure" else 10)
 
 
+def runs_of(graph: str, settings: Settings, scores: dict[str, float]) -> list[float]:
+    """Test scores in percent, up to the first run that is not done."""
+    keys = (Trial(graph, repeat, settings).key for repeat in repeats(graph))
+    return [100 * scores[key] for key in takewhile(scores.__contains__, keys)]
+
+
+def print_leads(table: Table, scores: dict[str, float]) -> None:
+    """The first column against the best of the others, on the runs that all of them have."""
+    print("\n| Graph | Runs | Lead over the better baseline |\n|---|--:|--:|")
+    for graph, row in table.items():
+        paired = list(zip(*(runs_of(graph, each, scores) for each in row.values()), strict=False))
+        if paired:
+            ours, *others = map(mean, zip(*paired, strict=True))
+            print(f"| {graph} | {len(paired)} | {ours - max(others):+.1f} |")
+
+
 def print_table(table: Table, scores: dict[str, float]) -> None:
     columns = list(dict.fromkeys(column for row in table.values() for column in row))
     columns.sort(key=lambda column: column == "no recipe")
@@ -77,9 +94,7 @@ def print_table(table: Table, scores: dict[str, float]) -> None:
     gaps = []
     for graph, row in table.items():
         runs: dict[str, list[float]] = {column: [] for column in columns}
-        for column, settings in row.items():
-            keys = (Trial(graph, repeat, settings).key for repeat in repeats(graph))
-            runs[column] = [100 * scores[key] for key in keys if key in scores]
+        runs |= {column: runs_of(graph, settings, scores) for column, settings in row.items()}
         cells = [_cell(found, len(repeats(graph))) for found in runs.values()]
         print("|", " | ".join([graph, *cells, str(TARGETS.get(graph, ""))]), "|")
         if graph in TARGETS and runs[columns[0]]:
@@ -116,6 +131,8 @@ def main() -> None:
     scores = {entry["key"]: entry["test"] for entry in entries}
     for table in tables:
         print_table(table, scores)
+    if "defaults" in options.tables:
+        print_leads(defaults(), scores)
 
 
 if __name__ == "__main__":
