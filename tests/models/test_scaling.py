@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
-from wavescale.models.scaling import Ranks
+from wavescale.models.scaling import Ranks, _search
 
 
 def ranked(sample):
@@ -31,3 +31,11 @@ def test_between_and_beyond_the_knots_ranks_rise_and_stay_bounded():
     found = ranks(unseen)
     assert (found.diff(dim=0) >= -1e-6).all() and found.abs().max() < 4
     assert (found[..., 3] == 0).all()
+
+
+@given(seed=st.integers(0, 99), levels=st.integers(1, 500))
+def test_the_cpu_search_agrees_with_torchs(seed, levels):
+    generator = torch.Generator().manual_seed(seed)
+    knots = torch.randint(levels, (3, 128), generator=generator).float().sort().values
+    values = torch.randint(-2, levels + 2, (3, 50), generator=generator).float()
+    assert torch.equal(_search(knots, values), torch.searchsorted(knots, values).clamp(max=127))

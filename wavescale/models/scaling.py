@@ -1,6 +1,8 @@
 """Normalising `[rows, channels, width]` inputs by statistics that are fixed before training."""
 
+import numpy as np
 import torch
+from numba import njit
 from torch import Tensor, nn
 
 _ROW_LENGTH = 32.0
@@ -8,6 +10,7 @@ _ROW_LENGTH = 32.0
 _DEVIATIONS = 8.0
 """Standardised values are clipped here: the walk piles mass onto hubs."""
 _KNOTS = 128
+"""A power of two."""
 
 
 class Standardise(nn.Module):
@@ -86,11 +89,31 @@ class Ranks(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         columns = x.flatten(1).T.float().contiguous()
-        above = torch.searchsorted(self.knots, columns).clamp_(1, _KNOTS - 1)
+        above = _search(self.knots, columns).clamp_(1, _KNOTS - 1)
         low, high = (self.knots.gather(1, knot) for knot in (above - 1, above))
         share = ((columns - low) / (high - low)).nan_to_num_().clamp_(0, 1)
         scores = self.scores.gather(1, above - 1).lerp_(self.scores.gather(1, above), share)
         return scores.T.reshape(x.shape).to(x.dtype).contiguous()
+
+
+def _search(knots: Tensor, values: Tensor) -> Tensor:
+    """`searchsorted`, short of the last knot. On a CPU torch's own loses its time to branches."""
+    if not values.is_cpu or torch.compiler.is_compiling():
+        return torch.searchsorted(knots, values)
+    return torch.from_numpy(_bisect(knots.numpy(), values.detach().numpy()))
+
+
+@njit(nogil=True, cache=True)
+def _bisect(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    found = np.zeros(values.shape, np.int64)
+    for column in range(len(values)):
+        step = _KNOTS // 2
+        while step:
+            for row in range(values.shape[1]):
+                probe = np.uint64(found[column, row] + step - 1)
+                found[column, row] += step * (knots[column, probe] < values[column, row])
+            step //= 2
+    return found
 
 
 def row_lengths(bank: Tensor) -> Tensor:
