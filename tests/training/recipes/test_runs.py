@@ -173,6 +173,15 @@ def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, 
         train(planted(), tmp_path / "b", RecipeConfig(labels=True), epochs=1)
 
 
+def test_a_form_of_the_model_that_does_not_fit_is_left_out(tmp_path, monkeypatch, caplog):
+    def too_large(*_):
+        raise UserError("No room.")
+
+    monkeypatch.setattr("wavescale.models.gsan_plus.Ranks", too_large)
+    run, _ = train(planted(), tmp_path, RecipeConfig(labels=False, stages=0), epochs=1)
+    assert not run.model.config.ensemble and "ensemble is left out" in caplog.text
+
+
 def test_a_rebuilt_store_gets_its_channels_again(tmp_path):
     run, store = train(planted(), tmp_path, every_recipe(select=False))
     before = outputs(run, store)

@@ -68,9 +68,11 @@ def apply_recipes(session: Session) -> tuple[Fitted, dict[str, Any]]:
     """The run's model, and a report of what was tried and how to predict with it."""
     asked, recipe, model = session.spec.recipe, resolve_recipe(session), session.spec.model
     best = Selection(session, Stage("base", model))
-    if isinstance(model, GsanPlusConfig):
+    if isinstance(model, GsanPlusConfig) and recipe.select:
         for name, changes in other_forms(session, model).items():
-            best.offer(name, model=replace(best.stage.model, **changes))
+            standing = best.fitted.stage.model
+            with _optional(name, automatic=True):
+                best.offer(name, model=replace(standing, **changes))
     plain = best.fitted if recipe.select else None
     if recipe.labels:
         plan = best.plan.with_labels(recipe, session.store, session.task, session.train)

@@ -46,7 +46,7 @@ def other_forms(session: Session, model: GsanPlusConfig) -> dict[str, dict[str, 
         forms["focus-low"] = {"focus": "low", "concatenate": model.concatenate}
     if not wide and len(session.train.nodes) < MANY_ROWS and model.ensemble is None:
         forms["ensemble"] = {"ensemble": True}
-    return forms if session.spec.recipe.select else {}
+    return forms
 
 
 def _few_labels(session: Session) -> bool:
