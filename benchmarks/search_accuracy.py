@@ -139,7 +139,9 @@ SEARCHES = {
 
 
 def candidates(model: str, search: Search) -> list[Settings]:
-    variants = [*search.variants, *search.apart[MODELS.index(model) :: len(MODELS)]]
+    variants = list(search.variants)
+    if search.apart:
+        variants.append(search.apart[MODELS.index(model)])
     merged = (search.shared | getattr(search, model) | variant for variant in variants)
     return [{"model.name": model} | {KEYS[k]: v for k, v in each.items()} for each in merged]
 

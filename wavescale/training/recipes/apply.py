@@ -70,7 +70,7 @@ def apply_recipes(session: Session) -> tuple[Fitted, dict[str, Any]]:
     best = Selection(session, Stage("base", model))
     if isinstance(model, GsanPlusConfig) and recipe.select:
         for name, changes in other_forms(session, model).items():
-            standing = best.fitted.stage.model
+            standing = best.fitted.stage.model  # Trains the base, whose failure must end the run.
             with _optional(name, automatic=True):
                 best.offer(name, model=replace(standing, **changes))
     plain = best.fitted if recipe.select else None

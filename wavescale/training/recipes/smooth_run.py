@@ -123,8 +123,8 @@ def smoothed_scores(
         yield None
         return
     setting, kind = Setting(**kept["setting"]), trained.task.kind
-    made_from = {"fingerprint": store.fingerprint, "labels": store.label_fingerprint}
-    if made_from == run.record["settings"]["store"]:
+    own_graph = store.fingerprint == run.store_fingerprint
+    if own_graph and store.label_fingerprint == run.label_fingerprint:
         tiles = Tiles(run.folder / RECIPES / SMOOTH / kept["key"] / setting.name, **kept["layout"])
         yield lambda nodes: _to_scores(kind, tiles.rows(nodes))
         return

@@ -7,7 +7,6 @@ to their labels, and the result is spread again. Spreading is `H ← α S H + (1
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,17 +121,18 @@ class SmoothBlock:
             outputs[nodes, :-1], outputs[nodes, -1] = values, 1
         train = torch.tensor(self.train.nodes, device=graph.device)
         labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
-        outputs = outputs.to(graph.device)
-        votes = [setting for setting in self.results if setting.vote]
-        for setting, result in chain(
-            correct_and_smooth(graph, outputs, train, labels)
-            if self.results.keys() - votes
-            else (),
-            vote(graph, outputs[:, :-1], train, votes) if votes else (),
-        ):
+        for setting, result in self._results(graph, outputs.to(graph.device), train, labels):
             for run, (nodes, _) in enumerate(runs):
                 if setting in self.results:
                     self.results[setting].write(run, block, nodes, result[nodes])
+
+    def _results(
+        self, graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor
+    ) -> Iterator[tuple[Setting, Tensor]]:
+        if any(not setting.vote for setting in self.results):
+            yield from correct_and_smooth(graph, outputs, train, labels)
+        if votes := [setting for setting in self.results if setting.vote]:
+            yield from vote(graph, outputs[:, :-1], train, votes)
 
     def _labels(self, block: int, width: int) -> Tensor:
         values = torch.tensor(self.train.values)
