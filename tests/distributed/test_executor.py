@@ -1,22 +1,28 @@
 """Everything that can share one private cluster."""
 
+import ctypes
 import errno
 import json
 import logging
 import os
 import signal
+import threading
 import time
 from ipaddress import ip_address
 
 import numpy as np
 import psutil
 import pytest
+import ray
 import torch
+import torch.distributed as dist
+from optuna.distributions import FloatDistribution
 
 import wavescale
-from tests.distributed.processes import PATIENCE, titled, weights
-from wavescale.distributed import ClusterConfig, open_executor, ray_dataset
-from wavescale.errors import UserError
+from tests.distributed.processes import PATIENCE, titled, wait_until, weights
+from wavescale.distributed import ClusterConfig, failures, gang, open_executor, ray_dataset
+from wavescale.distributed.search import Search
+from wavescale.errors import ClusterError, UserError
 from wavescale.progress import Progress, log, track
 
 GRAPH = ("data=synthetic", "data.scale=0.005")
@@ -102,10 +108,10 @@ def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(exe
     driver = os.getpid()
 
     def task():
-        total = torch.tensor(torch.distributed.get_rank() + 1)
-        torch.distributed.all_reduce(total)
-        if torch.distributed.get_rank() == 0:
-            torch.distributed.barrier()
+        total = torch.tensor(dist.get_rank() + 1)
+        dist.all_reduce(total)
+        if dist.get_rank() == 0:
+            dist.barrier()
         family = psutil.Process(driver).children(recursive=True)
         sockets = [s for p in (psutil.Process(driver), *family) for s in p.net_connections()]
         ends = {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
@@ -121,7 +127,7 @@ def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(exe
 
 @pytest.mark.large
 def test_a_task_that_always_kills_its_worker_ends_with_advice(executor):
-    with pytest.raises(UserError, match=r"lost 4 times.*memory="):
+    with pytest.raises(ClusterError, match=r"lost 4 times.*memory="):
         list(executor.map(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0]))
 
 
@@ -130,14 +136,128 @@ def test_a_gang_outlives_ray_trains_controller(executor, tmp_path):
     driver = os.getpid()
 
     def task():
-        if torch.distributed.get_rank() == 0 and not (tmp_path / "killed").exists():
+        if dist.get_rank() == 0 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
             titled(psutil.Process(driver).children(recursive=True), "TrainController")[0].kill()
             time.sleep(PATIENCE)
-        torch.distributed.barrier()
-        return torch.distributed.get_world_size()
+        dist.barrier()
+        return dist.get_world_size()
 
     assert executor.gang(task) == 2
+
+
+def count_attempt(folder):
+    """In a rank: the number of this attempt, from 1."""
+    file = folder / f"rank-{dist.get_rank()}"
+    with file.open("a") as attempts:
+        attempts.write(f"{os.getpid()}\n")
+    dist.barrier()
+    return len(pids(folder, dist.get_rank()))
+
+
+def pids(folder, rank):
+    return list(map(int, (folder / f"rank-{rank}").read_text().split()))
+
+
+@pytest.mark.large
+def test_a_gang_is_retried_for_each_kind_of_loss_and_ends_with_the_last_cause(
+    executor, tmp_path, caplog, monkeypatch
+):
+    driver = os.getpid()
+
+    def fall_silent():
+        """Rank 0 sees the connection break long before Ray can know of a death."""
+        if dist.get_rank() == 1:
+            dist.destroy_process_group()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        peer = psutil.Process(pids(tmp_path, 1)[-1])
+        wait_until(lambda: peer.status() == psutil.STATUS_STOPPED, "the peer had stopped")
+        threading.Timer(3, peer.kill).start()
+
+    def task():
+        attempt = count_attempt(tmp_path)
+        if attempt == 1:
+            fall_silent()
+        elif attempt == 2 and dist.get_rank() == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif attempt == 3:
+            if dist.get_rank() == 0:
+                titled(psutil.Process(driver).children(recursive=True), "TrainController")[0].kill()
+            time.sleep(PATIENCE)
+        elif attempt == 4 and dist.get_rank() == 1:
+            # An uncaught C++ exception, which is how NCCL's watchdog ends a process.
+            ctypes.CDLL("libstdc++.so.6")._ZSt21__throw_runtime_errorPKc(b"NCCL timed out")
+        dist.all_reduce(torch.ones(1))
+
+    monkeypatch.setattr(log, "propagate", True)
+    with pytest.raises(
+        ClusterError, match=r"lost 4 times.*rank 1 .*crashed: NCCL timed out"
+    ) as end:
+        executor.gang(task)
+    assert "memory" not in str(end.value)
+    first, second, third = (line for line in caplog.messages if "A worker was lost" in line)
+    assert f"rank 1 (process {pids(tmp_path, 1)[0]} on 127.0.0.1) was killed" in first
+    assert f"rank 0 (process {pids(tmp_path, 0)[1]} on 127.0.0.1) was killed" in second
+    assert "controller" in third and "\n" not in first + second + third
+
+
+@pytest.mark.large
+def test_a_broken_connection_between_living_ranks_is_not_retried(executor, tmp_path):
+    def task():
+        count_attempt(tmp_path)
+        if dist.get_rank() == 1:
+            dist.destroy_process_group()
+            time.sleep(PATIENCE)
+        dist.all_reduce(torch.ones(1))
+
+    with pytest.raises(ClusterError, match=r"none was lost. Rank 0 on 127.0.0.1: .*by peer"):
+        executor.gang(task)
+    assert len(pids(tmp_path, 0)) == 1
+
+
+@pytest.mark.large
+def test_one_ranks_bad_interface_ends_the_gang_while_the_other_waits(executor, monkeypatch):
+    def misconfigure(payload, layout, channel, rank=gang._rank):
+        if ray.train.get_context().get_world_rank() == 1:
+            os.environ["GLOO_SOCKET_IFNAME"] = "absent0"
+        return rank(payload, layout, channel)
+
+    monkeypatch.setattr(gang, "_rank", misconfigure)
+    with pytest.raises(ClusterError, match=r"Rank 1 .*absent0\. Unset GLOO_SOCKET_IFNAME"):
+        executor.gang(int)
+
+
+@pytest.mark.large
+def test_a_bug_that_mentions_gloo_and_cannot_be_unpickled_is_not_retried(executor, tmp_path):
+    class OddError(RuntimeError):
+        def __init__(self, first, second):
+            super().__init__(f"{first} or {second}: Connection reset")
+
+    def task():
+        count_attempt(tmp_path)
+        raise OddError("gloo", "NCCL")
+
+    with pytest.raises(RuntimeError, match=r"^OddError: gloo or NCCL: Connection reset$"):
+        executor.gang(task)
+    assert len(pids(tmp_path, 0)) == 1
+
+
+@pytest.mark.large
+def test_a_failed_trial_keeps_its_cause(executor, caplog, monkeypatch):
+    def objective(values, report):
+        if not values:
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise RuntimeError("CUDA error: misaligned address\nCompile with `TORCH_USE_CUDA_DSA`.\n")
+
+    monkeypatch.setattr(log, "propagate", True)
+    monkeypatch.setattr(failures, "RETRIES", 1)
+    outcomes = []
+    search = Search(objective, {"x": FloatDistribution(0, 1)}, True, prune_after=0.5, seed=0)
+    search.run(executor, [], 2, outcomes.append)
+    killed, raised = (outcome.reason for outcome in sorted(outcomes, key=lambda o: len(o.values)))
+    assert killed.endswith("was killed or crashed")
+    assert raised.startswith("RuntimeError: CUDA error: misaligned address Compile")
+    assert f"A trial failed: {raised}. Starting it again." in caplog.messages
 
 
 def test_a_store_reads_as_a_ray_dataset(executor, store):

@@ -107,3 +107,10 @@ def test_a_worker_that_ray_kills_for_memory_ends_the_command_with_advice(tmp_pat
     for done in (precomputing, training):
         assert done.returncode == 2 and "Lower memory=" in done.stderr, done.stderr
         assert "Traceback" not in done.stderr
+
+
+@pytest.mark.large
+def test_a_bad_interface_ends_the_command_at_once_with_its_cause(tmp_path):
+    done = finish(train(tmp_path, "workers=2"), os.environ | {"GLOO_SOCKET_IFNAME": "absent0"})
+    assert done.returncode == 2 and "absent0. Unset GLOO_SOCKET_IFNAME" in done.stderr, done.stderr
+    assert not any(word in done.stderr for word in ("Traceback", "Starting again", "Lower memory"))

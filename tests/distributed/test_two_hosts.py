@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import ExitStack
 
@@ -51,7 +52,8 @@ class Network:
         self.stack, self.names = stack, [f"wavescale-{os.getpid()}-{host}" for host in "ab"]
         self.env = stack.enter_context(ray_environment())
         self.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
-        self.env["RAY_health_check_timeout_ms"] = "2000"  # By default a loss shows after a minute.
+        # A loss shows after five missed checks: 11 s of silence, and by default a minute.
+        self.env |= {"RAY_health_check_timeout_ms": "2000", "RAY_health_check_period_ms": "200"}
         for name in self.names:
             ip("netns", "add", name)
             stack.callback(ip, "netns", "delete", name)
@@ -95,10 +97,16 @@ def test_losing_a_host_changes_neither_the_store_nor_the_model(tmp_path):
         with network.command(
             "train", *TRAINING, f"store={store}", f"run={run}", *CLUSTER
         ) as command:
-            command.until(lambda: epochs_saved(run) >= 3, "epochs were saved")
-            assert titled(second.family(), "RayTrainWorker")
+            command.until(lambda: epochs_saved(run) >= 2, "epochs were saved")
+            titled(second.family(), "RayTrainWorker")[0].send_signal(signal.SIGSEGV)
+            crash = f"on {ADDRESSES[1]}) crashed: Fatal Python error: Segmentation fault"
+            command.until(lambda: "A worker was lost" in command.err, "the crash was noticed")
+            assert crash in command.err
+            before = epochs_saved(run)
+            command.until(lambda: epochs_saved(run) > before, "training had continued")
             network.lose(second)
             assert command.wait() == 0, command.err
+            assert f"on {ADDRESSES[1]}) left the cluster" in command.err
             assert "Going on with workers=1" in command.err
 
     wavescale.precompute(*GRAPH, store=tmp_path / "alone")

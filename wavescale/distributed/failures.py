@@ -3,37 +3,66 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from wavescale.errors import UserError
+from wavescale.errors import ClusterError, UserError
 
 RETRIES = 3
 """How often work is started again after its worker or host is lost."""
 
 _LESS_MEMORY = "Lower memory=, train.batch_size, the model's width, or the workers on each host."
-# torch reports a failed allocation on the CPU as a plain RuntimeError.
-_ALLOCATION = re.compile(r"can't allocate memory|CUDA (error: )?out of memory")
+# torch reports a failed allocation as a RuntimeError, on the CPU and inside NCCL too.
+_ALLOCATION = re.compile(
+    r"(?m)^.*(can't allocate memory|CUDA (error: )?out of memory"
+    r"|Cuda failure (\d+ )?'out of memory'|Failed to (CUDA calloc|CUDA host alloc|malloc) ).*"
+)
+
+
+class Loss(NamedTuple):
+    cause: str
+    unexplained: bool = False
+    """A process ended without a word, as one does that the system kills for memory."""
+
+
+def one_line(text: object) -> str:
+    """Without the C++ stack that torch appends to some errors, or a final full stop."""
+    return " ".join(str(text).partition("Exception raised from ")[0].split()).rstrip(".")
 
 
 def _out_of_memory(detail: str) -> UserError:
-    return UserError(f"Out of memory: {detail.strip().rstrip('.')}. {_LESS_MEMORY}")
+    return UserError(f"Out of memory: {one_line(detail)}. {_LESS_MEMORY}")
 
 
 def killed_for_memory() -> UserError:
     return _out_of_memory("Ray ended a worker to keep its host alive")
 
 
-def kept_dying() -> UserError:
-    return UserError(
-        f"Workers were lost {RETRIES + 1} times in the same piece of work. Usually the system "
-        f"kills them for want of memory. {_LESS_MEMORY} Repeat the command to continue."
+def kept_dying(last: Loss) -> ClusterError:
+    guess = f"The system may have killed it for want of memory; dmesg would say so. {_LESS_MEMORY} "
+    return ClusterError(
+        f"Workers were lost {RETRIES + 1} times in the same piece of work. The last time, "
+        f"{last.cause}. {guess if last.unexplained else ''}Repeat the command to continue."
     )
 
 
-def no_hosts_left() -> UserError:
-    return UserError(
+def no_hosts_left() -> ClusterError:
+    return ClusterError(
         "The cluster has lost every host that could hold a worker. "
         "Add one, and repeat the command to continue."
     )
+
+
+def ray_failed(error: BaseException) -> ClusterError:
+    return ClusterError(f"Ray could not run the workers. {type(error).__name__}: {error}".strip())
+
+
+def lack_of_memory(error: BaseException | str) -> UserError | None:
+    """What to tell the user, if `error` is a failed allocation."""
+    line = _ALLOCATION.search(str(error))
+    if not line and not isinstance(error, MemoryError):
+        return None
+    first_sentences = ". ".join((line[0] if line else str(error)).split(". ")[:2])
+    return _out_of_memory(first_sentences or "an allocation failed")
 
 
 @contextmanager
@@ -41,7 +70,6 @@ def explaining_memory_errors() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or _ALLOCATION.search(str(error)):
-            first_sentences = ". ".join(str(error).partition("\n")[0].split(". ")[:2])
-            raise _out_of_memory(first_sentences or "an allocation failed") from error
+        if explained := lack_of_memory(error):
+            raise explained from error
         raise

@@ -2,11 +2,11 @@
 
 import os
 import pickle
-import re
 import socket
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,15 @@ import ray
 from ray import cloudpickle, exceptions, train
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.exceptions import (
+    RayTrainError,
+    WorkerGroupStartupFailedError,
     WorkerGroupStartupTimeoutError,
     WorkerHealthCheckFailedError,
+    WorkerHealthCheckTimeoutError,
 )
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
-from wavescale.distributed import environment, failures, hosts, relay, worker
+from wavescale.distributed import collectives, environment, failures, hosts, losses, relay, worker
 from wavescale.distributed.layout import Layout
 from wavescale.distributed.trainer import LeanTrainer
 from wavescale.progress import log
@@ -35,32 +38,28 @@ _TRAIN_SETTINGS = {
 }
 # A loss after this long is bad luck, such as a reclaimed spot host, and starts the count anew.
 _HEALTHY_SECONDS = 600
-# How torch's collectives fail in the other ranks, often before Ray knows that one has died.
-_PEER_LOST = re.compile(r"gloo|NCCL|TCPStore|Connection (closed|reset)")
 
 
 def run_gang(layout: Layout, task: Callable[[], Any]) -> Any:
     """Ray Train's own retries are off: they would also repeat a user's mistake."""
-    payload, losses = cloudpickle.dumps(task), 0
-    while losses <= failures.RETRIES:
+    payload, in_a_row = cloudpickle.dumps(task), 0
+    while True:
         layout, started = _what_still_fits(layout), time.monotonic()
         try:
             return pickle.loads(_attempt(layout, payload))
         except train.WorkerGroupError as error:
-            _raise_unless_lost(error)
+            loss = _loss_among_ranks(error)
         except train.ControllerError as error:
             if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
                 log.info(f"Waiting until the cluster has room for {layout.workers} workers.")
                 continue
-            if losses == failures.RETRIES:
-                raise
-        except exceptions.OutOfMemoryError as error:
-            raise failures.killed_for_memory() from error
-        except exceptions.RayActorError:  # Ray Train's controller.
-            pass
-        losses = 1 if time.monotonic() - started > _HEALTHY_SECONDS else losses + 1
-        log.warning("A worker was lost. Starting again from the last checkpoint.")
-    raise failures.kept_dying()
+            loss = _loss_or_raise(error.controller_failure, "a starting worker")
+        except exceptions.RayError as error:
+            loss = losses.loss_or_raise(error, "Ray Train's controller")
+        in_a_row = 1 if time.monotonic() - started > _HEALTHY_SECONDS else in_a_row + 1
+        if in_a_row > failures.RETRIES:
+            raise failures.kept_dying(loss)
+        log.warning("A worker was lost: %s. Starting again from the last checkpoint.", loss.cause)
 
 
 def _what_still_fits(layout: Layout) -> Layout:
@@ -72,18 +71,30 @@ def _what_still_fits(layout: Layout) -> Layout:
     return replace(layout, workers=room)
 
 
-def _raise_unless_lost(failure: train.WorkerGroupError) -> None:
-    for error in failure.worker_failures.values():
-        if isinstance(error, WorkerHealthCheckFailedError):
-            if isinstance(error.health_check_failure, exceptions.OutOfMemoryError):
-                raise failures.killed_for_memory() from failure
-        elif not _follows_from_a_loss(error):
+def _loss_among_ranks(failure: train.WorkerGroupError) -> failures.Loss:
+    """Raises the cause unless it is a loss. A collective's error counts only if it stands alone."""
+    broken, lost = [], []
+    for rank, error in sorted(failure.worker_failures.items()):
+        if isinstance(error, collectives.CollectiveError):
+            broken.append(error)
+        elif isinstance(error, exceptions.RayError | RayTrainError):
+            lost.append((error, f"rank {rank}"))
+        else:
             raise error from failure
+    if not lost:
+        raise collectives.explained(broken) from failure
+    found = [_loss_or_raise(error, who) for error, who in lost]
+    return min(found, key=lambda loss: loss.unexplained)
 
 
-def _follows_from_a_loss(error: Exception) -> bool:
-    in_collective = isinstance(error, RuntimeError) and _PEER_LOST.search(str(error))
-    return bool(in_collective) or isinstance(error, exceptions.RayActorError)
+def _loss_or_raise(error: Exception, who: str) -> failures.Loss:
+    if isinstance(error, WorkerHealthCheckTimeoutError):
+        return failures.Loss(f"{who} stopped answering")
+    if isinstance(error, WorkerHealthCheckFailedError):
+        error = error.health_check_failure
+    elif isinstance(error, WorkerGroupStartupFailedError):  # Only the text of its cause arrives.
+        error = exceptions.RayActorError(error_msg=str(error))
+    return losses.loss_or_raise(error, who)
 
 
 def _attempt(layout: Layout, payload: bytes) -> bytes:
@@ -115,14 +126,31 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
 def _rank(payload: bytes, layout: Layout, channel: relay.Channel) -> bytes:
     import torch.distributed as dist
 
-    rank = train.get_context().get_world_rank()
-    with relay.sending(channel, warnings_only=rank > 0), worker.working(layout):
-        host = ray.util.get_node_ip_address()
+    rank, host = train.get_context().get_world_rank(), ray.util.get_node_ip_address()
+    with (
+        _portable_errors(),
+        relay.sending(channel, warnings_only=rank > 0),
+        worker.working(layout),
+        collectives.marking_errors(f"Rank {rank} on {host}"),
+    ):
         _use_interface_of(host)
         meeting = broadcast_from_rank_zero(_meeting_point(host) if rank == 0 else None)
         dist.init_process_group(layout.backend, meeting, rank=rank, world_size=layout.workers)
         result = pickle.loads(payload)()
         return cloudpickle.dumps(result if rank == 0 else None)
+
+
+@contextmanager
+def _portable_errors() -> Iterator[None]:
+    """Ray Train takes a rank whose error does not survive pickling for a dead one."""
+    try:
+        yield
+    except Exception as error:
+        try:
+            pickle.loads(cloudpickle.dumps(error))
+        except Exception:
+            raise RuntimeError(f"{type(error).__name__}: {error}") from error
+        raise
 
 
 def _meeting_point(host: str) -> str:

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import optuna
@@ -18,10 +19,11 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from wavescale.distributed import environment, failures, relay, worker
+from wavescale.distributed import environment, failures, losses, relay, worker
 from wavescale.distributed.executors import RayExecutor
 from wavescale.distributed.layout import Layout
 from wavescale.errors import UserError
+from wavescale.progress import log
 
 _REDUCTION = 2
 _RANDOM_TRIALS = 8
@@ -132,6 +134,10 @@ def _draw(trial: Any, key: str, kind: Any) -> Any:
     return suggest(key, kind.low, kind.high, step=kind.step, log=kind.log)
 
 
+class _TrialError(Exception):
+    """A trial's unforeseen error in one line, since Tune hands on only a traceback's text."""
+
+
 def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: relay.Channel) -> None:
     scores: list[float] = []
     # The baseline runs to its end.
@@ -151,6 +157,8 @@ def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: rela
     except UserError as error:  # Such as a diverging loss, which other values may avoid.
         worst = -math.inf if search.maximise else math.inf
         tune.report({"score": worst, "state": "failed", "reason": str(error), "done": True})
+    except Exception as error:  # Tune replaces the process, whose GPU may now be unusable.
+        raise _TrialError(f"{type(error).__name__}: {failures.one_line(error)}") from error
     else:
         tune.report({"score": score, "state": "complete", "done": True})
 
@@ -165,6 +173,15 @@ class _Recorder(tune.Callback):
         score = None if state == "failed" else result["score"]
         self._record(Outcome(trial.config.get("values", {}), state, score, result.get("reason")))
 
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        log.warning("A trial failed: %s. Starting it again.", _last_cause(trial))
+
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        reason = str(trial.get_error()).strip().splitlines()[-1]
-        self._record(Outcome(trial.config.get("values", {}), "failed", None, reason))
+        self._record(Outcome(trial.config.get("values", {}), "failed", None, _last_cause(trial)))
+
+
+def _last_cause(trial: Any) -> str:
+    """`trial.get_error()` reads a copy of this file, which Tune makes only later."""
+    text = Path(trial.error_file).read_text().rpartition("Failure # ")[2].partition("\n")[2]
+    _, raised, cause = text.rpartition(f"{_TrialError.__name__}: ")
+    return cause.strip() if raised else losses.described(text, "its worker").cause

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ray
 from ray import cloudpickle, exceptions
 
-from wavescale.distributed import failures, hosts, relay, worker
+from wavescale.distributed import failures, hosts, losses, relay, worker
 from wavescale.distributed.layout import Layout
 from wavescale.progress import log
 
@@ -123,7 +123,5 @@ def _result(task: ray.ObjectRef) -> Any:
         return pickle.loads(ray.get(task))
     except exceptions.RayTaskError as error:
         raise error.cause from error
-    except exceptions.OutOfMemoryError as error:
-        raise failures.killed_for_memory() from error
-    except (exceptions.WorkerCrashedError, exceptions.NodeDiedError) as error:
-        raise failures.kept_dying() from error
+    except exceptions.RayError as error:
+        raise failures.kept_dying(losses.loss_or_raise(error, "a task's worker")) from error

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
-from wavescale.errors import UserError
+from wavescale.errors import ClusterError, UserError
 from wavescale.models.config import GsanPlusConfig, Optimisation
 from wavescale.progress import log
 from wavescale.training.recipes.channels import ChannelPlan
@@ -103,7 +103,7 @@ def _optional(name: str, automatic: bool) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        if not automatic:
+        if not automatic or isinstance(error, ClusterError):
             raise
         log.warning("Recipe %s is left out. %s", name, error)
 

@@ -1,0 +1,158 @@
+"""What is retried and what the user is told, without a cluster. NCCL's errors are imitated."""
+
+import pytest
+import torch.distributed as dist
+from ray import exceptions, train
+from ray.train.v2._internal import exceptions as train_errors
+
+from wavescale.distributed import collectives, gang, tasks
+from wavescale.distributed.layout import Layout
+from wavescale.errors import ClusterError, UserError
+from wavescale.training.recipes.apply import _optional
+
+DEAD_HOST = exceptions.RayActorError(
+    error_msg="The actor died unexpectedly before finishing this task.\n\tpid: 7\n"
+    "\tnamespace: a\n\tip: 192.0.2.2\nThe actor died because its node has died. Node Id: 1f"
+)
+
+
+def nccl(last_error):
+    return dist.DistBackendError(
+        "NCCL error in: /pytorch/torch/csrc/distributed/c10d/NCCLUtils.cpp:94, unhandled cuda "
+        "error (run with NCCL_DEBUG=INFO for details), NCCL version 2.27.5\n"
+        f"ncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\n{last_error}"
+    )
+
+
+def from_rank(error):
+    with pytest.raises(Exception) as raised, collectives.marking_errors("Rank 0"):
+        raise error
+    return raised.value
+
+
+def ranks(*errors):
+    return train.WorkerGroupError("", dict(enumerate(errors)))
+
+
+def dead(error):
+    return train_errors.WorkerHealthCheckFailedError("A worker health check failed.", error)
+
+
+@pytest.fixture
+def outcome(monkeypatch):
+    """The error of a gang whose every attempt fails with `failure`, and how many were made."""
+
+    def run(failure):
+        attempts = []
+
+        def attempt(*_):
+            attempts.append(failure)
+            raise failure
+
+        monkeypatch.setattr(gang, "_attempt", attempt)
+        monkeypatch.setattr(gang.hosts, "room", lambda layout: layout.workers)
+        with pytest.raises(Exception) as raised:
+            gang.run_gang(Layout(2, 1, 0), int)
+        return raised.value, len(attempts)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("cause", "remedy"),
+    [
+        ("Bootstrap : no socket interface found", "Unset NCCL_SOCKET_IFNAME"),
+        ("Error while creating shared memory segment /dev/shm/nccl-a (size 9)", "NCCL_SHM_DISABLE"),
+        ("Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'", "Update"),
+        ("Call to ibv_reg_mr failed with error Cannot allocate memory", "ulimit -l"),
+        ("socketStartConnect: Connect to 192.0.2.2<4000> failed : No route to host", "firewall"),
+        ("Cuda failure 1 'invalid argument'", "NCCL_DEBUG_FILE"),
+    ],
+)
+def test_nccls_configuration_errors_end_at_once_with_a_remedy(outcome, cause, remedy):
+    echo = nccl("socketProgress: Connection closed by remote peer")
+    error, attempts = outcome(ranks(from_rank(echo), from_rank(nccl(cause))))
+    assert (type(error), attempts) == (ClusterError, 1)
+    assert cause in str(error) and remedy in str(error)
+    assert "memory" not in str(error).replace(cause, "")
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [("gloo", "absent0. Unset GLOO_SOCKET_IFNAME"), ("nccl", "same CUDA build")],
+)
+def test_real_errors_of_joining_a_group_are_recognised(tmp_path, monkeypatch, backend, words):
+    if backend == "nccl" and dist.is_nccl_available():
+        pytest.skip("needs a build of torch without NCCL")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "absent0")
+    with pytest.raises(collectives.CollectiveError) as raised, collectives.marking_errors("Rank 0"):
+        dist.init_process_group(backend, f"file://{tmp_path}/group", rank=0, world_size=1)
+    assert words in str(collectives.explained([raised.value]))
+
+
+@pytest.mark.parametrize(
+    "cause", ["Cuda failure 2 'out of memory'", "Failed to CUDA calloc 6291456 bytes"]
+)
+def test_running_out_of_memory_inside_nccl_is_a_memory_error(outcome, cause):
+    error, attempts = outcome(ranks(from_rank(nccl("Socket recv failed")), from_rank(nccl(cause))))
+    assert (type(error), attempts) == (UserError, 1)
+    assert str(error).startswith(f"Out of memory: {cause}. Lower memory=")
+
+
+def test_a_bug_that_mentions_a_back_end_arrives_as_itself(outcome):
+    bug = RuntimeError("No gloo or NCCL in this TCPStore: Connection reset")
+    assert outcome(ranks(dead(DEAD_HOST), from_rank(bug))) == (bug, 1)
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (
+            ranks(collectives.CollectiveError("Connection reset"), dead(DEAD_HOST)),
+            "the host of rank 1 (process 7 on 192.0.2.2) left the cluster",
+        ),
+        (ranks(train_errors.WorkerHealthCheckTimeoutError("")), "rank 0 stopped answering"),
+        (
+            train.ControllerError(train_errors.WorkerGroupStartupFailedError(str(DEAD_HOST))),
+            "the host of a starting worker",
+        ),
+    ],
+)
+def test_a_loss_is_retried_and_named(outcome, failure, cause):
+    error, attempts = outcome(failure)
+    assert (type(error), attempts) == (ClusterError, 4)
+    assert cause in str(error) and "memory" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [
+        (exceptions.RuntimeEnvSetupError("No space for py_modules"), "No space for py_modules"),
+        (train_errors.InsufficientClusterResourcesError("Only 1 GPU"), "Only 1 GPU"),
+        (exceptions.OutOfMemoryError("Killed"), "Out of memory: Ray ended a worker"),
+        (
+            train_errors.WorkerGroupStartupFailedError(
+                "The actor died because of an error raised in its creation task, No module named a"
+            ),
+            "No module named a",
+        ),
+    ],
+)
+def test_the_controllers_other_errors_are_not_retried(outcome, failure, words):
+    error, attempts = outcome(train.ControllerError(failure))
+    assert isinstance(error, UserError) and words in str(error) and attempts == 1
+
+
+def test_a_task_whose_hosts_keep_dying_does_not_blame_memory(monkeypatch):
+    def get(_):
+        raise exceptions.NodeDiedError("Task failed because the node it was running on is dead")
+
+    monkeypatch.setattr(tasks.ray, "get", get)
+    with pytest.raises(ClusterError, match=r"left the cluster\. Repeat the command"):
+        tasks._result(None)
+
+
+def test_an_optional_recipe_does_not_hide_lost_workers(outcome):
+    error, _ = outcome(ranks(dead(DEAD_HOST)))
+    with pytest.raises(UserError, match="lost 4 times"), _optional("labels", automatic=True):
+        raise error
