@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.harness import median_seconds, print_hardware, print_ratio
+from benchmarks.harness import median_seconds, print_hardware
+from benchmarks.results import print_ratio
 from benchmarks.sparse_filters import plain_operators
 from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource

@@ -5,6 +5,7 @@ python -m benchmarks.datafiles csv products 0.25 DIR
 
 import argparse
 import io
+import subprocess
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ from wavescale.datasets.threads import ordered_map, read_ahead
 EDGE_CHUNK = 2**20
 ROW_CHUNK = 2**14
 AHEAD = 16
+WARM_UP_SCALES = {"products": 0.07, "papers100M": 0.0025}
+"""Large enough that precompute compiles the kernels that it uses at full size."""
 
 
 def generated(shape: str, scale: float) -> SyntheticSource:
@@ -109,6 +112,12 @@ def cached_files(kind: str, shape: str, scale: float, root: Path) -> Path:
         draft = root / f"{folder.name}.draft"
         WRITERS[kind](generated(shape, scale), draft)
         draft.rename(folder)
+    return folder
+
+
+def in_page_cache(folder: Path) -> Path:
+    """Read a graph's files once, so that every run finds them in memory."""
+    subprocess.run(["cat", *folder.glob("raw/*")], stdout=subprocess.DEVNULL, check=True)
     return folder
 
 

@@ -17,8 +17,9 @@ from unittest import mock
 import torch
 
 import wavescale
-from benchmarks.harness import WAVESCALE, median_seconds, print_hardware, print_ratio, run_command
-from benchmarks.training_rate import BATCH, random_graph, train_epochs
+from benchmarks.harness import WAVESCALE, median_seconds, print_hardware, run_command
+from benchmarks.results import print_ratio
+from benchmarks.training_rate import BATCH, random_graph, scaled, train_epochs
 from wavescale.resources import set_threads, threads
 from wavescale.training import feeds, open_run
 
@@ -29,14 +30,14 @@ READ_BYTES = 4 << 20
 
 def benchmark_store(folder: Path, rows: int, device: str) -> Path:
     wavescale.precompute(
-        data=random_graph(rows, 1024, 104, 48), store=folder / "store", device=device
+        data=random_graph(rows, min(rows, 1024), 104, 48), store=folder / "store", device=device
     )
     return folder / "store"
 
 
-def link_rate() -> float:
+def link_rate(size: int) -> float:
     """Bytes a second of one large copy from pinned memory to the GPU."""
-    host = torch.ones(1 << 30, dtype=torch.uint8, pin_memory=True)
+    host = torch.ones(min(size, 1 << 30), dtype=torch.uint8, pin_memory=True)
     target = host.cuda()
     return host.nbytes / median_seconds(lambda: target.copy_(host, non_blocking=True), 5)
 
@@ -48,7 +49,7 @@ def drop_cache(descriptor: int) -> None:
 
 def disk_rate(folder: Path, size: int, cold: bool) -> float:
     """Bytes a second at which the feed's number of threads read a file from front to back."""
-    count, blocks = threads(), size // READ_BYTES
+    count, blocks = threads(), max(size // READ_BYTES, 1)
     buffers = [bytearray(os.urandom(READ_BYTES)) for _ in range(count)]
     with tempfile.TemporaryFile(dir=folder) as file, ThreadPoolExecutor(count) as pool:
         for _ in range(blocks):
@@ -67,8 +68,8 @@ def disk_rate(folder: Path, size: int, cold: bool) -> float:
     return blocks * READ_BYTES / sorted(times)[1]
 
 
-def stream(folder: Path, device: str) -> None:
-    rows = (120 if device == "cuda" else 8) * BATCH
+def stream(folder: Path, device: str, scale: float) -> None:
+    (rows,) = scaled(scale, (120 if device == "cuda" else 8) * BATCH)
     store, size, from_disk = (
         benchmark_store(folder, rows, device),
         rows * ROW_BYTES,
@@ -90,15 +91,15 @@ def stream(folder: Path, device: str) -> None:
 
     resident = epoch("resident", "resident")
     if device == "cuda":
-        compare("host", epoch("host", "host"), link_rate())
+        compare("host", epoch("host", "host"), link_rate(size))
     compare("cached file", epoch("cached file", "disk"), disk_rate(folder, size, cold=False))
     with mock.patch.object(feeds, "from_disk", from_cold_disk):
         compare("cold file", epoch("cold file", "disk"), disk_rate(folder, size, cold=True))
 
 
-def halo(folder: Path, device: str) -> None:
+def halo(folder: Path, device: str, scale: float) -> None:
     """Both take the benchmark model's layers, so that only the residual convolution differs."""
-    scale, store = 1 if device == "cuda" else 0.02, folder / "store"
+    scale, store = min(scale, 1 if device == "cuda" else 0.02), folder / "store"
     data = "data=synthetic", "data.shape=products", f"data.scale={scale}"
     wavescale.precompute(*data, "keep=all", store=store, device=device)
     seconds = {}
@@ -116,8 +117,9 @@ def halo(folder: Path, device: str) -> None:
     print_ratio("a row, halo included", seconds["alpha=0"], seconds["alpha=0.2"], target=0.5)
 
 
-def workers(folder: Path, device: str) -> None:
-    store, train = benchmark_store(folder, 3 * BATCH, "cpu"), {"epochs": 8, "batch_size": BATCH}
+def workers(folder: Path, device: str, scale: float) -> None:
+    store = benchmark_store(folder, *scaled(scale, 3 * BATCH), "cpu")
+    train = {"epochs": 8, "batch_size": BATCH}
     cores, seconds = sorted(os.sched_getaffinity(0)), []
     for count in (1, 2):
         os.sched_setaffinity(0, cores[:count])
@@ -143,9 +145,9 @@ def workers(folder: Path, device: str) -> None:
     print(f"two independent one-core runs: {2 * seconds[0] / statistics.median(epochs):.2f}x")
 
 
-def memory(folder: Path, device: str) -> None:
+def memory(folder: Path, device: str, scale: float) -> None:
     limit, classes, store = 1_000_000_000, 48, folder / "store"
-    rows = 10 * limit // (9 * 104 * 2)
+    (rows,) = scaled(scale, 10 * limit // (9 * 104 * 2))
     graph = random_graph(rows, 20_000, 104, classes)
     order = graph.y.argsort()
     for key in ("x", "y", "train_mask", "val_mask"):
@@ -169,7 +171,8 @@ if __name__ == "__main__":
     parser.add_argument("work", choices=works)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--scratch", help="a folder on the disk to measure")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
     arguments = parser.parse_args()
     print_hardware(arguments.device)
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as temporary:
-        works[arguments.work](Path(temporary), arguments.device)
+        works[arguments.work](Path(temporary), arguments.device, arguments.scale)

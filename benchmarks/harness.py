@@ -1,4 +1,4 @@
-"""What every benchmark shares: timing, whole commands, and a ratio beside its target."""
+"""What every benchmark shares: the hardware's name, and the timing of calls and commands."""
 
 import os
 import platform
@@ -21,10 +21,14 @@ class CommandCost(NamedTuple):
     peak_bytes: int
 
 
-def print_hardware(device: str = "cpu") -> None:
+def hardware(device: str) -> str:
     gpu = f", {torch.cuda.get_device_name()}" if device == "cuda" else ""
     cores = len(os.sched_getaffinity(0))
-    print(f"{cores} {platform.machine()} cores{gpu}, torch {torch.__version__}", flush=True)
+    return f"{cores} {platform.machine()} cores{gpu}, torch {torch.__version__}"
+
+
+def print_hardware(device: str = "cpu") -> None:
+    print(hardware(device), flush=True)
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3, warmups: int = 1) -> float:
@@ -52,17 +56,6 @@ def run_command(command: Sequence[str]) -> CommandCost:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return CommandCost(time.perf_counter() - started, peak)
-
-
-def print_ratio(work: str, baseline: float, ours: float, target: float) -> None:
-    """One result: the baseline's seconds over ours, against the ratio aimed for."""
-    ratio = baseline / ours
-    verdict = "met" if ratio >= target else "MISSED"
-    print(
-        f"{work}: baseline {baseline:.4g} s, wavescale {ours:.4g} s, "
-        f"{ratio:.2f}x (target {target:g}x, {verdict})",
-        flush=True,
-    )
 
 
 def _resident_bytes(family: list[psutil.Process]) -> int:

@@ -5,20 +5,21 @@ python -m benchmarks.precompute bounded    memory=1500MB against no bound
 python -m benchmarks.precompute npz        a tenth of papers100M's shape against a hundredth
 python -m benchmarks.precompute workers    two one-core workers against one
 python -m benchmarks.precompute papers --device cuda               all of papers100M's shape
+python -m benchmarks.precompute generator  the generator's own share of that
 """
 
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.datafiles import cached_files, generated
-from benchmarks.harness import WAVESCALE, CommandCost, print_hardware, print_ratio, run_command
+from benchmarks.datafiles import WARM_UP_SCALES, cached_files, generated, in_page_cache
+from benchmarks.harness import WAVESCALE, CommandCost, print_hardware, run_command
+from benchmarks.results import print_limit, print_ratio, print_result
 from benchmarks.store_values import check_values
 from wavescale.options import format_size
 from wavescale.partitioning import open_store
@@ -33,6 +34,7 @@ class Benchmark:
     work: Path
     device: str
     check: bool
+    cold: bool
 
     def precompute(self, label: str, *keys: str, cores: int | None = None) -> CommandCost:
         """Run the command into a fresh store, on the first `cores` cores if that is given."""
@@ -41,7 +43,8 @@ class Benchmark:
         os.sync()  # An earlier run's writes are not this one's cost.
         chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
         places = f"store={store}", f"scratch={self.work}", f"device={self.device}"
-        cost = run_command(["taskset", "-c", chosen, *WAVESCALE, "precompute", *keys, *places])
+        pinned = ["taskset", "-c", chosen] if cores else []
+        cost = run_command([*pinned, *WAVESCALE, "precompute", *keys, *places])
         stages = open_store(store).manifest["timings"]
         print(
             f"{label}: {cost.seconds:.1f} s, {format_size(cost.peak_bytes)}; {stages}", flush=True
@@ -49,9 +52,8 @@ class Benchmark:
         return cost
 
     def source(self, kind: str, shape: str, scale: float) -> tuple[str, str]:
-        """The keys of a graph's files, read once so that every run finds them in the page cache."""
-        folder = cached_files(kind, shape, scale, self.files)
-        subprocess.run(["cat", *folder.glob("raw/*")], stdout=subprocess.DEVNULL, check=True)
+        """The keys of a graph's files."""
+        folder = in_page_cache(cached_files(kind, shape, scale, self.files))
         return "data=ogb", f"data.path={folder}"
 
     def check_values(self, shape: str, scale: float) -> None:
@@ -60,8 +62,10 @@ class Benchmark:
 
     def warm_up(self, kind: str) -> None:
         """Numba and Triton compile once for each installation."""
+        if self.cold:
+            return
         shape, rows = ("products", ()) if kind == "csv" else ("papers100M", SPLIT_ROWS)
-        scale = 0.07 if kind == "csv" else 0.0025
+        scale = WARM_UP_SCALES[shape]
         generator = "data=synthetic", f"data.shape={shape}", f"data.scale={scale}"
         keys = generator if kind == "generator" else self.source(kind, shape, scale)
         self.precompute("Warming up", *keys, *rows)
@@ -123,32 +127,32 @@ class Benchmark:
         print_limit("Seconds", cost.seconds, 300)
         print_limit("Host memory, GB", cost.peak_bytes / 1e9, 48)
         self.check_values("papers100M", scale)
+
+    def generator(self, scale: float = 1.0) -> None:
         source, started = generated("papers100M", scale), time.perf_counter()
         for stream in (source.edges(2**23), source.features(2**18)):
             for _ in stream:
                 pass
-        print(f"The generator alone, one pass: {time.perf_counter() - started:.1f} s")
-
-
-def print_limit(what: str, value: float, limit: float) -> None:
-    verdict = "met" if value <= limit else "MISSED"
-    print(f"{what}: {value:.3g} (at most {limit:g}, {verdict})", flush=True)
+        print_result(f"The generator alone, one pass: {time.perf_counter() - started:.1f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("case", choices=("csv", "bounded", "npz", "workers", "papers"))
+    parser.add_argument("case", choices=("csv", "bounded", "npz", "workers", "papers", "generator"))
     parser.add_argument("--scale", type=float, help="of the graph; by default the target's")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--files", type=Path, default=cache_folder() / "benchmarks")
     parser.add_argument("--no-check", action="store_true", help="skip recomputing the values")
+    parser.add_argument("--cold", action="store_true", help="skip the run that compiles kernels")
     options = parser.parse_args()
     print_hardware(options.device)
     options.files.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.files) as work:
-        benchmark = Benchmark(options.files, Path(work), options.device, not options.no_check)
+        benchmark = Benchmark(
+            options.files, Path(work), options.device, not options.no_check, options.cold
+        )
         getattr(benchmark, options.case)(*filter(None, [options.scale]))
 
 

@@ -10,6 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from benchmarks.results import print_result
 from wavescale.datasets import RandomAccessSource
 from wavescale.partitioning import Store
 
@@ -95,11 +96,10 @@ def check_values(store: Store, source: RandomAccessSource, device: str = "cpu") 
         peaks.append(values[rows[watched]].abs())
     column_error = float(torch.stack(column_errors).max())
     row_error = float((torch.stack(row_errors) / torch.stack(peaks).amax(0)).max())
-    print(
-        f"  values: all degrees equal ({int(degree.sum()):,} entries); column error "
+    print_result(
+        f"Values: all degrees equal ({int(degree.sum()):,} entries); column error "
         f"{column_error:.1e} (bound 2e-3); largest stored hubs (degree up to "
-        f"{int(degree[rows].max()):,}) and last rows {row_error:.1e} (bound 1e-2)",
-        flush=True,
+        f"{int(degree[rows].max()):,}) and last rows {row_error:.1e} (bound 1e-2)"
     )
     if not (column_error <= 2e-3 and row_error <= 1e-2):
         raise SystemExit("The stored values are wrong.")

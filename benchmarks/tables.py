@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.datafiles import cached_files
-from benchmarks.harness import WAVESCALE, print_hardware, print_ratio, run_command
+from benchmarks.harness import WAVESCALE, print_hardware, run_command
+from benchmarks.results import print_ratio
 
 MOST_SLOWDOWN = 1.5
 

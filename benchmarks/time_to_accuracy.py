@@ -19,8 +19,9 @@ from torch_geometric.data import Data
 
 import wavescale
 from benchmarks.datafiles import generated
-from benchmarks.harness import median_seconds, print_hardware, print_ratio
+from benchmarks.harness import median_seconds, print_hardware
 from benchmarks.pyg_baselines import Baseline, PreparedGraph, learning_curve
+from benchmarks.results import print_ratio
 from wavescale.datasets.source import TRAIN, VALID
 
 CHECKS = 12

@@ -4,50 +4,69 @@ python -m benchmarks.usual_pipeline OGB_FOLDER OUT_FOLDER DEVICE
 """
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 import torch
+from torch import Tensor
 from torch_geometric.utils import degree, remove_self_loops, to_undirected
 
 
-def main(folder: Path, out: Path, device: str) -> None:
+def read_ogb(folder: Path) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """The features, the edges, and the labels and each split's nodes by their files' names."""
     sys.modules["outdated"] = None  # Importing ogb would otherwise check its version online.
     from ogb.io.read_graph_raw import read_csv_graph_raw
 
     (graph,) = read_csv_graph_raw(str(folder / "raw"))
-    tables = [folder / "raw" / "node-label.csv.gz", *folder.glob("split/*/*.csv.gz")]
-    labels = {path.name: torch.tensor(pd.read_csv(path, header=None).values) for path in tables}
-    out.mkdir(parents=True)
-    torch.save(labels, out / "labels.pt")
+    paths = [folder / "raw" / "node-label.csv.gz", *folder.glob("split/*/*.csv.gz")]
+    tables = {
+        path.name.removesuffix(".csv.gz"): torch.tensor(pd.read_csv(path, header=None).values[:, 0])
+        for path in paths
+    }
+    return torch.from_numpy(graph["node_feat"]), torch.from_numpy(graph["edge_index"]), tables
 
-    nodes, x = int(graph["num_nodes"]), torch.from_numpy(graph["node_feat"]).to(device)
-    edges, _ = remove_self_loops(torch.from_numpy(graph.pop("edge_index")).to(device))
-    row, column = to_undirected(edges, num_nodes=nodes)
-    degrees = degree(row, nodes)
-    offsets = torch.searchsorted(row, torch.arange(nodes + 1, device=device))
 
-    def matrix(values: torch.Tensor) -> torch.Tensor:
-        return torch.sparse_csr_tensor(offsets, column, values, (nodes, nodes))
+class Adjacency:
+    def __init__(self, edges: Tensor, nodes: int) -> None:
+        self.row, self.column = to_undirected(remove_self_loops(edges)[0], num_nodes=nodes)
+        self.degrees = degree(self.row, nodes)
+        self.offsets = torch.searchsorted(self.row, torch.arange(nodes + 1, device=edges.device))
 
-    def save(channel: str, values: torch.Tensor) -> None:
-        torch.save(values.half().cpu(), out / f"{channel}.pt")
+    def matrix(self, values: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(self.offsets, self.column, values, (len(self.degrees),) * 2)
 
-    save("x", x)
-    root = (degrees + 1).rsqrt()
-    low_pass, y = matrix(root[row] * root[column]), x
+    def scaled(self, factors: Tensor) -> Tensor:
+        """`diag(factors) W diag(factors)`."""
+        return self.matrix(factors[self.row] * factors[self.column])
+
+
+def channels(graph: Adjacency, x: Tensor) -> Iterator[tuple[str, Tensor]]:
+    yield "x", x
+    root = (graph.degrees + 1).rsqrt()
+    low_pass, y = graph.scaled(root), x
     for power in (1, 2, 3):
         y = torch.addmm(y * root[:, None] ** 2, low_pass, y)
-        save(f"low{power}", y)
+        yield f"low{power}", y
 
-    walk, y, previous = matrix(0.5 / degrees[column]), x, x
-    stay = torch.where(degrees > 0, 0.5, 1.0)[:, None]
+    walk, y, previous = graph.matrix(0.5 / graph.degrees[graph.column]), x, x
+    stay = torch.where(graph.degrees > 0, 0.5, 1.0)[:, None]
     for hops in range(1, 9):
         y = torch.addmm(y * stay, walk, y)
         if hops.bit_count() == 1:
-            save(f"psi{hops.bit_length() - 1}", previous - y)
+            yield f"psi{hops.bit_length() - 1}", previous - y
             previous = y
-    save("phi", y)
+    yield "phi", y
+
+
+def main(folder: Path, out: Path, device: str) -> None:
+    x, edges, tables = read_ogb(folder)
+    out.mkdir(parents=True)
+    torch.save(tables, out / "labels.pt")
+    graph = Adjacency(edges.to(device), len(x))
+    del edges
+    for name, values in channels(graph, x.to(device)):
+        torch.save(values.half().cpu(), out / f"{name}.pt")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """A GSAN layer's forward and backward pass on the arxiv graph, against `torch.sparse`.
 
-    python -m benchmarks.whole_graph [--device cuda]
+    python -m benchmarks.whole_graph [--device cuda] [--generated]
 
-The graph is read from $WAVESCALE_TEST_DATA/ogb/arxiv_structure; the 128 features are random. Both
-sides compute in float32 with the same weights, on the ids as given. The baseline's matrices are
-built beforehand, and it is timed with the filters before and after Θ; the faster order counts.
+The graph is read from $WAVESCALE_TEST_DATA/ogb/arxiv_structure, or generated in its shape; the 128
+features are random. Both sides compute in float32 with the same weights, on the ids as given. The
+baseline's matrices are built beforehand, and it is timed with the filters before and after Θ; the
+faster order counts.
 """
 
 import argparse
@@ -17,7 +18,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.harness import median_seconds, print_hardware, print_ratio
+from benchmarks.datafiles import generated
+from benchmarks.harness import median_seconds, print_hardware
+from benchmarks.results import print_ratio
 from benchmarks.sparse_filters import plain_operators
 from wavescale.models import GSANConv
 from wavescale.resources import set_threads, usable_cores
@@ -69,20 +72,33 @@ def compare(
     return baseline, median_seconds(partial(step, ours), repeats)
 
 
+def real_edges() -> np.ndarray:
+    if "WAVESCALE_TEST_DATA" not in os.environ:
+        raise SystemExit(
+            "Set WAVESCALE_TEST_DATA to the folder of real graphs, or add --generated."
+        )
+    file = Path(os.environ["WAVESCALE_TEST_DATA"], "ogb/arxiv_structure/raw/edge.csv.gz")
+    return np.loadtxt(file, np.int64, delimiter=",").T.copy()
+
+
+def generated_edges(scale: float) -> np.ndarray:
+    source = generated("arxiv", scale)
+    return np.stack(source.edge_range(0, source.shape.edges)[:2]).astype(np.int64)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=TARGETS, default="cpu")
     parser.add_argument("--heads", type=int, default=8)
     parser.add_argument("--width", type=int, default=16)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--generated", action="store_true")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the generated graph")
     options = parser.parse_args()
-    if "WAVESCALE_TEST_DATA" not in os.environ:
-        raise SystemExit("Skipped: set WAVESCALE_TEST_DATA to the folder of real graphs.")
     set_threads(usable_cores())
     print_hardware(options.device)
-    file = Path(os.environ["WAVESCALE_TEST_DATA"], "ogb/arxiv_structure/raw/edge.csv.gz")
-    edges = np.loadtxt(file, np.int64, delimiter=",")
-    edge_index, nodes = torch.from_numpy(edges.T.copy()).to(options.device), int(edges.max()) + 1
+    edges = generated_edges(options.scale) if options.generated else real_edges()
+    edge_index, nodes = torch.from_numpy(edges).to(options.device), int(edges.max()) + 1
     matrices = plain_operators(edge_index, nodes)
     torch.manual_seed(0)
     layer = GSANConv(FEATURES, options.width, options.heads).to(options.device)

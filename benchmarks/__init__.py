@@ -1,0 +1,1 @@
+"""Scripts that measure Wavescale, each run as `python -m benchmarks.NAME`."""
