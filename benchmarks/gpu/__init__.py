@@ -1,0 +1,1 @@
+"""The GPU tests and benchmarks, as `make gpu` runs them."""
