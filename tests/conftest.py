@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests import pretend_gpu
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -17,7 +19,21 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m gpu` selects all that has something to show on the GPU at hand."""
+    real = torch.cuda.is_available() and not pretend_gpu.ACTIVE
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if marks & {"real_gpu", "pretend_gpu"} or ("triton" in marks and real):
+            item.add_marker(pytest.mark.gpu)
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_gpu") and pretend_gpu.ACTIVE:
+        pytest.skip("needs a real GPU")
+    if item.get_closest_marker("pretend_gpu") and not pretend_gpu.ACTIVE:
+        pytest.skip("needs the pretend GPU")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("large") and not os.environ.get("WAVESCALE_TEST_LARGE"):

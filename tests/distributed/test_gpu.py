@@ -1,9 +1,18 @@
+from unittest import mock
+
 import pytest
 import torch
 
+from tests.gpu.commands import assert_predicts_alike, tables, train
 from wavescale.distributed import ClusterConfig, open_executor
 from wavescale.distributed.executors import open_ray
 from wavescale.errors import UserError
+from wavescale.executor import InProcess
+from wavescale.fast_paths import FastPath, is_avoided
+from wavescale.partitioning.capacity import Capacity
+from wavescale.progress import log
+from wavescale.training.budget import Allowance, Budget
+from wavescale.training.gpu_check import check_gpu
 
 pytestmark = pytest.mark.gpu
 
@@ -31,3 +40,45 @@ def test_running_out_of_gpu_memory_says_what_to_change():
     config = ClusterConfig(workers=2, device="cuda")
     with pytest.raises(UserError, match=r"train\.batch_size"), open_executor(config) as executor:
         list(executor.map(lambda size: torch.empty(size, device="cuda"), [2**40]))
+
+
+def plans(_):
+    """What precompute and training would each plan for, and all of the GPU's memory."""
+    training = Budget(Allowance.of(InProcess("cuda"), None)).free("cuda")
+    return Capacity.measure(InProcess("cuda"), None).gpu, training, torch.cuda.mem_get_info()[1]
+
+
+def test_runs_that_share_a_gpu_plan_for_their_part_of_it():
+    """A trial of `tune` or a run of `leaderboard` is a job of one worker inside a worker."""
+    with open_ray(ClusterConfig(workers=2 * torch.cuda.device_count())) as executor:
+        for *planned, total in executor.map(plans, range(4)):
+            assert all(0.3 * total < size <= 0.425 * total for size in planned)
+
+
+def test_the_commands_on_workers_that_share_a_gpu(tmp_path):
+    graph, words = (
+        tables("multiclass"),
+        ("model.dropout=0", "train.epochs=4", "recipe.select=false"),
+    )
+    words += ("recipe.labels=true", "recipe.smooth=true", "train.batch_size=32")
+    plain = train(tmp_path, "cpu", *words, **graph)
+    run = train(tmp_path, "auto", *words, workers=2, **graph)
+    assert (run.metrics["device"], run.metrics["workers"]) == ("cuda", 2)
+    assert_predicts_alike(run)
+    assert run.history[-1]["loss"] == pytest.approx(plain.history[-1]["loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("broken", ["wavescale.filters.triton_hop.step", "torch.rand"])
+def test_what_fails_on_a_workers_gpu_is_avoided_by_all(monkeypatch, caplog, broken):
+    def check_broken(trains):
+        with mock.patch(broken, side_effect=RuntimeError("No kernel image")):
+            return check_gpu(trains)
+
+    monkeypatch.setattr("wavescale.training.gpu_check.check_gpu", check_broken)
+    monkeypatch.setattr(log, "propagate", True)
+    with open_executor(ClusterConfig(workers=2), trains=False) as executor:
+        avoided = executor.gang(lambda: is_avoided(FastPath.HOP))
+        assert (executor.device, avoided) == (
+            ("cpu", False) if broken == "torch.rand" else ("cuda", True)
+        )
+    assert len(caplog.messages) == 1 and "No kernel image" in caplog.messages[0]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from wavescale.filters import cpu_hop
+from wavescale.filters import hops
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -9,15 +9,15 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=["numba", "triton"])
+@pytest.fixture(
+    params=["numba", *(pytest.param(k, marks=pytest.mark.triton) for k in ("triton", "plain"))]
+)
 def kernel_device(request, monkeypatch):
-    """The device for each kernel. Without a GPU, Triton's interpreter runs on CPU tensors."""
+    """The device for each kernel. Without a GPU, a GPU's kernels run on CPU tensors."""
     if request.param == "numba":
         return "cpu"
-    if torch.cuda.is_available():
-        return "cuda"
-    pytest.importorskip("triton")
-    from wavescale.filters import triton_hop
-
-    monkeypatch.setattr(cpu_hop, "step", triton_hop.step)
-    return "cpu"
+    kernel = pytest.importorskip(f"wavescale.filters.{request.param}_hop")
+    if request.param == "plain":
+        monkeypatch.setattr(kernel, "VALUES_AT_ONCE", 1000)
+    monkeypatch.setattr(hops, "_kernel", lambda device: kernel.step)
+    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -1,4 +1,4 @@
-"""Both hop kernels against the dense operators."""
+"""Each hop kernel against the dense operators."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,8 @@ import torch
 from tests import reference
 from tests.filters.graphs import hub_graph, in_blocks, random_graph
 from wavescale.filters import BankConfig, Graph, Operator, RowBlock, apply_bank, hop, to_half
-from wavescale.filters.operators import Outputs, step
+from wavescale.filters.hops import step
+from wavescale.filters.operators import Outputs
 
 
 @pytest.mark.parametrize(("width", "weighted"), [(1, False), (6, True), (61, False), (132, True)])
@@ -86,10 +87,13 @@ def test_threads_do_not_change_a_bit(monkeypatch):
     assert torch.equal(half, (alone / scale).half())
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.large
-def test_a_whole_graph_past_2_to_the_31_entries_and_values():
+def test_a_whole_graph_past_2_to_the_31_entries_and_values(kernel_device, monkeypatch):
     """Each node of a ring is joined to the 64 on either side. Takes 50 GB on the GPU."""
+    if kernel_device == "cpu":
+        pytest.skip("tests/partitioning/test_large.py does this on the CPU")
+    monkeypatch.setattr("wavescale.filters.plain_hop.VALUES_AT_ONCE", 1 << 27)
     nodes, width, reach = 17_000_000, 128, 64
     shifts = torch.cat([torch.arange(-reach, 0), torch.arange(1, reach + 1)]).int().cuda()
     columns = (torch.arange(nodes, dtype=torch.int32, device="cuda")[:, None] + shifts).flatten()

@@ -23,7 +23,7 @@ def compile_head(capability, features, heads, width):
     tile, settings = head_gpu._settings(
         torch.empty(1, 3, features), head.theta, head.a, head.channels
     )
-    options = {key: settings.pop(key) for key in ("num_warps", "num_stages")}
+    options = {key: settings.pop(key) for key in ("num_warps", "num_stages", "enable_fp_fusion")}
     numbers = dict.fromkeys(("n", "splits", "channel_stride"), "i32")
     if features <= tile.features:
         settings["d_z"] = None

@@ -69,6 +69,7 @@ def fused_module(head, x):
         return head(x)
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize(
     ("run", "input_gradient"),
@@ -79,6 +80,7 @@ def test_triton_head_equals_plain(size, run, input_gradient):
     assert all(e < 1e-4 for e in errors(head.to(DEVICE), x.to(DEVICE), run, input_gradient))
 
 
+@pytest.mark.triton
 def test_triton_head_sums_half_precision_in_float32():
     head, x = make_head(*SIZES[0])
     head.theta.data = head.theta.data.half().float()
@@ -86,7 +88,9 @@ def test_triton_head_sums_half_precision_in_float32():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("size", SIZES + GPU_SIZES)
+@pytest.mark.parametrize(
+    "size", SIZES + [pytest.param(size, marks=pytest.mark.real_gpu) for size in GPU_SIZES]
+)
 @pytest.mark.parametrize("input_gradient", [False, True])
 def test_bfloat16_head_equals_plain(size, input_gradient):
     head, x = make_head(*size)
@@ -101,7 +105,7 @@ def test_bfloat16_head_equals_plain(size, input_gradient):
     assert all(e < bound for e in errors(head.cuda(), x.bfloat16().cuda(), run, input_gradient))
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_head_never_stores_its_activations():
     head, x = make_head(65_536, 104, 8, 64, PAPER, {})
     head, x = head.cuda(), x.bfloat16().cuda()
@@ -132,6 +136,7 @@ def test_cpu_head_equals_plain(rows, heads, modulus, options, by_channel):
     assert all(e < 1e-4 for e in errors(head, x, run, input_gradient=True))
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize("run", [fused_module, triton_whole])
 def test_nan_reaches_the_output(run):
     head, x = make_head(4, 8, 1, 37, (False, True), {})

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wavescale.models import ScatteringAttention, gather_rows
-from wavescale.models.dense import dense, dropout
+from wavescale.models.dense import dropout, output_layer
 from wavescale.models.fused import layers_gpu
-from wavescale.models.fusion import _triton_runs, fusion, fusion_for, should_fuse
-from wavescale.progress import log
+from wavescale.models.fusion import fusion, fusion_for, should_fuse
 
+pytestmark = pytest.mark.triton
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 sizes = given(rows=st.integers(1, 140), width=st.sampled_from([1, 47, 300]))
 few = settings(max_examples=6)
@@ -40,7 +40,7 @@ def test_gather_equals_indexing(rows, width):
     assert torch.equal(table, before)
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_gather_reaches_past_two_billion_values():
     table = torch.empty(2**21 + 9, 8, 128, dtype=torch.half, device="cuda")
     table[-1].normal_()
@@ -90,22 +90,20 @@ def test_cross_entropy_equals_torch(rows, width):
 
 
 @pytest.mark.gpu
-def test_padded_dense_layer_equals_linear():
-    inputs = random(33, 16), random(47, 16), random(47)
-    with fusion(True):
-        assert_same_with_gradients(dense(*inputs), F.linear(*inputs), inputs)
-
-
-def test_a_broken_triton_is_reported_and_avoided(monkeypatch):
-    def broken(*_):
-        raise RuntimeError("Failed to find C compiler")
-
-    probe, warnings = _triton_runs.__wrapped__, []
-    assert probe(torch.device(DEVICE))
-    monkeypatch.setattr(layers_gpu, "gather", broken)
-    monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
-    assert not probe(torch.device(DEVICE))
-    assert "C compiler" in warnings[0]
+@pytest.mark.parametrize("fused", [False, True])
+def test_autocast_does_not_round_the_scores(fused):
+    x, weight, bias = inputs = [
+        random(*shape).detach().bfloat16().float().requires_grad_()
+        for shape in ((33, 16), (47, 16), (47,))
+    ]
+    with fusion(fused), torch.autocast("cuda", torch.bfloat16):
+        scores = output_layer(x.bfloat16(), weight, bias)
+    expected = F.linear(*inputs)
+    torch.testing.assert_close(scores, expected)
+    slope = torch.randn_like(expected)
+    gradients = (torch.autograd.grad(y, inputs, slope) for y in (scores, expected))
+    for ours, exact in zip(*gradients, strict=True):
+        assert (ours - exact).norm() < 0.01 * exact.norm()
 
 
 def test_only_long_jobs_compile():

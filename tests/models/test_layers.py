@@ -124,8 +124,7 @@ class Everything(torch.nn.Module):
     [
         ("cpu", "aot_eager"),
         pytest.param("cpu", "inductor", marks=pytest.mark.large),
-        pytest.param("cpu", "inductor", marks=pytest.mark.large),
-        pytest.param("cuda", "inductor", marks=pytest.mark.gpu),
+        pytest.param("cuda", "inductor", marks=pytest.mark.real_gpu),
     ],
 )
 def test_layers_compile_without_graph_breaks(device, backend):

@@ -95,7 +95,7 @@ def in_pieces(width=2, edges=160, batch=1500, hold=False):
             VALUES_PER_PIECE=(2 * edges, 2 * edges),
         ),
         mock.patch.object(groups, "BATCH_BYTES", batch),
-        mock.patch.object(capacity, "_quickest_width", lambda columns, *_: min(width, columns)),
+        mock.patch.object(capacity, "_quickest_width", lambda costs, *_: min(width, costs.columns)),
         *([] if hold else [mock.patch.object(Spill, "limit")]),
     ]
     stack = ExitStack()

@@ -9,13 +9,14 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 
 from tests.pretend_gpu import LAUNCHES_VARIABLE, timeline
-from tests.pretend_gpu.tensors import on_host
+from tests.pretend_gpu.tensors import ChosenRows, on_host
 
-MOST_INTERPRETED_ROWS = 64
-"""The interpreter takes milliseconds a row, so the CPU's kernel stands in for a larger hop."""
+MOST_INTERPRETED_NODES = 32
+"""The interpreter takes milliseconds a row, so on a larger graph the CPU's hop stands in."""
 _LARGEST_GRID = 2**31 - 1, 65_535, 65_535
 
-_interpret, _seen = InterpretedFunction.run, set()
+_interpret, _call = InterpretedFunction.run, InterpretedFunction.__call__
+_seen, _patched = set(), set()
 
 
 def launch(kernel, *arguments, grid, warmup, **named):
@@ -26,6 +27,8 @@ def launch(kernel, *arguments, grid, warmup, **named):
     if any(size > most for size, most in zip(grid, _LARGEST_GRID, strict=False)):
         raise RuntimeError("Triton Error [CUDA]: invalid argument")
     _write_down(kernel, named)
+    if named.get("index") is not None:
+        tensors[0] = ChosenRows(named["table"], named["index"])
     run = partial(_run, kernel, grid, {name: on_host(value) for name, value in named.items()})
     # Which of its tensors a kernel writes is unknown, so only its reads can be seen to race.
     if graph := timeline.capturing():
@@ -33,6 +36,14 @@ def launch(kernel, *arguments, grid, warmup, **named):
     else:
         timeline.enqueue(kernel.__name__, tensors, [])
         run()
+
+
+def call(function, *arguments, **named):
+    """A call within a kernel. Triton would patch its language anew for each, which is slow."""
+    if function.fn.__module__ in _patched:
+        return function.rewrite()(*arguments, **named)
+    _patched.add(function.fn.__module__)
+    return _call(function, *arguments, **named)
 
 
 def _write_down(kernel, named):
@@ -51,16 +62,14 @@ def _write_down(kernel, named):
 
 
 def _run(kernel, grid, named):
-    if (
-        kernel.fn.__module__.endswith("triton_hop")
-        and len(named["offsets"]) > MOST_INTERPRETED_ROWS
-    ):
+    if kernel.fn.__module__.endswith("triton_hop") and len(named["y"]) > MOST_INTERPRETED_NODES:
         if named.get("long_rows", "another kernel") is None:
             _hop_on_the_cpu(**named)
         return
     # The interpreter has no arithmetic in bfloat16, so such tensors are widened for the launch.
     narrow = {n: v for n, v in named.items() if getattr(v, "dtype", None) == torch.bfloat16}
     wide = {n: torch.empty_strided(v.shape, v.stride()).copy_(v) for n, v in narrow.items()}
+    _patched.clear()
     with torch.no_grad():
         _interpret(kernel, grid=grid, warmup=False, **named | wide)
         for name, values in wide.items():

@@ -23,7 +23,7 @@ def install():
         setattr(torch.cuda, name, value)
     for name in ("init_process_group", "get_backend", "all_reduce"):
         setattr(torch.distributed, name, getattr(collectives, name))
-    InterpretedFunction.run = launches.launch
+    InterpretedFunction.run, InterpretedFunction.__call__ = launches.launch, launches.call
     # A parameter cannot change its class in place.
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     # Streams and captures are the calling thread's, so the backward pass must stay there.

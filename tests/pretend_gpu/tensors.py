@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
+from math import prod
 
 import torch
 from torch._C import DispatchKey
@@ -68,8 +69,9 @@ class GpuTensor(torch.Tensor):
     @staticmethod
     def __new__(cls, held):
         """A sparse matrix passes for a dense one, which is enough to multiply by it."""
-        storage, layout = (held.values() if held.is_sparse_csr else held).untyped_storage(), {}
-        if not held.is_sparse_csr:
+        dense = held.layout == torch.strided
+        storage, layout = (held if dense else held.values()).untyped_storage(), {}
+        if dense:
             layout = {"strides": held.stride(), "storage_offset": held.storage_offset()}
             layout["storage_size"] = storage.nbytes()
         self = cls._make_wrapper_subclass(cls, held.shape, dtype=held.dtype, device=GPU, **layout)
@@ -87,7 +89,7 @@ class GpuTensor(torch.Tensor):
 
     @property
     def data(self):
-        return self.detach()
+        return GpuTensor(self.held.data)
 
     @data.setter
     def data(self, other):
@@ -123,6 +125,20 @@ class GpuTensor(torch.Tensor):
         return dispatch(operator, *arguments, **options or {})
 
 
+class ChosenRows:
+    """The part of a table that a gather reads; a replay's index may choose another."""
+
+    def __init__(self, table, index):
+        self.table, self.index, self.memory = table, index.held, table.memory
+
+    @property
+    def span(self):
+        start, step = self.table.span[0], self.table.stride(0) * self.table.itemsize
+        if not (self.index.numel() and self.table.held.is_contiguous()):
+            return self.table.span
+        return start + int(self.index.min()) * step, start + (int(self.index.max()) + 1) * step
+
+
 def _mapped(function, value):
     if isinstance(value, list | tuple):
         return type(value)([_mapped(function, item) for item in value])
@@ -156,7 +172,7 @@ def dispatch(operator, *arguments, **options):
     if _is_composite(operator):
         return operator.decompose(*arguments, **options)
     if operator.namespace != "aten":  # A custom operator's Python body makes its own calls.
-        return operator._op_dk(DispatchKey.CUDA, *arguments, **options)
+        return operator._op_dk(DispatchKey.CompositeExplicitAutograd, *arguments, **options)
     tensors, family = _tensors(*arguments, *options.values()), operator.overloadpacket
     written = _tensors(
         *(arguments[i] if i < len(arguments) else options.get(name)
@@ -167,32 +183,34 @@ def dispatch(operator, *arguments, **options):
         source = arguments[family is aten.copy_]
         if source.is_cuda != (written[0].is_cuda if written else stays):
             return _transfer(operator, source, written, arguments, options)
-    elif family in _INDEXING:
-        _check_indexing(operator, *arguments[:3])
-    elif "device" not in options:
-        _check_devices(operator, tensors, written, options)
+    else:
+        _check_devices(operator, arguments, options, tensors, written)
     plain = on_host(arguments), {name: on_host(value) for name, value in options.items()}
     if stays and "device" in options:
         plain[1]["device"] = CPU
-    if family is aten.empty:
-        _require_room(
-            torch.Size(arguments[0]).numel() * (options.get("dtype") or torch.float).itemsize
-        )
-    if operator.is_view or family in _UNWRITTEN or not stays:
-        result = operator(*plain[0], **plain[1])
-        if (
-            family in _UNWRITTEN
-            and stays
-            and result.is_floating_point()
-            and result.nbytes < 1 << 28
-        ):
-            result.fill_(torch.nan)  # So that reading it shows.
-        return _mapped(GpuTensor, result) if stays else result
-    result = _launch(operator, *plain, [t for t in tensors if t.is_cuda], written)
+    if not stays:
+        return operator(*plain[0], **plain[1])
+    if operator.is_view:
+        return _mapped(GpuTensor, operator(*plain[0], **plain[1]))
+    if family in _UNWRITTEN:
+        return _unwritten(operator, *plain)
+    reads = [tensor for tensor in tensors if tensor.is_cuda]
+    if family is aten.index_select and arguments[1] == 0:
+        reads[0] = ChosenRows(arguments[0], arguments[2])
+    result = _launch(operator, *plain, reads, written)
     if torch.Tag.inplace_view in operator.tags:
         vars(written[0]).pop("span", None)
         return return_and_correct_aliasing(operator, arguments, options, written[0])
     return result
+
+
+def _unwritten(operator, arguments, options):
+    if operator.overloadpacket is aten.empty:  # Before the host is asked for as much.
+        _require_room(prod(arguments[0]) * (options.get("dtype") or torch.float).itemsize)
+    result = operator(*arguments, **options)
+    if result.is_floating_point() and result.nbytes < 1 << 28:
+        result.fill_(torch.nan)  # So that reading it shows.
+    return GpuTensor(result)
 
 
 def _launch(operator, arguments, options, tensors, written):
@@ -266,8 +284,11 @@ def _mixed(operator):
     return RuntimeError(f"Expected all tensors to be on the same device, in {operator}.")
 
 
-def _check_devices(operator, tensors, written, options):
-    if any(not t.is_cuda and t.dim() for t in tensors) or not all(t.is_cuda for t in written):
+def _check_devices(operator, arguments, options, tensors, written):
+    strays = [tensor for tensor in tensors if not tensor.is_cuda and tensor.dim()]
+    if operator.overloadpacket in _INDEXING:
+        _check_indexing(operator, *arguments[:3])
+    elif (strays and "device" not in options) or not all(tensor.is_cuda for tensor in written):
         raise _mixed(operator)
     if options.get("generator") is not None:
         raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")

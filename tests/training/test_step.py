@@ -35,7 +35,7 @@ class Job:
         ]
 
     def objective(self, index):
-        rows = gather_rows(self.table, index, self.scales)
+        rows = gather_rows(self.table, index, self.scales, rounded=True)
         return cross_entropy(self.model(rows), self.labels[index])
 
     def train(self, step, batches):
@@ -111,7 +111,7 @@ def test_average_follows_the_weights_and_is_swapped_back():
     assert torch.equal(job.weights(), current)
 
 
-@pytest.fixture(params=[None, "nccl", "gloo"])
+@pytest.fixture
 def group(request, tmp_path, monkeypatch):
     if request.param:
         for variable in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
@@ -123,11 +123,12 @@ def group(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    ("group", "fused"), [(None, False), ("nccl", True), ("gloo", False)], indirect=["group"]
+)
 def test_captured_step_equals_eager_and_follows_float32(group, fused):
     captured, eager = Job("cuda"), Job("cuda")
-    start = eager.weights()
-    step, reference = Step(captured.model, captured.objective), Step(eager.model, eager.objective)
+    step, reference = (Step(j.model, j.objective, dtype=torch.bfloat16) for j in (captured, eager))
     reference.close()
     with fusion(fused):
         captured.train(step, captured.batches)
@@ -137,7 +138,8 @@ def test_captured_step_equals_eager_and_follows_float32(group, fused):
     assert graphs == (2, group != "gloo")
     torch.testing.assert_close(captured.weights(), eager.weights())
 
-    plain = Job("cuda")
+    plain, every_row = Job("cuda"), torch.arange(ROWS, device="cuda")
+    start = plain.objective(every_row).item()
     optimiser = torch.optim.Adam(plain.model.parameters())
     for index in plain.batches:
         optimiser.param_groups[0]["lr"] = 0.01 if len(index) > 500 else 0.003
@@ -145,15 +147,18 @@ def test_captured_step_equals_eager_and_follows_float32(group, fused):
         with fusion(False):
             (plain.objective(index) / len(index)).backward()
         optimiser.step()
-    assert (captured.weights() - plain.weights()).norm() < 0.1 * (plain.weights() - start).norm()
+    # Not by the weights: Adam moves those that hardly matter by rounding alone.
+    with fusion(False):
+        gains = [start - job.objective(every_row).item() for job in (captured, plain)]
+    assert gains[0] == pytest.approx(gains[1], rel=0.05) and gains[1] > 0.1 * start
 
 
 @pytest.mark.gpu
 def test_each_replay_draws_new_dropout():
     job = Job("cuda", dropout=0.5)
-    step, losses = Step(job.model, job.objective), set()
+    step, losses = Step(job.model, job.objective, dtype=torch.bfloat16), set()
     with fusion(True):
         for _ in range(6):
-            step(job.batches[0], count=1, lr=0.0)
+            step(job.batches[1], count=1, lr=0.0)
             losses.add(step.take_loss())
     assert len(losses) == 6

@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 from wavescale import resources
 from wavescale.distributed import layout as layouts
@@ -15,6 +17,10 @@ from wavescale.distributed.private import PrivateCluster
 from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess, Item, Result
 from wavescale.options import format_size, parse_size
+from wavescale.progress import log
+
+if TYPE_CHECKING:
+    from wavescale.training.gpu_check import GpuReport
 
 # Ray's services on a host, and Ray Train's controller and its barrier.
 _SERVICE_BYTES = 350_000_000
@@ -49,32 +55,78 @@ class RayExecutor:
 
 
 @contextmanager
-def open_executor(config: ClusterConfig, memory: str | None = None) -> Iterator[Executor]:
-    """This process for one worker; otherwise Ray, which is left as it was found."""
+def open_executor(
+    config: ClusterConfig, memory: str | None = None, trains: bool = True
+) -> Iterator[Executor]:
+    """This process for one worker; otherwise Ray, which is left as it was found.
+
+    A GPU is tried first, with all that the job will ask of it: less unless it `trains`.
+    """
     if config.workers == 1 and not _address(config):
+        executor = InProcess("cuda" if _local_gpus(config) else "cpu")
+        if executor.device == "cuda" and not _tried_gpus(config, executor, trains):
+            executor = InProcess()
         with explaining_memory_errors():
-            yield InProcess(_local_device(config))
-    else:
-        with open_ray(config, memory) as executor:
             yield executor
+    else:
+        with open_ray(config, memory, trains) as ray_executor:
+            yield ray_executor
 
 
 @contextmanager
-def open_ray(config: ClusterConfig, memory: str | None = None) -> Iterator[RayExecutor]:
+def open_ray(
+    config: ClusterConfig, memory: str | None = None, trains: bool = True
+) -> Iterator[RayExecutor]:
     """The cluster that this program has joined, the one at `address`, or a private one."""
     _require_room_for_ray(memory)
     with explaining_memory_errors(), ExitStack() as stack:
-        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            yield _on_joined_cluster(config)
-        elif address := _address(config):
+        joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if not joined and (address := _address(config)):
             from wavescale.distributed import driver
 
             # A job has brought its code along.
             code = None if _is_job() else driver.code_environment()
             stack.enter_context(driver.connected(address, code))
-            yield _on_joined_cluster(config)
-        else:
-            yield _on_private_cluster(config, stack)
+            joined = True
+        executor = _on_joined_cluster(config) if joined else _on_private_cluster(config, stack)
+        if executor.device == "cuda":
+            if found := _tried_gpus(config, executor, trains):
+                executor.layout = replace(
+                    executor.layout,
+                    free_gpu_memory=found.free_share,
+                    avoided=frozenset(found.faults),
+                )
+            elif joined:
+                executor = _on_joined_cluster(replace(config, device="cpu"))
+            else:
+                executor.layout = replace(executor.layout, gpus=0)
+                executor.device = "cpu"
+        yield executor
+
+
+def _tried_gpus(config: ClusterConfig, executor: Executor, trains: bool) -> "GpuReport | None":
+    """The worst of what the workers' GPUs show, or `None` if the job is to move to the CPU."""
+    from wavescale import fast_paths
+    from wavescale.training.gpu_check import GpuReport, check_gpu
+
+    reports = list(executor.map(check_gpu, [trains] * executor.workers))
+    if cause := next((report.unusable for report in reports if report.unusable), None):
+        remedy = "Install a build of PyTorch that suits the GPU and its driver"
+        if "out of memory" in cause:
+            remedy = "Free the GPU's memory"
+        if config.device == "cuda":
+            raise UserError(
+                f"device=cuda, but the GPU fails: {cause}. {remedy}, or use device=cpu."
+            )
+        log.warning(
+            "The CPU does the work, because the GPU fails: %s. %s to use it.", cause, remedy
+        )
+        return None
+    faults = {path: fault for report in reports for path, fault in report.faults.items()}
+    fast_paths.report(faults)
+    if isinstance(executor, InProcess):
+        fast_paths.avoid(faults)
+    return GpuReport(None, faults, min(report.free_share for report in reports))
 
 
 def _require_room_for_ray(memory: str | None) -> None:
@@ -106,13 +158,10 @@ def _on_joined_cluster(config: ClusterConfig) -> RayExecutor:
 
 def _on_private_cluster(config: ClusterConfig, stack: ExitStack) -> RayExecutor:
     cpus = layouts.cores_per_local_worker(config, resources.usable_cores())
-    cluster = PrivateCluster(config.workers, cpus)
+    present = _local_gpus(config)
+    gpus = layouts.gpus_per_local_worker(config.workers, present) if present else 0
+    cluster = PrivateCluster(config.workers, cpus, present)
     stack.callback(cluster.close)
-    gpus = 0.0
-    if _local_device(config) == "cuda":
-        import torch
-
-        gpus = layouts.gpus_per_local_worker(config.workers, torch.cuda.device_count())
 
     @cache
     def connect() -> None:
@@ -123,13 +172,11 @@ def _on_private_cluster(config: ClusterConfig, stack: ExitStack) -> RayExecutor:
     return RayExecutor(Layout(config.workers, cpus, gpus), config.workers, True, connect)
 
 
-def _local_device(config: ClusterConfig) -> str:
+def _local_gpus(config: ClusterConfig) -> int:
     if config.device == "cpu":
-        return "cpu"
+        return 0
     import torch
 
-    if torch.cuda.is_available():
-        return "cuda"
-    if config.device == "cuda":
+    if config.device == "cuda" and not torch.cuda.is_available():
         raise UserError("device=cuda, but PyTorch finds no GPU on this machine. Use device=cpu.")
-    return "cpu"
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -1,7 +1,7 @@
 """The process that runs a private cluster until its standard input has a byte, or closes.
 
-`python -m wavescale.distributed.head CPUS WORKERS` prints the cluster's address. The pipe closes
-when the command ends, even by `kill -9`; then every Ray process and temporary file is removed.
+`python -m wavescale.distributed.head CPUS GPUS WORKERS` prints the cluster's address. The pipe
+closes when the command ends, even by `kill -9`; then every Ray process and temporary file goes.
 """
 
 import ctypes
@@ -51,7 +51,7 @@ def _with_idle_agent(command: list[str], *arguments: Any, **options: Any) -> Any
     return _start_process([*command, "--dashboard_agent_command=sh -c cat"], *arguments, **options)
 
 
-def _start(cpus: int, workers: int, folder: str) -> Node:
+def _start(cpus: int, gpus: int, workers: int, folder: str) -> Node:
     settings: dict[str, Any] = {
         # Prestarted processes would lack the workers' environment, and never be used.
         "enable_worker_prestart": False,
@@ -66,6 +66,7 @@ def _start(cpus: int, workers: int, folder: str) -> Node:
     parameters = RayParams(
         node_ip_address="127.0.0.1",
         num_cpus=cpus,
+        num_gpus=gpus,  # As torch counts them: Ray asks NVML, which a container may lack.
         object_store_memory=OBJECT_STORE_BYTES,
         temp_dir=folder,
         no_monitor=True,
@@ -94,7 +95,7 @@ def _end_with_input(folder: str) -> None:
     _end(folder)
 
 
-def main(cpus: int, workers: int) -> None:
+def main(cpus: int, gpus: int, workers: int) -> None:
     if sys.platform == "linux":  # Adopt orphaned workers, so that none is overlooked.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     # Not TMPDIR, which may be too long for the paths of Ray's sockets.
@@ -103,7 +104,7 @@ def main(cpus: int, workers: int) -> None:
     watcher = threading.Thread(target=_end_with_input, args=(folder,))
     watcher.start()
     try:
-        node = _start(cpus, workers, folder)
+        node = _start(cpus, gpus, workers, folder)
         print(node.gcs_address, flush=True)
         watcher.join()
     except Exception as error:

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wavescale.distributed.config import ClusterConfig
 from wavescale.errors import UserError
+
+if TYPE_CHECKING:
+    from wavescale.fast_paths import FastPath
 
 # Rows travel through files, so the object store holds only tasks and their results.
 OBJECT_STORE_BYTES = 100_000_000
@@ -30,6 +33,9 @@ class Layout:
     """Cores that a worker reserves, and its number of threads."""
     gpus: float
     """A worker's share of a GPU; 0 on the CPU."""
+    free_gpu_memory: float = 1.0
+    """The share of a GPU's memory that was free when the job began."""
+    avoided: "frozenset[FastPath]" = frozenset()
 
     @property
     def device(self) -> str:

@@ -14,12 +14,12 @@ from wavescale.errors import UserError
 class PrivateCluster:
     """Starts in the background at once, on the loopback interface."""
 
-    def __init__(self, workers: int, cpus_per_worker: int) -> None:
+    def __init__(self, workers: int, cpus_per_worker: int, gpus: int) -> None:
         _ensure_token()
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        cpus = workers * cpus_per_worker
+        sizes = map(str, (workers * cpus_per_worker, gpus, workers))
         self._head = subprocess.Popen(
-            [sys.executable, "-m", "wavescale.distributed.head", str(cpus), str(workers)],
+            [sys.executable, "-m", "wavescale.distributed.head", *sizes],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import ray
 
@@ -26,8 +26,16 @@ def working(layout: Layout) -> Iterator[None]:
         return
     import torch
 
+    from wavescale.fast_paths import avoid
+
     # Ray names a GPU as CUDA_VISIBLE_DEVICES does, if that is set; torch counts the visible ones.
     name, visible = str(ray.get_gpu_ids()[0]), os.environ.get("CUDA_VISIBLE_DEVICES")
     torch.cuda.set_device(visible.split(",").index(name) if visible else int(name))
-    yield
-    torch.cuda.empty_cache()
+    if layout.gpus < 1:  # Plans follow this limit, and so does torch's cache.
+        torch.cuda.set_per_process_memory_fraction(layout.gpus * layout.free_gpu_memory)
+    avoid(layout.avoided)
+    try:
+        yield
+    finally:
+        with suppress(RuntimeError):  # A spoilt GPU must not hide the work's own outcome.
+            torch.cuda.empty_cache()

@@ -12,9 +12,9 @@ from .graph import IN as IN
 from .graph import OUT as OUT
 from .graph import Graph as Graph
 from .graph import RowBlock as RowBlock
+from .hops import hop as hop
 from .operators import CPU_BLOCK_WIDTH as CPU_BLOCK_WIDTH
 from .operators import Operator as Operator
-from .operators import hop as hop
 from .scattering import Scattering as Scattering
 from .scattering import ScatteringMoments as ScatteringMoments
 from .scattering import WaveletBank as WaveletBank

@@ -11,7 +11,9 @@ from wavescale.errors import UserError
 from wavescale.filters.chebyshev import wavelet_series
 from wavescale.filters.config import BankConfig, numbered, path_channel
 from wavescale.filters.graph import IN, OUT, Graph
-from wavescale.filters.operators import Operator, Outputs, allocate, check_signal, slots_of, step
+from wavescale.filters.hops import check_signal, slots_of, step
+from wavescale.filters.operators import Operator, Outputs, allocate
+from wavescale.gpu_memory import upload
 
 Responses = Iterator[tuple[str, Tensor]]
 
@@ -70,6 +72,13 @@ def column_bytes(bank: BankConfig, nodes: int, rows: int) -> int:
     return 4 * (2 * nodes + emitted * rows + max(low_pass, second_order))
 
 
+def last_to_read_x(bank: BankConfig) -> str:
+    """Once `apply_bank` has yielded this channel, it has no more use for `x`."""
+    if bank.second_order_paths:
+        return bank.channels[-1]
+    return "out1" if bank.directed else bank.wavelets[0]
+
+
 def _takes_series(bank: BankConfig) -> bool:
     """A Chebyshev series saves products beyond 8 hops, but rounds too much for float32's bound."""
     return bank.scales > 3 and bank.dtype == "float16"
@@ -121,7 +130,7 @@ class _Workspace:
         stride = max(_ROWS_ON_DEVICE if at_hand else _VALUES_PER_READ // max(self.width, 1), 1)
         for first in range(0, graph.num_nodes, stride):
             nodes = slice(first, min(first + stride, graph.num_nodes))
-            part = _as_tensor(x[nodes]).to(graph.device).float()
+            part = upload(_as_tensor(x[nodes]), graph.device).float()
             if keep and self.slots is None:
                 kept[nodes] = part
             elif keep and self.slots is not None:

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from wavescale.filters.edges import check_inputs, graph_of
 from wavescale.filters.graph import Graph
-from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allocate, step
+from wavescale.filters.hops import step
+from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allocate
 
 
 class Filter(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from wavescale.errors import UserError
+from wavescale.gpu_memory import upload
 
 OUT, IN = 1, 2
 """Bits of `RowBlock.directions`: the source lists row → column, column → row."""
@@ -40,12 +41,10 @@ class RowBlock:
     def to(self, device: torch.device | str) -> "RowBlock":
         if self.columns.device == device:
             return self
-        weights, directions = (
-            None if part is None else part.to(device) for part in (self.weights, self.directions)
-        )
-        return RowBlock(
-            self.start, self.offsets.to(device), self.columns.to(device), weights, directions
-        )
+        offsets, columns = (upload(part, device) for part in (self.offsets, self.columns))
+        optional = (self.weights, self.directions)
+        weights, directions = (None if part is None else upload(part, device) for part in optional)
+        return RowBlock(self.start, offsets, columns, weights, directions)
 
     def degree(self) -> Tensor:
         """The sum of each row's weights, added in float64 a bounded piece at a time."""
@@ -114,7 +113,7 @@ class Graph:
     def degree(self) -> Tensor:
         """float32 [n]: the weighted degree, 0 at an isolated node."""
         if self._known_degree is not None:
-            return self._known_degree.to(self.device, torch.float32)
+            return upload(self._known_degree, self.device).float()
         degree = torch.zeros(self.num_nodes, device=self.device)
         for block in self:
             degree[block.start : block.stop] = block.degree()

@@ -1,4 +1,4 @@
-"""The graph operators, and the one fused hop that applies them all.
+"""The graph operators, and what the one fused hop that applies them all can write.
 
 Every operator is `Dᵖ S D⁻ᵖ` for a step `S` towards the mean over neighbours. A chain of hops
 therefore divides by `Dᵖ` once, takes steps that read no per-entry coefficient and cannot pile mass
@@ -14,14 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
 from wavescale.filters.config import WALKS
-from wavescale.filters.graph import Graph
 from wavescale.options import require_choice
 
 _HUGE_PAGE = 1 << 21
 CPU_BLOCK_WIDTH = 32
 """The width at which a CPU hop costs least for each column: two whole cache lines a row."""
+
+
+def in_whole_vectors(width: int) -> int:
+    """`width` rounded up to what the hops read at once: they take odd columns one by one."""
+    return width + -width % 4 if width > 4 else width
 
 
 @dataclass(frozen=True)
@@ -89,30 +92,6 @@ class Outputs(NamedTuple):
     gain: float = 1.0
 
 
-def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
-    """One product with the adjacency, fused with all the elementwise work around it.
-
-    Each column is summed in an order that depends on the row alone, so on one kind of device the
-    result is the same to the bit for any width of `y`, row blocks and number of threads.
-    """
-    if y.is_cuda:
-        from wavescale.filters.triton_hop import step as run
-    else:
-        from wavescale.filters.cpu_hop import step as run
-    if y.numel():
-        run(graph, operator, y, outputs)
-
-
-def hop(graph: Graph, x: Tensor, operator: Operator, rows: Tensor | None = None) -> Tensor:
-    """`operator` applied to `x` [n, F], without gradients. Only `rows` are computed, if given."""
-    check_signal(graph, x.shape)
-    x = x.detach().to(graph.device, torch.promote_types(x.dtype, torch.float32)).contiguous()
-    y = x / operator.divisor(graph.degree, x.dtype) if operator.exponent else x
-    result = allocate((len(x if rows is None else rows), x.shape[1]), x.device, x.dtype)
-    step(graph, operator, y, Outputs(power=result, slots=slots_of(graph, rows)))
-    return result
-
-
 def allocate(
     shape: tuple[int, ...], device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Tensor:
@@ -123,25 +102,3 @@ def allocate(
     memory = np.empty(size + line, np.uint8)
     aligned = memory[-memory.ctypes.data % line :][:size]
     return torch.from_numpy(aligned.view(f"f{dtype.itemsize}").reshape(shape))
-
-
-def slots_of(graph: Graph, rows: Tensor | None) -> Tensor | None:
-    """Each node's position in `rows`, or −1."""
-    if rows is None:
-        return None
-    rows = rows.to(graph.device, torch.int64)
-    if len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < graph.num_nodes:
-        raise UserError(f"rows must be nodes of the graph, 0 to {graph.num_nodes - 1}.")
-    slots = torch.full((graph.num_nodes,), -1, dtype=torch.int32, device=graph.device)
-    positions = torch.arange(len(rows), dtype=torch.int32, device=graph.device)
-    slots[rows] = positions
-    if not torch.equal(slots[rows], positions):
-        raise UserError("rows must not name a node twice.")
-    return slots
-
-
-def check_signal(graph: Graph, shape: tuple[int, ...]) -> None:
-    if len(shape) != 2 or shape[0] != graph.num_nodes:
-        raise UserError(
-            f"x must have the shape [{graph.num_nodes}, features] on this graph, not {list(shape)}."
-        )

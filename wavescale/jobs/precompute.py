@@ -13,7 +13,10 @@ from wavescale.resources import cache_folder
 
 def run(config: PrecomputeConfig) -> dict[str, Any]:
     location = config.store or str(cache_folder())
-    with open_executor(config, config.memory) as executor, open_graph(config) as source:
+    with (
+        open_executor(config, config.memory, trains=False) as executor,
+        open_graph(config) as source,
+    ):
         if config.dry_run:
             plan = plan_store(source, config, location, executor)
             return Summary(asdict(plan), text=str(plan))

@@ -36,7 +36,7 @@ def run(config: PredictConfig) -> dict[str, Any]:
     file, ids = TableFile(str(config.out), config.overwrite), _wanted_ids(config)
     trained = open_run(str(config.run))
     with (
-        open_executor(config, config.memory) as executor,
+        open_executor(config, config.memory, trains=False) as executor,
         _graph(config, trained, executor) as (store, source),
     ):
         if ids is None and source is None and not store.complete:

@@ -1,28 +1,17 @@
 """GSAN's node-wise attention over filter responses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wavescale.models.fused import head_plain
+from wavescale.models.fused.head_plain import Channels
 from wavescale.models.fusion import compute_dtype, should_fuse
 
-SLOPE = 0.2
-"""Of the scores' LeakyReLU."""
 WIDEST_ON_CHIP = 128
 """Wider heads leave `Θ` to cuBLAS: their tiles outgrow a small GPU's shared memory."""
 MOST_FUSED_CHANNELS = 63
-
-
-class Channels(NamedTuple):
-    """How a head treats its channels."""
-
-    modulus: tuple[bool, ...]
-    first: int
-    """The first attended channel."""
-    relu: bool
 
 
 class ScatteringAttention(nn.Module):
@@ -108,15 +97,7 @@ class ScatteringAttention(nn.Module):
 
     def plain(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """The output and `α`, by the formula."""
-        modulus, first, relu = self.channels
-        z = projected.unflatten(-1, (self.heads, self.width)).unbind(1)
-        attended = [z[c].abs() if modulus[c] else z[c] for c in range(first, len(z))]
-        values = torch.stack(attended, dim=1)
-        own = (z[0] * self.a[0]).sum(-1)
-        scores = F.leaky_relu(own.unsqueeze(1) + (values * self.a[1]).sum(-1), SLOPE)
-        weights = (scores if self.prior is None else scores + self.prior).softmax(dim=1)
-        out = (weights.unsqueeze(-1) * values).sum(1).flatten(1)
-        return out.relu() / len(attended) if relu else out, weights
+        return head_plain.attend(projected, self.a, self.prior, self.channels)
 
     def _fused(self, x: Tensor) -> bool:
         supported = x.shape[1] <= MOST_FUSED_CHANNELS and self.a.dtype == torch.float32

@@ -38,6 +38,8 @@ class StoredModel(NodeModel):
     inputs: list[list[str]]
     """The channels that it reads, in groups of equal width."""
     output: ResidualConvolution
+    normalises = False
+    """Whether it centres and scales its rows. They must then reach it unrounded, in float32."""
 
     def calibrate(self, *groups: Tensor) -> None:
         """Set fixed statistics from a sample of training rows, once, before training."""

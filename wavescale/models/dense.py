@@ -8,14 +8,19 @@ from torch import Tensor, nn
 from wavescale.models.fusion import compute_dtype, should_fuse
 
 
-def dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`x Wᵀ + b`."""
-    spare = -len(weight) % 8
-    if not (spare and x.is_cuda and should_fuse(x, x.numel())):
+def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x Wᵀ + b`, which autocast does not round: bfloat16 has too few values for an answer."""
+    if not torch.is_autocast_enabled(x.device.type):
         return F.linear(x, weight, bias)
+    if not (x.is_cuda and x.dim() == 2 and should_fuse(x, x.numel())):
+        with torch.autocast(x.device.type, enabled=False):
+            return F.linear(x.to(weight.dtype), weight, bias)
+    from wavescale.models.fused.layers_gpu import Scores
+
     # cuBLAS keeps its fast kernels for rows that are multiples of 16 bytes.
-    bias = None if bias is None else F.pad(bias, (0, spare))
-    return F.linear(x, F.pad(weight, (0, 0, 0, spare)), bias)[..., :-spare]
+    padded = F.pad(weight, (0, 0, 0, -len(weight) % 8))
+    scores = Scores.apply(x.to(compute_dtype(x)), padded)[:, : len(weight)]
+    return scores if bias is None else scores + bias
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

@@ -47,5 +47,7 @@ class MemberLayer(nn.Module):
 
 def member_scores(hidden: Tensor, output: nn.Linear, members: int) -> Tensor:
     """`[rows, members, outputs]`: what each member's columns give under its part of `output`."""
-    parts = (tensor.unflatten(1, (members, -1)) for tensor in (hidden, output.weight))
-    return torch.einsum("rmi,omi->rmo", *parts) + output.bias
+    pair = hidden.to(output.weight.dtype), output.weight
+    with torch.autocast(hidden.device.type, enabled=False):  # As in `output_layer`.
+        parts = (tensor.unflatten(1, (members, -1)) for tensor in pair)
+        return torch.einsum("rmi,omi->rmo", *parts) + output.bias

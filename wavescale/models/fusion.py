@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-from wavescale.progress import log
+from wavescale.fast_paths import FastPath, passes
+from wavescale.models.fused.trial import try_fused_layers
 
 JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
 """Activations on which the plain layers lose about as much time as compiling takes."""
@@ -52,21 +52,9 @@ def should_fuse(x: Tensor, activations: int) -> bool:
 def _worthwhile(activations: float, device: torch.device) -> bool:
     if activations < JOB_ACTIVATIONS[device.type]:
         return False
-    return device.type == "cpu" or (has_tensor_cores(device) and _triton_runs(device))
-
-
-@cache
-def _triton_runs(device: torch.device) -> bool:
-    """Triton needs Linux, a C compiler and Python's headers, which slim images lack."""
-    try:
-        from wavescale.models.fused.layers_gpu import gather
-
-        ones = torch.ones(1, 1, 1, device=device)
-        gather(ones, None, ones[0], ones.dtype)
-    except Exception as error:  # Its build steps raise many kinds.
-        log.warning("Triton cannot run here, so the slower plain layers do: %s", error)
-        return False
-    return True
+    if device.type == "cpu":
+        return True
+    return has_tensor_cores(device) and passes(FastPath.LAYERS, device, try_fused_layers)
 
 
 def has_tensor_cores(device: torch.device) -> bool:

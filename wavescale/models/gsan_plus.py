@@ -45,6 +45,8 @@ class GsanPlus(StoredModel):
     scores, but in training mode `[rows, heads, outputs]`, so that each has its own loss.
     """
 
+    normalises = True
+
     def __init__(self, config: GsanPlusConfig, shape: DataShape) -> None:
         super().__init__()
         config = config.resolved(shape)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from wavescale.models.dense import dense
+from wavescale.models.dense import output_layer
 
 
 class ResidualConvolution(nn.Linear):
@@ -22,7 +22,7 @@ class ResidualConvolution(nn.Linear):
 
     def project(self, hidden: Tensor) -> Tensor:
         """The output at `α = 0`; otherwise `H Θ`, for `mix`: `W D⁻¹` does not keep the bias."""
-        return dense(hidden, self.weight, None if self.alpha else self.bias)
+        return output_layer(hidden, self.weight, None if self.alpha else self.bias)
 
     def mix(self, projected: Tensor, walked: Tensor) -> Tensor:
         """The output at `α > 0`, from `project`'s rows and their product with `W D⁻¹`."""

@@ -7,13 +7,16 @@ from wavescale.filters.operators import allocate
 from wavescale.models.fusion import compute_dtype, should_fuse
 
 
-def gather_rows(table: Tensor, index: Tensor | None, scales: Tensor) -> Tensor:
+def gather_rows(
+    table: Tensor, index: Tensor | None, scales: Tensor, rounded: bool = False
+) -> Tensor:
     """`table[index] * scales`: `[rows, channels, width]` in true units; all rows for `None`.
 
-    `scales` is float32 `[channels, width]`, and the result has the type that the model computes in.
+    `scales` is `[channels, width]`. Both are float32, unless the result is to be `rounded` to the
+    type in which autocast multiplies.
     """
     size = len(table if index is None else index) * scales.numel()
-    dtype = compute_dtype(scales)
+    dtype = compute_dtype(scales) if rounded else scales.dtype
     if table.is_cuda and table.is_contiguous() and should_fuse(scales, size):
         from wavescale.models.fused.layers_gpu import gather
 

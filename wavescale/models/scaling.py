@@ -36,7 +36,7 @@ class Standardise(nn.Module):
         self.shift.copy_(-mean * self.gain)
 
     def forward(self, x: Tensor) -> Tensor:
-        standard = torch.addcmul(self.shift.to(x.dtype), x, self.gain.to(x.dtype))
+        standard = torch.addcmul(self.shift, x, self.gain)
         return standard.clamp_(-_DEVIATIONS, _DEVIATIONS)
 
 
@@ -60,8 +60,8 @@ class EqualRows(nn.Module):
             self.shift.copy_(-mean * self.gain)
 
     def forward(self, x: Tensor) -> Tensor:
-        scaled = x * (self.gain / row_lengths(x)).to(x.dtype)
-        return scaled.add_(self.shift.to(x.dtype)) if self.centred else scaled
+        scaled = x * (self.gain / row_lengths(x))
+        return scaled.add_(self.shift) if self.centred else scaled
 
 
 class Ranks(nn.Module):

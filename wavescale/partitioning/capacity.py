@@ -8,7 +8,8 @@ import torch
 
 from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess
-from wavescale.filters.operators import CPU_BLOCK_WIDTH
+from wavescale.filters.operators import CPU_BLOCK_WIDTH, in_whole_vectors
+from wavescale.gpu_memory import gpu_room
 from wavescale.options import format_size
 from wavescale.resources import memory_budget, resident_memory, threads, usable_memory
 
@@ -17,7 +18,6 @@ _PROCESS_BYTES = 480_000_000 if torch.version.cuda is None else 900_000_000
 _CUDA_BYTES = 1_200_000_000
 _SAFE_SHARE = 0.92
 """Of what the processes leave; the rest is for the allocators' slack."""
-_GPU_SHARE = 0.85
 _HOP_COLUMNS = 8
 """Walking the adjacency costs a hop about as much as this many columns."""
 _CACHED_COLUMN_BYTES = 2_000_000
@@ -25,6 +25,11 @@ _CACHED_COLUMN_BYTES = 2_000_000
 
 def is_in_process(executor: Executor) -> bool:
     return isinstance(executor, InProcess) and executor.workers == 1
+
+
+def blocks_a_task(executor: Executor, blocks: int) -> int:
+    """A GPU takes its whole share in one task, since each task uploads the adjacency."""
+    return max(math.ceil(blocks / executor.workers), 1) if executor.device == "cuda" else 1
 
 
 class _Host(NamedTuple):
@@ -35,15 +40,11 @@ class _Host(NamedTuple):
     """Free bytes that fall to one worker."""
 
 
-def _probe(request: tuple[str | None, str, int]) -> _Host:
-    memory, device, sharing = request
-    gpu = 0
-    if device == "cuda":
-        gpu = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-        gpu -= torch.cuda.memory_allocated()
+def _probe(request: tuple[str | None, str]) -> _Host:
+    memory, device = request
     # What the process holds beyond its libraries, such as a notebook's data, is not the job's.
     usable = usable_memory() - max(0, resident_memory() - _process_bytes(device))
-    return _Host(memory_budget(memory), usable, threads(), int(gpu * _GPU_SHARE / sharing))
+    return _Host(memory_budget(memory), usable, threads(), gpu_room() if device == "cuda" else 0)
 
 
 def _process_bytes(device: str) -> int:
@@ -65,13 +66,7 @@ class Capacity:
     @classmethod
     def measure(cls, executor: Executor, memory: str | None, held: int = 0) -> "Capacity":
         """`held` is what the caller keeps in memory throughout."""
-        # Only the workers of a cluster on this host can share a GPU.
-        gpus = torch.cuda.device_count() if executor.local else 0
-        request = (
-            memory,
-            executor.device,
-            math.ceil(executor.workers_per_host / gpus) if gpus else 1,
-        )
+        request = memory, executor.device
         # Asking a worker means waiting for Ray to start.
         same = executor.local and executor.device == "cpu"
         (host,) = [_probe(request)] if same else executor.map(_probe, [request])
@@ -132,6 +127,8 @@ class ColumnCosts:
     host_column: int
     host_fixed: int
     adjacency: int
+    carried: int = 0
+    """Columns that go through the hops beside every block's own. `fixed` counts their bytes."""
 
     def host_bytes(self, width: int, on_gpu: bool) -> int:
         device = 0 if on_gpu else self.fixed + width * self.column
@@ -165,8 +162,8 @@ def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
                 f"{format_size(capacity.gpu)} is free. Use device=cpu, or a larger GPU."
             )
     if not on_gpu and costs.column > _CACHED_COLUMN_BYTES:
-        widest = min(widest, CPU_BLOCK_WIDTH)
-    width = _quickest_width(costs.columns, widest, capacity.workers)
+        widest = min(widest, CPU_BLOCK_WIDTH - costs.carried)
+    width = _quickest_width(costs, widest, capacity.workers)
     host = costs.host_bytes(width, on_gpu)
     if on_gpu:
         return ColumnPlan(width, resident, host, on_device + width * costs.column)
@@ -174,10 +171,13 @@ def plan_columns(capacity: Capacity, costs: ColumnCosts) -> ColumnPlan:
     return ColumnPlan(width, resident, host + resident * costs.adjacency, 0)
 
 
-def _quickest_width(columns: int, widest: int, workers: int) -> int:
-    """An equal share for each worker, or a power of 2, which fills whole vectors."""
-    widths = [math.ceil(columns / workers), *(1 << bits for bits in range(columns.bit_length()))]
+def _quickest_width(costs: ColumnCosts, widest: int, workers: int) -> int:
+    """An equal share for each worker, or what makes the hops' width a power of 2."""
+    columns, carried = costs.columns, costs.carried
+    share = math.ceil(columns / workers) + carried
+    hops = [in_whole_vectors(share) if carried else share]
+    hops += [1 << bits for bits in range((columns + carried).bit_length())]
     return min(
-        (width for width in widths if width <= widest),
-        key=lambda width: math.ceil(columns / width / workers) * (width + _HOP_COLUMNS),
+        (hop - carried for hop in hops if 0 < hop - carried <= widest),
+        key=lambda width: math.ceil(columns / width / workers) * (width + carried + _HOP_COLUMNS),
     )

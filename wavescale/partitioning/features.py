@@ -1,6 +1,6 @@
 """Reading the features once, normalising them, and handing them out by blocks of columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +12,12 @@ from torch import Tensor
 from wavescale.datasets import RandomAccessSource, Source
 from wavescale.datasets.threads import ordered_map, read_ahead
 from wavescale.errors import UserError
-from wavescale.filters.bank import apply_bank
+from wavescale.filters.bank import apply_bank, last_to_read_x
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import IN, OUT, Graph
 from wavescale.filters.operators import allocate
+from wavescale.gpu_memory import fill_in_background, upload, upload_into
+from wavescale.partitioning.groups import ColumnBlock
 from wavescale.partitioning.job import Job
 from wavescale.partitioning.spill import spans
 from wavescale.partitioning.store import Store
@@ -135,21 +137,21 @@ class FeaturePieces:
         self.job.spill.put(_name(self.tile, span), piece)
         return len(span), mean, squares
 
-    def block(self, store: Store, columns: range, device: torch.device) -> Tensor:
-        """float32 [n, len(columns)] in the store's order."""
-        x = allocate((store.num_nodes, len(columns)), device)
+    def fill(self, store: Store, columns: range, x: Tensor) -> Tensor:
+        """Fill the float32 `x`, [n, len(columns)], in the store's order."""
         if self.direct:
             parts = spans(store.num_nodes, self.rows * self.columns // len(columns))
             fetched = read_ahead(map(partial(self._fetch, store, columns), parts), AHEAD)
             for span, values in zip(parts, fetched, strict=True):
-                x[span.start : span.stop] = values
+                upload_into(x[span.start : span.stop], values)
             return x
         positions = torch.from_numpy(store.order.positions())
         tiles = ordered_map(
             partial(self._get, columns, store.encoding["moments"]), self.spans, AHEAD
         )
         for span, values in zip(self.spans, tiles, strict=True):
-            x.index_copy_(0, positions[span.start : span.stop].to(device).long(), values.to(device))
+            places = upload(positions[span.start : span.stop], x.device).long()
+            x.index_copy_(0, places, upload(values, x.device))
         return x
 
     def _fetch(self, store: Store, columns: range, span: range) -> Tensor:
@@ -180,15 +182,30 @@ def _name(tile: int, span: range) -> str:
 
 @dataclass
 class BankResponses:
-    """What `write_group` computes for the features."""
+    """The bank on a block of features.
+
+    On a GPU, the next block is read and uploaded during this one's later hops. It takes the memory
+    of this one, which those hops no longer need.
+    """
 
     pieces: FeaturePieces
+    next_block: Callable[[], Tensor] | None = None
 
     def __call__(
-        self, store: Store, graph: Graph, columns: range, rows: Tensor | None
+        self, store: Store, graph: Graph, block: ColumnBlock, rows: Tensor | None
     ) -> Iterator[tuple[str, Tensor]]:
-        x = self.pieces.block(store, columns, graph.device)
-        return apply_bank(graph, x, store.bank, rows, reuse=True)
+        (columns, following), nodes = block, store.num_nodes
+        if self.next_block:
+            x, self.next_block = self.next_block(), None
+        else:
+            x = self.pieces.fill(store, columns, allocate((nodes, len(columns)), graph.device))
+        fits = x.is_cuda and len(following or ()) <= len(columns)
+        for channel, responses in apply_bank(graph, x, store.bank, rows, reuse=True):
+            if following and fits and channel == last_to_read_x(store.bank):
+                target = x.view(-1)[: nodes * len(following)].view(nodes, -1)
+                fill = partial(self.pieces.fill, store, following)
+                self.next_block = fill_in_background(target, fill)
+            yield channel, responses
 
 
 def check_like(source: Source, like: dict[str, Any] | None) -> None:

@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TypedDict
+from itertools import zip_longest
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.filters.graph import Graph
 from wavescale.filters.storage import to_half
-from wavescale.partitioning.capacity import Capacity, ColumnPlan
+from wavescale.partitioning.capacity import Capacity, ColumnPlan, blocks_a_task
 from wavescale.partitioning.files import from_matrix, from_vector, write_file
 from wavescale.partitioning.job import Job
 from wavescale.partitioning.manifest import CHANNELS, File, Group
@@ -30,7 +31,14 @@ SHARD_TASK_BYTES = 3 * BATCH_BYTES
 SECONDS_AT_RISK = 30.0
 """Finished blocks that took longer than this are not left in memory alone."""
 
-Compute = Callable[[Store, Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
+
+class ColumnBlock(NamedTuple):
+    columns: range
+    following: range | None
+    """The block that the same task takes next."""
+
+
+Compute = Callable[[Store, Graph, ColumnBlock, Tensor | None], Iterator[tuple[str, Tensor]]]
 """Gives each channel's float32 [stored rows, len(columns)]; `rows` is None where all are stored."""
 
 
@@ -88,7 +96,11 @@ class GroupWriter:
         self, executor: Executor, capacity: Capacity, compute: Compute, directions: bool
     ) -> Group:
         task = _Propagation(self, compute, executor.device, directions)
-        self.job.run("propagation", executor, task, self.pending(), 1)
+        pending = self.pending()
+        together = blocks_a_task(executor, len(pending))
+        runs = (pending[span.start : span.stop] for span in spans(len(pending), together))
+        items = [ColumnBlock(*pair) for run in runs for pair in zip_longest(run, run[1:])]
+        self.job.run("propagation", executor, task, items, 1, together)
         del task
         if executor.device == "cuda":
             torch.cuda.empty_cache()
@@ -168,7 +180,7 @@ class GroupWriter:
 
 @dataclass
 class _Propagation:
-    """The task for one block. In a single process, blocks share its copy of the graph."""
+    """Takes one block at a time. The blocks of one task share its copy of the graph."""
 
     writer: GroupWriter
     compute: Compute
@@ -181,10 +193,10 @@ class _Propagation:
         graph = self.writer.store.graph(self.device, self.directions)
         return graph.to(graph.device) if self.writer.plan.resident else graph
 
-    def __call__(self, columns: range) -> None:
+    def __call__(self, block: ColumnBlock) -> None:
         if self.writer.job.spill.held and time.monotonic() - self.secured > SECONDS_AT_RISK:
             self.writer.secure()
             self.secured = time.monotonic()
         store = self.writer.store
         rows = None if store.complete else torch.from_numpy(store.nodes)
-        self.writer.keep(columns, self.compute(store, self._graph, columns, rows))
+        self.writer.keep(block.columns, self.compute(store, self._graph, block, rows))

@@ -12,7 +12,7 @@ from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.graph import Graph
 from wavescale.partitioning.capacity import Capacity, ColumnCosts, plan_columns
 from wavescale.partitioning.files import GROUP_NAME
-from wavescale.partitioning.groups import GroupWriter
+from wavescale.partitioning.groups import ColumnBlock, GroupWriter
 from wavescale.partitioning.job import locked, open_job, spill_folder
 from wavescale.partitioning.manifest import CHANNELS, GROUP_SUFFIX, write_sealed
 from wavescale.partitioning.plan import disk_shortage
@@ -32,6 +32,7 @@ def add_channels(
     *,
     bytes_per_column: int,
     fixed_bytes: int = 0,
+    carried: int = 0,
     directions: bool = False,
     memory: str | None = None,
     scratch: str | None = None,
@@ -46,6 +47,7 @@ def add_channels(
             [stored rows, len(columns)]; `rows` are the stored nodes, or None if all are.
         bytes_per_column: What `compute` holds on the graph's device for each column of a block.
         fixed_bytes: What it holds there whatever the block's width.
+        carried: Columns that it takes through the hops beside every block's own.
         directions: Whether the graph is to have its edges' directions.
     """
     if not re.fullmatch(GROUP_NAME, name):
@@ -70,6 +72,7 @@ def add_channels(
             host_column=value * store.num_rows,
             host_fixed=4 * store.num_nodes + 16 * store.num_rows,
             adjacency=sum(blocks),
+            carried=carried,
         )
         plan, spills = plan_columns(capacity, costs), spill_folder(store.folder, scratch, executor)
         size = store.num_rows * len(channels) * width * value
@@ -85,6 +88,6 @@ def add_channels(
 
 
 def _without_store(
-    compute: Compute, _: Store, graph: Graph, columns: range, rows: Tensor | None
+    compute: Compute, _: Store, graph: Graph, block: ColumnBlock, rows: Tensor | None
 ) -> Responses:
-    return compute(graph, columns, rows)
+    return compute(graph, block.columns, rows)

@@ -67,13 +67,18 @@ class Job:
         task: Callable[[Item], Result],
         items: Sequence[Item],
         lanes: int,
+        together: int = 1,
     ) -> list[Result]:
-        """`task` on each item, with up to `lanes` of them at once in each worker."""
+        """`task` on each item, with up to `lanes` of them at once in each worker.
+
+        On one lane, each run of `together` items goes to the same copy of `task`.
+        """
         with self.stage(stage), Progress(stage.capitalize(), len(items), "block") as progress:
             work = partial(_on_threads, task, lanes, self.spill)
             if is_in_process(executor):
                 return work(items, progress)
-            size = -(-len(items) // (executor.workers * _BATCHES_PER_WORKER)) if lanes > 1 else 1
+            even = -(-len(items) // (executor.workers * _BATCHES_PER_WORKER))
+            size = even if lanes > 1 else together
             batches = [items[span.start : span.stop] for span in spans(len(items), max(size, 1))]
             results: list[Result] = []
             for finished in executor.map(work, batches):

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from wavescale.errors import UserError
 from wavescale.executor import Executor
+from wavescale.gpu_memory import gpu_room
 from wavescale.options import format_size
 from wavescale.resources import memory_budget, resident_memory, scratch_folder
-from wavescale.training.step import precision
+from wavescale.training.precision import products_in
 
-_GPU_SHARE = 0.85
 _MOST_READ_BYTES = 64 << 20
 _LIBRARY_BYTES = 100_000_000
 """What a worker goes on to load: kernels, their compiler and the allocator's slack."""
@@ -49,9 +49,7 @@ class Budget:
         own = (self._total - allowance.others) // self._workers
         self._free = {"cpu": own - resident_memory() - _LIBRARY_BYTES}
         if self.device.type == "cuda":
-            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-            sharing = -(-self._workers // torch.cuda.device_count())
-            self._free["cuda"] = int((torch.cuda.mem_get_info()[0] + cached) * _GPU_SHARE / sharing)
+            self._free["cuda"] = gpu_room()
         self._withheld: Counter[str] = Counter()
         self._required: Counter[tuple[str, str]] = Counter()
         self.read_bytes = min(max(self._free["cpu"] // 16, 1 << 20), _MOST_READ_BYTES)
@@ -93,7 +91,7 @@ class Budget:
         )
 
 
-def activation_bytes(model: nn.Module, groups: list[Tensor]) -> int:
+def activation_bytes(model: nn.Module, groups: list[Tensor], dtype: torch.dtype) -> int:
     """An estimate of what a row takes in a step, from what the backward pass keeps of `groups`."""
     rows, saved = len(groups[0]), {}
     weights = {tensor.shape.numel() for tensor in model.parameters()}
@@ -103,7 +101,8 @@ def activation_bytes(model: nn.Module, groups: list[Tensor]) -> int:
             # Attached, it would keep the graph alive, whose stream breaks CUDA graph capture.
             saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
-    with precision(groups[0].device), torch.autograd.graph.saved_tensors_hooks(note, lambda _: _):
+    noting = torch.autograd.graph.saved_tensors_hooks(note, lambda _: _)
+    with products_in(dtype, groups[0].device), noting:
         model(*groups)
     # As much again holds the gradients.
     return 2 * sum(tensor.nbytes for tensor in [*saved.values(), *groups]) // rows

@@ -8,6 +8,7 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
+from wavescale.gpu_memory import upload
 from wavescale.training.lanes import Lanes
 from wavescale.training.rows import choose_place
 from wavescale.training.stage import Examples
@@ -76,7 +77,7 @@ class PieceFeed(Feed):
                 continue
             for table, part in zip(kept, parts, strict=True):
                 grid = table.unflatten(0, dealt.nodes.shape)
-                grid[:, span] = part.to(table.device).transpose(0, 1)
+                grid[:, span] = upload(part, table.device).transpose(0, 1)
         if self.place == "resident":
             self.take = self.rows.taker(kept, budget)
 

@@ -17,11 +17,10 @@ from wavescale.partitioning import Store
 from wavescale.training.budget import Allowance, Budget
 from wavescale.training.halo import Neighbourhoods
 from wavescale.training.rows import StoredRows
-from wavescale.training.step import precision
 from wavescale.training.trained import TrainedModel
 from wavescale.training.views import SCORED_AT_ONCE, GraphView, RowView, View, in_slices
 
-_BYTES_A_VALUE = 16
+_BYTES_A_VALUE = 24
 """An input or an activation with its temporary copies."""
 _RESULT_BYTES = 16 << 20
 _MOST_NODES_A_TASK = 1 << 17
@@ -137,6 +136,7 @@ class _Task:
 
     @torch.no_grad()
     def __call__(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """In float32 on any device: reading the rows takes longer than their products do."""
         budget = Budget(self.allowance)
         if not self.trained.config.from_store:
             require_whole_graph(self.trained, self.store, budget)
@@ -146,7 +146,7 @@ class _Task:
             view = RowView(model, self.store, budget, self._chunk(model, budget))
         else:
             view = GraphView(model, self.store, budget.device)
-        with precision(budget.device), fusion_for(model, self.total):
+        with fusion_for(model, self.total):
             results = view.apply([getattr(model, method) for method in self.methods], nodes)
         return [result.float().cpu().numpy() for result in results]
 

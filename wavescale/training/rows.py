@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescale.gpu_memory import upload, upload_into
 from wavescale.models.rows import gather_rows
 from wavescale.partitioning import Store
 from wavescale.training.budget import Budget
@@ -19,8 +20,11 @@ class StoredRows:
 
     place = "disk"
 
-    def __init__(self, store: Store, inputs: list[list[str]], device: torch.device) -> None:
-        self.store, self.inputs, self.device = store, inputs, device
+    def __init__(
+        self, store: Store, inputs: list[list[str]], device: torch.device, rounded: bool = False
+    ) -> None:
+        """`rounded` is that of `gather_rows`."""
+        self.store, self.inputs, self.device, self.rounded = store, inputs, device, rounded
         self.scales = [store.scales(channels).to(device) for channels in inputs]
         self.row_bytes = sum(scales.numel() for scales in self.scales) * store.dtype.itemsize
 
@@ -29,10 +33,11 @@ class StoredRows:
 
     def take(self, index: Tensor) -> list[Tensor]:
         """A `[rows, channels, width]` tensor for each group, in true units, on the device."""
-        return self.gather([table.to(self.device) for table in self.read(index.numpy())], None)
+        return self.gather([upload(table, self.device) for table in self.read(index.numpy())], None)
 
     def gather(self, tables: list[Tensor], index: Tensor | None) -> list[Tensor]:
-        return [gather_rows(t, index, s) for t, s in zip(tables, self.scales, strict=True)]
+        pairs = zip(tables, self.scales, strict=True)
+        return [gather_rows(table, index, scales, self.rounded) for table, scales in pairs]
 
     def taker(self, tables: list[Tensor], budget: Budget) -> Callable[[Tensor], list[Tensor]]:
         """`gather` from resident tables. A CPU converts small ones once, not in every epoch."""
@@ -60,13 +65,13 @@ class HeldRows(StoredRows):
     """The rows of the ascending `nodes`, kept on the device or in the host's memory."""
 
     def __init__(self, source: StoredRows, nodes: np.ndarray, where: str, budget: Budget) -> None:
-        super().__init__(source.store, source.inputs, source.device)
+        super().__init__(source.store, source.inputs, source.device, source.rounded)
         home = self.device if where == "resident" else "cpu"
         self.nodes, self.place = torch.tensor(nodes, device=home), where
         tables = self.allocate(len(nodes), home)
         for span in self.spans(len(nodes), budget):
             for table, part in zip(tables, self.read(nodes[span]), strict=True):
-                table[span] = part
+                upload_into(table[span], part)
         resident = where == "resident"
         self._take = source.taker(tables, budget) if resident else partial(_upload, source, tables)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -10,19 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from wavescale.models.fusion import has_tensor_cores, should_fuse
-from wavescale.training.step_capture import Captured
+from wavescale.models.fusion import should_fuse
+from wavescale.training.precision import products_in
+from wavescale.training.step_capture import captured
 
 TILE_ACTIVATIONS = 2**21
 """A CPU takes a batch in tiles of about this many activations, which stay in its cache."""
 ADAM_CHUNKS = {"cpu": 1, "cuda": 32}
 """Fused Adam gives a GPU block to each tensor, or to each 65,536 values; so cut the buffer up."""
-
-
-def precision(device: torch.device) -> torch.autocast:
-    """The context in which models run: bfloat16 on a GPU that has it, otherwise float32."""
-    enabled = has_tensor_cores(device)
-    return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled, False)
 
 
 def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
@@ -34,11 +28,6 @@ def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
 
         return CrossEntropy.apply(scores, targets)
     return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum")
-
-
-def captured(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, replayed from CUDA graphs once the process uses a GPU; see `Captured`."""
-    return Captured(function) if torch.cuda.is_initialized() else function
 
 
 class Step:
@@ -56,6 +45,7 @@ class Step:
         average: Decay of a moving average of the weights, for `averaged`; 0 for none.
         capture: Whether a GPU may capture `objective`.
         rowwise: Whether a batch may be cut along its tensors' first axis.
+        dtype: Of the matrix products.
     """
 
     def __init__(
@@ -67,12 +57,13 @@ class Step:
         average: float = 0.0,
         capture: bool = True,
         rowwise: bool = False,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self.objective, self.weight_decay, self.decoupled = objective, weight_decay, decoupled
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.spans = _spans(self.parameters)
         example = next(iter(self.parameters.values()))
-        self.device = example.device
+        self.device, self.dtype = example.device, dtype
         chunks = ADAM_CHUNKS[self.device.type]
         size = max(span.stop for span in self.spans.values())
         self.weights = example.new_zeros(size + -size % (chunks * 4))
@@ -92,11 +83,9 @@ class Step:
         widest = sum(getattr(layer, "activations", 0) for layer in model.modules())
         tiled = rowwise and example.is_cpu and widest
         self.tile_rows = max(512, TILE_ACTIVATIONS // widest) if tiled else None
-        on_gpu = example.is_cuda
-        self._add = Captured(self._add_gradient) if capture and on_gpu else self._add_gradient
+        self._add = captured(self._add_gradient, self.device) if capture else self._add_gradient
         gloo = dist.is_initialized() and "nccl" not in dist.get_backend()
-        update = self._apply_gradient
-        self._update = Captured(update) if on_gpu and not gloo else update
+        self._update = self._apply_gradient if gloo else captured(self._apply_gradient, self.device)
 
     def accumulate(self, *batch: Tensor) -> None:
         """Add a piece of the next step's batch."""
@@ -152,7 +141,7 @@ class Step:
         return flat[self.spans[name]].view(self.parameters[name].shape)
 
     def _add_gradient(self, *batch: Tensor) -> None:
-        with precision(self.device):
+        with products_in(self.dtype, self.device):
             loss = self.objective(*batch)
         gradients = torch.autograd.grad(loss, [*self.parameters.values()], materialize_grads=True)
         # Two kernels, however many parameters there are.

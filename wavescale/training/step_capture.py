@@ -7,7 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wavescale.fast_paths import FastPath, is_avoided
+
 MOST_GRAPHS = 32
+
+
+def captured(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """`function`, replayed from CUDA graphs on a GPU that can; see `Captured`."""
+    replays = device.type == "cuda" and not is_avoided(FastPath.CAPTURE)
+    return Captured(function) if replays else function
 
 
 class Captured:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from wavescale.datasets.source import Task
 from wavescale.training.metrics import measure, truth, verdicts
+from wavescale.training.precision import products_in
 from wavescale.training.stage import Examples
-from wavescale.training.step import captured, precision
+from wavescale.training.step_capture import captured
 from wavescale.training.tasks import Units, summed_loss
 from wavescale.training.views import View
 
@@ -26,8 +27,9 @@ class Validation:
         own: slice,
         feed: str,
         device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
-        self.view, self.task, self.own, self.device = view, task, own, device
+        self.view, self.task, self.own, self.device, self.dtype = view, task, own, device, dtype
         self.labels = truth(task, examples.values).to(device)
         values = examples.values[own]
         targets = torch.tensor(units.standardise(values) if units else values, device=device)
@@ -37,8 +39,8 @@ class Validation:
         self.kept = view.plan(self.parts, feed) if self.parts else []
         # Each worker fills its own verdicts and adds its loss at the end; one sum joins them.
         self.found = torch.zeros(self.labels.numel() + 1, device=device)
-        self._judge = captured(self._verdicts) if view.capturable else self._verdicts
-        self._summarise = captured(partial(_summarise, task.metric, self.labels))
+        self._judge = captured(self._verdicts, device) if view.capturable else self._verdicts
+        self._summarise = captured(partial(_summarise, task.metric, self.labels), device)
 
     @torch.no_grad()
     def score(self) -> tuple[float, float]:
@@ -58,7 +60,7 @@ class Validation:
         del self._judge, self._summarise
 
     def _verdicts(self, *batch: Tensor) -> Tensor:
-        with precision(self.device):
+        with products_in(self.dtype, self.device):
             scores = self.view.scores(*batch[:-1])
             self.found[-1] += summed_loss(self.task.kind, scores, batch[-1])
         if self.units is not None:

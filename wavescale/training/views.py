@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from wavescale.gpu_memory import upload
 from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.sparse import compact
 from wavescale.partitioning import Store
@@ -69,7 +70,7 @@ class RowView(View):
 
     def __init__(self, model: StoredModel, store: Store, budget: Budget, chunk: int) -> None:
         self.model, self.budget, self.chunk = model, budget, chunk
-        self.rows = StoredRows(store, model.inputs, budget.device)
+        self.rows = StoredRows(store, model.inputs, budget.device, rounded=not model.normalises)
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
         return in_slices(nodes, min(self.chunk, SCORED_AT_ONCE[self.budget.device.type]))
@@ -179,30 +180,22 @@ class HaloView(RowView):
 
 
 class GraphView(View):
-    """A model that needs the whole graph for any node. It runs in float32."""
+    """A model that needs the whole graph for any node."""
 
     def __init__(self, model: NodeModel, store: Store, device: torch.device) -> None:
         self.model, self.device = model, device
-        x = (
-            store.read(["x"], store.nodes)[:, 0]
-            .to(device)
-            .float()
-            .mul_(store.scales(["x"]).to(device))
-        )
+        stored = upload(store.read(["x"], store.nodes)[:, 0], device)
+        x = stored.float().mul_(store.scales(["x"]).to(device))
         self.inputs = (compact(x), *store.graph(device).edges())
 
     def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
         return ((torch.tensor(nodes, device=self.device),) for nodes in batches)
 
     def scores(self, *batch: Tensor) -> Tensor:
-        return self._run(self.model)[batch[0]]
+        return self.model(*self.inputs)[batch[0]]
 
     def apply(self, methods: Methods, nodes: np.ndarray) -> list[Tensor]:
-        return [self._run(method)[torch.tensor(nodes)] for method in methods]
-
-    def _run(self, method: Callable[..., Tensor]) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):
-            return method(*self.inputs)
+        return [method(*self.inputs)[torch.tensor(nodes)] for method in methods]
 
 
 def open_view(model: NodeModel, store: Store, budget: Budget, chunk: int, fanout: int = 0) -> View:

@@ -17,6 +17,7 @@ from wavescale.training.config import TrainConfig
 from wavescale.training.feeds import Feed, PieceFeed, ViewFeed, deal
 from wavescale.training.lanes import Lanes, share
 from wavescale.training.outputs import require_whole_graph
+from wavescale.training.precision import product_type
 from wavescale.training.rows import StoredRows
 from wavescale.training.runs import Claim
 from wavescale.training.stage import Examples, Penalty
@@ -67,16 +68,23 @@ class Worker:
         rows = len(job.train.nodes)
         self.lanes = Lanes.plan(rows, settings.batch_size or rows, job.seed, regroup=by_rows)
         stack.enter_context(fusion_for(self.model, (settings.epochs or 0) * self._rows_an_epoch()))
-        self.chunk = (
-            self._prepare(self.model, by_rows) if isinstance(self.model, StoredModel) else 0
-        )
+        self.dtype, self.chunk = torch.float32, 0
+        if isinstance(self.model, StoredModel):
+            self.dtype, self.chunk = self._prepare(self.model, by_rows)
 
         # Validation rows get memory first: they are few, and training rows stream better.
         view = open_view(self.model, job.store, self.budget, self.chunk)
         own = share(len(job.valid.nodes), self.rank, self.workers)
         with self.budget.withholding_half():
             self.validation = Validation(
-                view, blank.task, blank.units, job.valid, own, settings.feed, self.device
+                view,
+                blank.task,
+                blank.units,
+                job.valid,
+                own,
+                settings.feed,
+                self.device,
+                self.dtype,
             )
         stack.callback(self.validation.close)
         if not isinstance(view, GraphView):
@@ -93,6 +101,7 @@ class Worker:
             settings.average or 0.0,
             self.feed.capturable,
             self.feed.rowwise,
+            self.dtype,
         )
         stack.callback(self._close)
 
@@ -131,8 +140,11 @@ class Worker:
         degree = store.entries / store.num_nodes
         return min(nodes * (1 + degree * job.blank.config.needs_halo), most)
 
-    def _prepare(self, model: StoredModel, by_rows: bool) -> int:
-        """Calibrate the model, set its activations aside, and return the rows it takes at once."""
+    def _prepare(self, model: StoredModel, by_rows: bool) -> tuple[torch.dtype, int]:
+        """Calibrate the model and set its activations aside.
+
+        Returns the type of its products, and the rows that it takes at once.
+        """
         rows = StoredRows(self.job.store, model.inputs, self.device)
 
         def sample(size: int) -> list[Tensor]:
@@ -141,7 +153,9 @@ class Worker:
         if type(model).calibrate is not StoredModel.calibrate:
             with torch.no_grad():
                 model.calibrate(*sample(_CALIBRATION_ROWS))
-        row_bytes = activation_bytes(model.eval(), sample(_PROBED_ROWS))
+        probed = sample(_PROBED_ROWS)
+        dtype = product_type(model, probed)
+        row_bytes = activation_bytes(model.eval(), probed, dtype)
         row_bytes *= 2 if self.job.penalty else 1
         if self.device.type == "cpu":
             # Fixed, so that the memory that happens to be free cannot change the result.
@@ -154,7 +168,7 @@ class Worker:
         self.budget.require(
             self.device, size, "a step", "lower train.batch_size or the model's size"
         )
-        return chunk
+        return dtype, chunk
 
     def _open_feed(self, view: View, stack: ExitStack) -> Feed:
         own, place = share(self.lanes.count, self.rank, self.workers), self.job.settings.feed

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from wavescale.filters.operators import allocate
-from wavescale.models.attention import SLOPE, Channels
+from wavescale.models.fused.head_plain import SLOPE, Channels
 
 _SLOPE, _ZERO, _ONE = np.float32(SLOPE), np.float32(0), np.float32(1)
 _BLOCK_ROWS = 64

@@ -9,9 +9,9 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from wavescale.models.attention import Channels
 from wavescale.models.fused import head_kernels
-from wavescale.models.fused.layers_gpu import multiprocessors, weight_gradient
+from wavescale.models.fused.head_plain import Channels
+from wavescale.models.fused.layers_gpu import multiprocessors, unrounded_product
 
 RESIDENT_COLUMNS = 128
 """Up to this many input columns, `Θ` and its gradient stay on the chip."""
@@ -71,6 +71,7 @@ def _settings(
         "BLOCK_W": padded,
         "num_warps": tile.warps,
         "num_stages": tile.stages,
+        "enable_fp_fusion": True,  # Triton's own default changes between versions.
     }
 
 
@@ -116,5 +117,5 @@ class _Attend(torch.autograd.Function):
         if theta is None:
             return d_z, None, d_a, d_prior, None
         d_x = d_z @ theta.T if ctx.needs_input_grad[0] else None
-        d_theta = weight_gradient(x.flatten(0, 1), d_z.flatten(0, 1))
+        d_theta = unrounded_product(x.flatten(0, 1).T, d_z.flatten(0, 1))
         return d_x, d_theta, d_a, d_prior, None

@@ -14,9 +14,9 @@ The input's `F` columns reach `Z` in one of three ways:
 import triton
 import triton.language as tl
 
-from wavescale.models import attention
+from wavescale.models.fused import head_plain
 
-SLOPE = tl.constexpr(attention.SLOPE)
+SLOPE = tl.constexpr(head_plain.SLOPE)
 
 
 @triton.jit

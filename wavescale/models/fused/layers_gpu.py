@@ -1,4 +1,4 @@
-"""Triton kernels around the head: gathering rows, the hidden layer's activation, the loss."""
+"""Triton kernels around the head: gathering rows, the hidden layer, the scores, the loss."""
 
 from typing import Any
 
@@ -16,11 +16,12 @@ def multiprocessors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def weight_gradient(left: Tensor, right: Tensor) -> Tensor:
-    """`leftᵀ right` in float32, with no rounding to the operands' type on the way."""
-    if left.dtype == torch.float32:
-        return left.T @ right
-    return torch.mm(left.T, right, out_dtype=torch.float32)
+def unrounded_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left right` in float32, with no rounding to the operands' type on the way."""
+    with torch.autocast(left.device.type, enabled=False):
+        if left.dtype == torch.float32:
+            return left @ right
+        return torch.mm(left, right, out_dtype=torch.float32)
 
 
 @triton.jit
@@ -35,7 +36,7 @@ def _launch(kernel: Any, like: Tensor, rows: int, columns: int, *arguments: obje
     n, width = like.shape
     grid = (triton.cdiv(n, rows), triton.cdiv(width, columns))
     with torch.cuda.device_of(like):
-        kernel[grid](*arguments, n, width, rows, columns)
+        kernel[grid](*arguments, n, width, rows, columns, enable_fp_fusion=True)
 
 
 @triton.jit(do_not_specialize=["n"])
@@ -111,7 +112,24 @@ class Hidden(torch.autograd.Function):
         d_bias = h.new_empty(triton.cdiv(len(h), rows), h.shape[1], dtype=torch.float32)
         _launch(_activate_backward, h, rows, 64, h, d_h.contiguous(), d, d_bias, scale)
         d_x = d @ weight if ctx.needs_input_grad[0] else None
-        return d_x, weight_gradient(d, x), d_bias.sum(0), None
+        return d_x, unrounded_product(d.T, x), d_bias.sum(0), None
+
+
+class Scores(torch.autograd.Function):
+    """`x Wᵀ` on the tensor cores, with its float32 sums left unrounded."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        weight = weight.to(x.dtype)
+        ctx.save_for_backward(x, weight)
+        return unrounded_product(x, weight.T)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_scores: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        d = d_scores.to(x.dtype)
+        return d @ weight, unrounded_product(d.T, x)
 
 
 @triton.jit(do_not_specialize=["n"])

@@ -72,6 +72,7 @@ class ChannelPlan:
                 executor,
                 bytes_per_column=column,
                 fixed_bytes=column + SIDE_BY_SIDE_BYTES,
+                carried=int(isinstance(group, LabelChannels)),
                 directions=name.startswith("directed"),
                 memory=memory,
                 scratch=scratch,

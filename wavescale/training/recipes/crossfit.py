@@ -13,7 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wavescale.filters.graph import IN, OUT, Graph
-from wavescale.filters.operators import Operator, Outputs, allocate, slots_of, step
+from wavescale.filters.hops import slots_of, step
+from wavescale.filters.operators import Operator, Outputs, allocate, in_whole_vectors
+from wavescale.gpu_memory import upload
 
 _SIDE_BY_SIDE_VALUES = 1 << 23
 """Folds share a pass over the adjacency while their nodes × columns stay below this."""
@@ -47,8 +49,8 @@ def cross_fit(
 
     `gate`, `[n, columns]`, multiplies the values after the first hop.
     """
-    width, rows = seeds.values.shape[1], None if rows is None else rows.to(graph.device)
-    nodes, values, fold = (t.to(graph.device) for t in (seeds.nodes, seeds.values, seeds.fold))
+    width, rows = seeds.values.shape[1], None if rows is None else upload(rows, graph.device)
+    nodes, values, fold = (upload(t, graph.device) for t in (seeds.nodes, seeds.values, seeds.fold))
     together = min(max(_SIDE_BY_SIDE_VALUES // (graph.num_nodes * width), 1), seeds.folds)
     walker = _Walker(graph, route, rows, together * width, gate)
     own = nodes if walker.slots is None else walker.slots[nodes].long()
@@ -59,7 +61,7 @@ def cross_fit(
         lanes = F.one_hot(lane[sources], together).unsqueeze(2)
         start = (lanes * values[sources].unsqueeze(1)).flatten(1)
         for total, arrived in zip(totals, walker.walk(nodes[sources], start), strict=True):
-            arrived = arrived.view(len(arrived), together, width)
+            arrived = arrived.unflatten(1, (together, width))
             arrived[own[stored], lane[stored]] = 0
             total += arrived.sum(1) if together > 1 else arrived[:, 0]
     for total in totals:
@@ -79,12 +81,15 @@ class _Walker:
         self.operator = Operator.walk("symmetric") if route.hops[0] == "s" else Operator.mean()
         self.graphs = {"s": graph, "i": graph.neighbours(IN), "o": graph.neighbours(OUT)}
         sizes = graph.num_nodes, graph.num_nodes, graph.num_nodes if rows is None else len(rows)
-        self.state, self.spare, self.arrived = (allocate((s, width), graph.device) for s in sizes)
+        self.width, self.padded = width, in_whole_vectors(width)
+        buffers = (allocate((size, self.padded), graph.device) for size in sizes)
+        self.state, self.spare, self.arrived = buffers
 
     def walk(self, sources: Tensor, values: Tensor) -> Iterator[Tensor]:
         """The values at the wanted rows at each stop."""
         y, spare, last = self.state.zero_(), self.spare, max(self.route.stops)
         values = values / self.operator.divisor(self.graph.degree[sources])
+        values = F.pad(values, (0, self.padded - self.width))
         for taken, hop in enumerate(self.route.hops[:last], 1):
             stop = taken in self.route.stops
             if taken == 1 and hop == "s" and self.rows is not None:
@@ -100,9 +105,10 @@ class _Walker:
                 step(self.graphs[hop], self.operator, y, Outputs(state, power, slots=self.slots))
                 y, spare = spare, y
             if stop:
-                yield self.arrived
+                yield self.arrived[:, : self.width]
             if self.gate is not None and taken == 1:
-                y.view(len(y), -1, self.gate.shape[1]).mul_(self.gate.unsqueeze(1))
+                folds = y[:, : self.width].unflatten(1, (-1, self.gate.shape[1]))
+                folds.mul_(self.gate.unsqueeze(1))
 
 
 def push(graph: Graph, sources: Tensor, values: Tensor, result: Tensor) -> None:

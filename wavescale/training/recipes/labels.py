@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wavescale.datasets.source import Task
 from wavescale.filters.graph import Graph
+from wavescale.gpu_memory import upload
 from wavescale.partitioning import Store
 from wavescale.training.recipes.crossfit import Route, Seeds, cross_fit, deal_folds
 from wavescale.training.recipes.features import read_columns
@@ -112,6 +113,6 @@ class RelayChannel:
         self, graph: Graph, columns: range, rows: Tensor | None
     ) -> Iterator[tuple[str, Tensor]]:
         feature, label = np.divmod(columns, self.known.width)
-        gate = read_columns(self.store, "x", torch.tensor(feature)).to(graph.device)
+        gate = upload(read_columns(self.store, "x", torch.tensor(feature)), graph.device)
         seeds = self.known.seeds(torch.tensor(label))
         yield self.channels[0], cross_fit(graph, seeds, Route("ss", [2]), rows, gate)[0]

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,14 @@ from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.folders import Folder
 from wavescale.partitioning import Store
-from wavescale.partitioning.capacity import Capacity, ColumnCosts, plan_columns
-from wavescale.progress import log, track
+from wavescale.partitioning.capacity import (
+    Capacity,
+    ColumnCosts,
+    ColumnPlan,
+    blocks_a_task,
+    plan_columns,
+)
+from wavescale.progress import Progress, log
 from wavescale.resources import scratch_folder
 from wavescale.training.outputs import model_outputs
 from wavescale.training.recipes.serving import training_labels
@@ -48,22 +55,24 @@ class _Smoother:
 
     def write(self, folder: Folder, settings: Sequence[Setting]) -> dict[Setting, Tiles]:
         """Each setting's result for the store's targets, continuing from what `folder` holds."""
-        store, task = self.store, self.trained.task
+        store, task, executor, plan = self.store, self.trained.task, self.executor, self._plan()
         if not folder.exists(_LAYOUT):
-            scores = model_outputs(self.trained, store, store.targets, self.executor, self.memory)
+            scores = model_outputs(self.trained, store, store.targets, executor, self.memory)
             stream = ((nodes, _to_values(task.kind, rows)) for nodes, (rows,) in scores)
-            tiles = write_outputs(folder / "model", task.outputs, self._block_width(), stream)
+            tiles = write_outputs(folder / "model", task.outputs, plan.width, stream)
             folder.write_json(_LAYOUT, tiles.layout)
         layout = folder.read_json(_LAYOUT)
         model = Tiles(folder / "model", **layout)
         results = {setting: Tiles(folder / setting.name, **layout) for setting in settings}
-        block = SmoothBlock(store, self.train, model, results, self.executor.device)
-        done = self.executor.map(block, model.blocks)
-        for _ in track(done, "Correct and Smooth", len(model.blocks), "block"):
-            pass
+        smooth = SmoothBlock(store, self.train, model, results, executor.device, plan.resident)
+        blocks, size = model.blocks, blocks_a_task(executor, len(model.blocks))
+        tasks = [blocks[first : first + size] for first in range(0, len(blocks), size)]
+        with Progress("Correct and Smooth", len(blocks), "block") as progress:
+            for count in executor.map(partial(_on_each, smooth), tasks):
+                progress.advance(count)
         return results
 
-    def _block_width(self) -> int:
+    def _plan(self) -> ColumnPlan:
         nodes, blocks = self.store.num_nodes, self.store.block_bytes
         costs = ColumnCosts(
             columns=self.trained.task.outputs,
@@ -72,8 +81,15 @@ class _Smoother:
             host_column=8 * nodes,
             host_fixed=16 * nodes,
             adjacency=sum(blocks),
+            carried=1,
         )
-        return plan_columns(Capacity.measure(self.executor, self.memory), costs).width
+        return plan_columns(Capacity.measure(self.executor, self.memory), costs)
+
+
+def _on_each(smooth: SmoothBlock, blocks: range) -> int:
+    for block in blocks:
+        smooth(block)
+    return len(blocks)
 
 
 def try_smoothing(session: Session, fitted: Fitted) -> tuple[float, dict[str, Any]]:

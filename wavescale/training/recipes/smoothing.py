@@ -7,15 +7,19 @@ to their labels, and the result is spread again. Spreading is `H ← α S H + (1
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wavescale.filters.graph import Graph
-from wavescale.filters.operators import Operator, hop
+from wavescale.filters.hops import hop
+from wavescale.filters.operators import Operator, in_whole_vectors
 from wavescale.folders import Folder
+from wavescale.gpu_memory import upload
 from wavescale.partitioning import Store
 from wavescale.training.stage import Examples
 from wavescale.training.tensorfiles import read_tensors, write_tensors
@@ -109,22 +113,30 @@ class SmoothBlock:
     model: Tiles
     results: dict[Setting, Tiles]
     device: str
+    resident: bool = False
+    """Whether the adjacency stays on the device, for all the blocks that this task takes."""
+
+    @cached_property
+    def _graph(self) -> Graph:
+        graph = self.store.graph(self.device)
+        return graph.to(graph.device) if self.resident else graph
 
     def __call__(self, block: int) -> None:
         if all(tiles.has(block) for tiles in self.results.values()):
             return
-        graph = self.store.graph(self.device)
+        graph, device = self._graph, self._graph.device
         runs = [self.model.read(run, block) for run in range(len(self.model.firsts))]
+        places, width = [upload(nodes, device) for nodes, _ in runs], runs[0][1].shape[1]
         # The last column marks the nodes that have an output, to divide by afterwards.
-        outputs = torch.zeros(graph.num_nodes, runs[0][1].shape[1] + 1)
-        for nodes, values in runs:
-            outputs[nodes, :-1], outputs[nodes, -1] = values, 1
-        train = torch.tensor(self.train.nodes, device=graph.device)
-        labels = self._labels(block, outputs.shape[1] - 1).to(graph.device)
-        for setting, result in self._results(graph, outputs.to(graph.device), train, labels):
-            for run, (nodes, _) in enumerate(runs):
-                if setting in self.results:
-                    self.results[setting].write(run, block, nodes, result[nodes])
+        outputs = torch.zeros(graph.num_nodes, in_whole_vectors(width + 1), device=device)
+        for nodes, (_, values) in zip(places, runs, strict=True):
+            outputs[nodes, :width] = upload(values, device)
+            outputs[:, -1].index_fill_(0, nodes, 1)
+        train = upload(torch.tensor(self.train.nodes), device)
+        labels = F.pad(self._labels(block, width), (0, outputs.shape[1] - 1 - width))
+        for setting, result in self._results(graph, outputs, train, upload(labels, device)):
+            for run, (nodes, _) in enumerate(runs if setting in self.results else ()):
+                self.results[setting].write(run, block, nodes, result[places[run], :width])
 
     def _results(
         self, graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor
@@ -132,7 +144,7 @@ class SmoothBlock:
         if any(not setting.vote for setting in self.results):
             yield from correct_and_smooth(graph, outputs, train, labels)
         if votes := [setting for setting in self.results if setting.vote]:
-            yield from vote(graph, outputs[:, :-1], train, votes)
+            yield from vote(graph, outputs, train, votes)
 
     def _labels(self, block: int, width: int) -> Tensor:
         values = torch.tensor(self.train.values)
@@ -154,9 +166,9 @@ def correct_and_smooth(
     for correct in (False, True):
         start = outputs.clone()
         if correct:
-            errors = torch.zeros_like(outputs[:, :-1])
-            errors[train] = labels - own
-            start[:, :-1] += spread(graph, errors, [CORRECTION_ALPHA])[0] * outputs[:, -1:]
+            errors = torch.zeros_like(outputs)
+            errors[train, :-1] = labels - own
+            start += spread(graph, errors, [CORRECTION_ALPHA])[0] * outputs[:, -1:]
         start[train, :-1] = labels
         for alpha, total in zip(ALPHAS, spread(graph, start, ALPHAS), strict=True):
             result = total[:, :-1] / total[:, -1:]

@@ -17,6 +17,11 @@ def larger(tmp_path_factory):
     return store_of(problem(6001), tmp_path_factory.mktemp("larger") / "store", "float16")
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return store_of(problem(), tmp_path_factory.mktemp("small") / "store")
+
+
 def losses(run):
     return [record["loss"] for record in run.history]
 
@@ -32,7 +37,7 @@ def test_every_feed_follows_the_cpu(larger, tmp_path, monkeypatch, feed, alpha, 
     np.testing.assert_allclose(losses(run), losses(plain), rtol=0.02)
     assert run.metrics["valid"] == pytest.approx(max(r["valid"] for r in run.history), abs=0.005)
     on_gpu, on_cpu = (predictions(run, larger, each)["probability_ant"] for each in (GPU, None))
-    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.05)
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4)
 
 
 def test_streamed_batches_are_the_resident_ones(larger, tmp_path):
