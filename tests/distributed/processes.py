@@ -111,6 +111,12 @@ def finish(command, env=None, cwd=None):
     )
 
 
+def succeed(command):
+    """On one thread: on a busy machine, several spend most of their time waiting for each other."""
+    done = finish(command, os.environ | {"OMP_NUM_THREADS": "1"})
+    assert done.returncode == 0, done.stderr
+
+
 @contextmanager
 def ray_environment():
     """Variables under which `ray start` stays on this machine, and out of the user's home."""

@@ -16,6 +16,7 @@ from tests.distributed.processes import (
     finish,
     losses,
     probabilities,
+    succeed,
     titled,
     wait_until,
     weights,
@@ -89,10 +90,7 @@ def test_one_two_and_three_workers_agree_and_may_take_over_from_each_other(tmp_p
     plans = {"one": [(1, 8)], "two": [(2, 8)], "three, then one": [(3, 4), (1, 8)]}
     for name, steps in plans.items():
         for workers, epochs in steps:
-            done = finish(
-                train(tmp_path / name, *exact, f"workers={workers}", f"train.epochs={epochs}")
-            )
-            assert done.returncode == 0, done.stderr
+            succeed(train(tmp_path / name, *exact, f"workers={workers}", f"train.epochs={epochs}"))
         runs = tmp_path / name / "run", tmp_path / "one" / "run"
         assert losses(runs[0]) == pytest.approx(losses(runs[1]), rel=1e-4)
         torch.testing.assert_close(*map(probabilities, runs), rtol=0, atol=0.01)
@@ -102,7 +100,7 @@ def test_one_two_and_three_workers_agree_and_may_take_over_from_each_other(tmp_p
 def test_a_worker_that_ray_kills_for_memory_ends_the_command_with_advice(tmp_path):
     always_full = os.environ | {"RAY_memory_usage_threshold": "0.001"}
     precomputing = finish(train(tmp_path, "workers=2"), always_full)
-    finish([*WAVESCALE, "precompute", *SETTINGS[:2], f"store={tmp_path / 'store'}"])
+    succeed([*WAVESCALE, "precompute", *SETTINGS[:2], f"store={tmp_path / 'store'}"])
     training = finish(train(tmp_path, "workers=2"), always_full)
     for done in (precomputing, training):
         assert done.returncode == 2 and "Lower memory=" in done.stderr, done.stderr

@@ -18,6 +18,7 @@ from tests.distributed.processes import (
     probabilities,
     ray_environment,
     ray_host,
+    succeed,
     titled,
 )
 
@@ -109,8 +110,9 @@ def test_losing_a_host_changes_neither_the_store_nor_the_model(tmp_path):
             assert f"on {ADDRESSES[1]}) left the cluster" in command.err
             assert "Going on with workers=1" in command.err
 
-    wavescale.precompute(*GRAPH, store=tmp_path / "alone")
-    wavescale.train(*TRAINING, store=tmp_path / "alone", run=tmp_path / "alone-run")
+    alone = f"store={tmp_path / 'alone'}"
+    succeed([*WAVESCALE, "precompute", *GRAPH, alone])
+    succeed([*WAVESCALE, "train", *TRAINING, alone, f"run={tmp_path / 'alone-run'}"])
     ours, reference = wavescale.open_store(store), wavescale.open_store(tmp_path / "alone")
     ids = range(reference.num_nodes)
     for channel in reference.bank.channels:
