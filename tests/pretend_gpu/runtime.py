@@ -42,7 +42,9 @@ def _make_tensors_on_the_gpu():
             family = getattr(torch.ops.aten, schema.name.removeprefix("aten::"))
             operator = getattr(family, schema.overload_name or "default")
             if not operator._can_decompose():
-                _factories.impl(operator, partial(dispatch, operator), "CUDA")
+                # Autograd's zeros have no memory, which a `GpuTensor` needs.
+                real = torch.ops.aten.zeros.default if "efficientzero" in name else operator
+                _factories.impl(operator, partial(dispatch, real), "CUDA")
 
 
 def _on_this_thread(function, *arguments, **options):

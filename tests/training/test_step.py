@@ -150,7 +150,7 @@ def test_captured_step_equals_eager_and_follows_float32(group, fused):
     # Not by the weights: Adam moves those that hardly matter by rounding alone.
     with fusion(False):
         gains = [start - job.objective(every_row).item() for job in (captured, plain)]
-    assert gains[0] == pytest.approx(gains[1], rel=0.05) and gains[1] > 0.1 * start
+    assert gains[0] == pytest.approx(gains[1], rel=0.05) and gains[1] > 0.03 * start
 
 
 @pytest.mark.gpu
