@@ -2,8 +2,9 @@
 
     python -m benchmarks.bank [--device cuda] [--scale 0.25]
 
-The baseline multiplies by CSR matrices of A and P on the ids as given. Wavescale runs on the
-adjacency and in the blocks of columns that `precompute` uses. Neither side's set-up is timed;
+The baseline multiplies by CSR matrices of A and P on the ids as given, and then in the store's
+order, which shows how much of the gain is the partition's. Wavescale runs on the adjacency and in
+the blocks of columns that `precompute` uses. Neither side's set-up is timed;
 benchmarks/precompute.py times whole commands, the partition included.
 """
 
@@ -45,6 +46,10 @@ def plain_bank(low_pass: Tensor, walk: Tensor, x: Tensor) -> Iterator[tuple[str,
     yield "phi", power
 
 
+def plain_seconds(matrices: tuple[Tensor, Tensor], x: Tensor, repeats: int) -> float:
+    return median_seconds(lambda: sum(1 for _ in plain_bank(*matrices, x)), repeats, x.is_cuda)
+
+
 def partitioned(source: SyntheticSource, folder: Path, device: str) -> tuple[Graph, Tensor, int]:
     """The store's adjacency, the source's index of each of its nodes, and the planned width."""
     executor, location = InProcess(device), str(folder / "store")
@@ -69,7 +74,8 @@ def main() -> None:
     )
     nodes, edges = source.shape.nodes, source.edge_range(0, source.shape.edges)
     x = torch.from_numpy(source.feature_block(np.arange(nodes))).to(device)
-    matrices = plain_operators(torch.from_numpy(np.stack(edges[:2])).to(device), nodes)
+    edge_index = torch.from_numpy(np.stack(edges[:2])).to(device)
+    matrices = plain_operators(edge_index, nodes)
     with TemporaryDirectory() as folder:
         graph, order, width = partitioned(source, Path(folder), device)
         blocks = [block.contiguous() for block in x[order].split(width, dim=1)]
@@ -85,13 +91,14 @@ def main() -> None:
             error = (expected[order, :width] - actual).norm() / expected[:, :width].norm()
             if not error < 1e-3:
                 raise SystemExit(f"{name} differs from the baseline's by {error:.1e}")
-        baseline = median_seconds(
-            lambda: sum(1 for _ in plain_bank(*matrices, x)), options.repeats, 0
-        )
+        baseline = plain_seconds(matrices, x, options.repeats)
+        matrices = plain_operators(order.argsort()[edge_index.long()], nodes)
+        ordered = plain_seconds(matrices, x[order], options.repeats)
         tuned = median_seconds(lambda: ours(BankConfig()), options.repeats)
         deep = median_seconds(lambda: ours(BankConfig(scales=6)), 1, warmups=device == "cuda")
     print(f"{source.name} (generated): {nodes:,} nodes, blocks of {width} of {x.shape[1]} columns")
     print_ratio("Filter bank", baseline, tuned, target)
+    print_ratio("With the baseline in the store's order too", ordered, tuned)
     print(f"With bank.scales=6: {deep:.4g} s")
 
 

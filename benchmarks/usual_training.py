@@ -3,8 +3,8 @@
     python -m benchmarks.usual_training OGB_FOLDER RUN_METRICS SCORE OUT_FOLDER DEVICE
 
 It is given the model and settings that Wavescale's run chose, keeps all rows on the device and
-writes no store. It stops as soon as validation reaches SCORE; until then it goes on to Correct and
-Smooth, to label channels and to longer training. Test nodes are scored once, at the end.
+writes no store. It stops as soon as validation reaches SCORE; until then it goes on to
+smoothing, to label channels and to longer training. Test nodes are scored once, at the end.
 """
 
 import copy
@@ -73,8 +73,8 @@ class Job:
             schedule.step()
             yield f"{name}, epoch {epoch}", averaged, scores
         outputs = scores(torch.arange(len(self.y), device=train.device)).softmax(1)
-        for alpha, smoothed in self._correct_and_smooth(outputs):
-            yield f"{name}, smoothed with {alpha}", averaged, smoothed.__getitem__
+        for kind, smoothed in self._smoothed(outputs):
+            yield f"{name}, {kind}", averaged, smoothed.__getitem__
 
     def _shuffled(self) -> Tensor:
         return self.train[torch.randperm(len(self.train), device=self.train.device)]
@@ -83,19 +83,24 @@ class Job:
     def _symmetric(self) -> Tensor:
         return self.graph.scaled(self.graph.degrees.rsqrt())
 
-    def _correct_and_smooth(self, outputs: Tensor) -> Iterator[tuple[float, Tensor]]:
+    def _smoothed(self, outputs: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """As Wavescale tries them: the neighbours' vote, and Correct and Smooth."""
+
         def spread(start: Tensor, alpha: float) -> Tensor:
             state = start
             for _ in range(10):
                 state = torch.addmm(start, self._symmetric, state, beta=1 - alpha, alpha=alpha)
             return state
 
+        votes = self._symmetric @ outputs.index_fill(0, self.train, 0) + 0.1
+        for exponent in (0.5, 1.2):
+            yield f"vote {exponent}", outputs * votes**exponent
         known, errors = F.one_hot(self.y[self.train], self.classes).float(), outputs * 0
         errors[self.train] = known - outputs[self.train]
-        corrected = outputs + spread(errors, 0.8)
-        corrected[self.train] = known
-        for alpha in (0.3, 0.5, 0.8):
-            yield alpha, spread(corrected, alpha)
+        for kind, start in (("smoothed", outputs), ("corrected", outputs + spread(errors, 0.8))):
+            start[self.train] = known
+            for alpha in (0.3, 0.5, 0.8):
+                yield f"{kind} {alpha}", spread(start, alpha)
 
     def _add_labels(self, hops: list[int], folds: int) -> None:
         """Class shares and their mass after each of `hops`, where no node hears its own fold."""
