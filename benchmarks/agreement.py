@@ -4,7 +4,7 @@
 
 Each device precomputes, trains and predicts by itself. Their dropout differs, so those runs agree
 only in score. The GPU's run then predicts on the CPU too, where only rounding may differ.
-Nothing is timed, and a disagreement is an error.
+A disagreement is an error, and so is a fast path that jobs on this GPU would avoid.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from benchmarks.harness import WAVESCALE, print_hardware
 from benchmarks.results import print_limit, print_result
 from wavescale.datasets.source import TEST
 from wavescale.resources import usable_cores
+from wavescale.training.gpu_check import check_gpu
 
 POINTS = 0.3
 """At full size. The noise of a score grows as the root of fewer nodes, and so does this."""
@@ -109,6 +111,15 @@ def compare(folder: Path, device: str, scale: float, keys: list[str]) -> bool:
     return all(verdicts)
 
 
+def fast_paths_pass() -> bool:
+    """The trials with which a job starts. Earlier jobs have compiled their kernels."""
+    started, report = time.perf_counter(), check_gpu(trains=True)
+    print_limit("Seconds of a job's trials of the GPU", time.perf_counter() - started, 2)
+    for path, fault in report.faults.items():
+        print_result(f"Jobs avoid {path.value}: {fault}")
+    return not (report.faults or report.unusable)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("keys", nargs="*", help="further keys of train")
@@ -117,8 +128,11 @@ def main() -> None:
     options = parser.parse_args()
     print_hardware(options.device)
     with tempfile.TemporaryDirectory() as folder:
-        if not compare(Path(folder), options.device, options.scale, options.keys):
-            raise SystemExit("The devices disagree.")
+        agree = compare(Path(folder), options.device, options.scale, options.keys)
+    if options.device == "cuda" and not fast_paths_pass():
+        raise SystemExit("The GPU fails a job's trials.")
+    if not agree:
+        raise SystemExit("The devices disagree.")
 
 
 if __name__ == "__main__":

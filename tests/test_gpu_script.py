@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.gpu.parts import HALF_SECONDS, Suite, by_name
 from benchmarks.gpu.processes import ENDING_SECONDS
+from benchmarks.gpu.pytest_plugin import FIRST
 from benchmarks.gpu.runner import ROOT, Part
 
 RUNNER = """
@@ -105,11 +106,12 @@ def test_the_halves_limits_are_under_nine_minutes():
 
 
 def test_the_tests_of_a_part_that_is_cut_short_have_reported_their_failures(tmp_path):
+    assert all((ROOT / path).exists() for path in FIRST)
     (tmp_path / "pytest.ini").touch()
     sources = {
         "datasets/test_late.py": "import os\ndef test_ends_pytest(): os.kill(os.getppid(), 9)",
-        "jobs/test_main.py": "def test_wrong(): assert 'seen' == 'wanted'",
-        "training/test_waits.py": "import time\ndef test_waits(): time.sleep(1)",
+        "gpu/test_main.py": "def test_wrong(): assert 'seen' == 'wanted'",
+        "models/test_waits.py": "import time\ndef test_waits(): time.sleep(1)",
         "jobs/test_tuning.py": "raise ModuleNotFoundError(\"No module named 'optuna'\")",
     }
     for name, source in sources.items():

@@ -8,12 +8,13 @@ from wavescale.resources import usable_cores
 
 HALF_SECONDS = 525
 """What is left of nine minutes is for ending the last part and removing its files."""
-_LARGE_TEST_BYTES = 60e9
+_TEST_BYTES, _LARGE_TEST_BYTES = 8e9, 60e9
+"""Of GPU memory, for each process."""
 _PYTEST = (
     "-m pytest -p benchmarks.gpu.pytest_plugin -p no:cacheprovider --verbose --tb=short "
     "--no-summary --continue-on-collection-errors"
 )
-_TOKEN_TESTS = "tests/training/test_gpu.py -k 'test_every_model and sign'"
+_TOKEN_TESTS = "tests/gpu/test_feeds.py -k 'test_every_model and sign'"
 _BRIEFLY = "train.epochs=2 model.dropout=0"
 
 
@@ -27,7 +28,7 @@ class Suite:
         """Each has tests and then benchmarks, the most important first."""
         tests, benchmark, spare = self._tests, self._benchmark, self._spare
         # Tests spend their time compiling on the host, so several share the GPU.
-        workers = min(max(usable_cores() // 2, 1), 8)
+        workers = max(min(usable_cores() // 2, int(self.gpu_bytes / _TEST_BYTES), 8), 1)
         main_tests = tests(
             "tests", 170, f"-m 'gpu and not large' --ignore tests/distributed -n {workers}",
             _TOKEN_TESTS, OMP_NUM_THREADS="2",

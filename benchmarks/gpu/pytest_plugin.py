@@ -8,8 +8,14 @@ import pytest
 
 from benchmarks.results import MARK
 
-FIRST = ("tests/jobs", "tests/partitioning", "tests/training", "tests/filters")
-"""The main job, then its layers. Tests of other folders follow."""
+FIRST = (
+    "tests/gpu/test_start.py",
+    "tests/gpu/test_commands.py",
+    "tests/gpu",
+    "tests/filters",
+    "tests/models",
+)
+"""The main job, then its kernels. Other tests follow."""
 _TUNING_IS_ABSENT = re.compile(r"ModuleNotFoundError: No module named 'optuna'")
 _MOST_NAMED = 10
 
