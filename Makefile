@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PRETEND := OMP_NUM_THREADS=1 $(BIN)/python -m tests.pretend_gpu
+LAUNCHES := $(CURDIR)/build/launches.jsonl
 
-.PHONY: install demo lint test
+.PHONY: install demo lint test test-failures test-pretend-gpu gpu
 
 install: .venv/.installed
 
@@ -28,3 +30,18 @@ lint: .venv/.installed-dev
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/distributed
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/distributed
+
+test-failures: .venv/.installed-dev
+	OMP_NUM_THREADS=1 WAVESCALE_TEST_LARGE=1 $(BIN)/pytest -m 'large and not gpu' tests/distributed
+
+test-pretend-gpu: .venv/.installed-dev
+	mkdir -p build && rm -f $(LAUNCHES)
+	WAVESCALE_TEST_LARGE=1 WAVESCALE_PRETEND_LAUNCHES=$(LAUNCHES) \
+		$(PRETEND) -m pytest -m gpu --numprocesses 2 --ignore tests/distributed
+	$(PRETEND) -m pytest -m gpu tests/distributed
+	$(BIN)/python -m tests.pretend_gpu.compilation $(LAUNCHES)
+	$(PRETEND) -m benchmarks.gpu --rehearse --out build/rehearsal
+
+# On a machine with a GPU; HALF=1 or HALF=2 runs one half.
+gpu: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu $(if $(HALF),--half $(HALF))

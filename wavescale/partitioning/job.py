@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from wavescale.datasets.fingerprints import digest
-from wavescale.errors import UserError
+from wavescale.errors import ClusterError, UserError
 from wavescale.executor import Executor
 from wavescale.folders import Folder
 from wavescale.partitioning.capacity import is_in_process
@@ -130,8 +130,9 @@ def open_job(folder: Folder, spills: Folder, key: Any) -> Iterator[Job]:
     job = Job(folder, folder / WORK / name, Spill(spills / name))
     try:
         yield job
-    except UserError:
-        spills.remove(name)
+    except UserError as error:
+        if not isinstance(error, ClusterError):
+            spills.remove(name)
         raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
