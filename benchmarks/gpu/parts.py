@@ -34,7 +34,7 @@ class Suite:
             _TOKEN_TESTS, OMP_NUM_THREADS="2",
         )  # fmt: skip
         large_tests = tests(
-            "large-tests", 35, "-m 'gpu and large'", "--collect-only tests/filters",
+            "large-tests", 30, "-m 'gpu and large'", "--collect-only tests/filters",
             WAVESCALE_TEST_LARGE="1",
         )  # fmt: skip
         if self.gpu_bytes < _LARGE_TEST_BYTES and not self.rehearsal:
@@ -49,10 +49,10 @@ class Suite:
             spare("stream", 80, "feeds stream", "--scale 0.0002"),
         ]
         second = [
-            tests("ray-tests", 90, "-m 'gpu and not large' tests/distributed", "--collect-only"),
+            tests("ray-tests", 115, "-m 'gpu and not large' tests/distributed", "--collect-only"),
             large_tests,
-            benchmark("epoch", 55, "training_rate benchmark", "--scale 0.0002"),
-            benchmark("papers", 345, "precompute papers", "--scale 0.00001 --cold"),
+            benchmark("epoch", 50, "training_rate benchmark", "--scale 0.0002"),
+            benchmark("papers", 330, "precompute papers", "--scale 0.00001 --cold"),
             spare("papers-epoch", 90, "training_rate papers", "--scale 0.00005"),
             spare("halo", 100, "feeds halo", "--scale 0.0002"),
             spare("csv", 120, "precompute csv", "--scale 0.0002 --cold"),

@@ -72,7 +72,7 @@ def _run(part: Part, deadline: float, outcome: Outcome, record: Record, scratch:
 
 def _environment(folder: str) -> dict[str, str]:
     # The package need not be installed, and some children run in other folders.
-    paths = [ROOT, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths),
         "PYTHONUNBUFFERED": "1",
