@@ -23,8 +23,8 @@ import pyarrow.parquet as pq
 from benchmarks.datafiles import generated
 from benchmarks.harness import WAVESCALE, print_hardware
 from benchmarks.results import print_limit, print_result
+from wavescale.common.resources import usable_cores
 from wavescale.datasets.source import TEST
-from wavescale.resources import usable_cores
 from wavescale.training.gpu_check import check_gpu
 
 POINTS = 0.3

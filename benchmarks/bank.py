@@ -20,12 +20,12 @@ from torch import Tensor
 from benchmarks.harness import median_seconds, print_hardware
 from benchmarks.results import print_ratio
 from benchmarks.sparse_filters import plain_operators
+from wavescale.common.resources import set_threads, usable_cores
 from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig, Graph, apply_bank
 from wavescale.partitioning import StoreConfig, build_store, plan_store
-from wavescale.resources import set_threads, usable_cores
 
 TARGETS = {"cpu": (0.25, 4.0), "cuda": (1.0, 3.0)}
 """The share of products' size, and the speed-up aimed for."""

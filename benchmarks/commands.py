@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import WAVESCALE, print_hardware, run_command
-from wavescale.options import format_size
+from wavescale.common.options import format_size
 
 
 def commands(scale: float, folder: Path) -> dict[str, list[str]]:

@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 from isal import isal_zlib
 from pyarrow import csv
 
+from wavescale.common.threads import ordered_map, read_ahead
 from wavescale.datasets import Source
 from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.labels import SPLIT_NAMES
 from wavescale.datasets.synthetic import SyntheticSource
-from wavescale.datasets.threads import ordered_map, read_ahead
 
 EDGE_CHUNK = 2**20
 ROW_CHUNK = 2**14

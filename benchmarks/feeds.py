@@ -20,8 +20,9 @@ import wavescale
 from benchmarks.harness import WAVESCALE, median_seconds, print_hardware, run_command
 from benchmarks.results import print_ratio
 from benchmarks.training_rate import BATCH, random_graph, scaled, train_epochs
-from wavescale.resources import set_threads, threads
-from wavescale.training import feeds, open_run
+from wavescale.common.resources import set_threads, threads
+from wavescale.training import open_run
+from wavescale.training.loading import feeds
 
 ROW_BYTES = 7 * 104 * 2
 """Of the benchmark model's input, in float16."""

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from benchmarks.datafiles import generated
 from benchmarks.harness import print_hardware
+from wavescale.channels.plan import ChannelPlan
+from wavescale.common.options import format_size
+from wavescale.common.resources import set_threads, usable_cores
 from wavescale.datasets import TRAIN
 from wavescale.executor import InProcess
-from wavescale.options import format_size
-from wavescale.partitioning import Store, StoreConfig, build_store
-from wavescale.resources import set_threads, usable_cores
-from wavescale.training.recipes import RecipeConfig
-from wavescale.training.recipes.channels import ChannelPlan
-from wavescale.training.stage import Examples
+from wavescale.partitioning import StoreConfig, build_store
+from wavescale.store import Store
+from wavescale.store.examples import Examples
+from wavescale.training.recipes.config import RecipeConfig
 
 TARGET = 3.0
 

@@ -19,7 +19,7 @@ from benchmarks.reproduce import preset
 from benchmarks.trials import Result, Trial, run_trials, trial_parser
 from wavescale.executor import InProcess
 from wavescale.filters import Operator, hop
-from wavescale.partitioning import open_store
+from wavescale.store import open_store
 from wavescale.training import open_run, predict_rows
 
 Curve = dict[int, dict[str, Any]]

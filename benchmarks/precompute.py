@@ -21,9 +21,9 @@ from benchmarks.datafiles import WARM_UP_SCALES, cached_files, generated, in_pag
 from benchmarks.harness import WAVESCALE, CommandCost, print_hardware, run_command
 from benchmarks.results import print_limit, print_ratio, print_result
 from benchmarks.store_values import check_values
-from wavescale.options import format_size
-from wavescale.partitioning import open_store
-from wavescale.resources import cache_folder
+from wavescale.common.options import format_size
+from wavescale.common.resources import cache_folder
+from wavescale.store import open_store
 
 SPLIT_ROWS = ("keep=labelled", "halo=0")
 

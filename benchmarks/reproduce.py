@@ -14,7 +14,7 @@ import yaml
 
 import wavescale
 from benchmarks.trials import GRAPHS, Trial, run_trials, trial_parser
-from wavescale.jobs.compose import flatten
+from wavescale.jobs.config.compose import flatten
 
 MODELS = {"gcn": "GCN", "gat": "GAT", "scgcn": "Sc-GCN", "gsan": "GSAN"}
 NAMES = dict(zip(GRAPHS, ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chameleon"), strict=True))

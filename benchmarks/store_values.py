@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmarks.results import print_result
 from wavescale.datasets import RandomAccessSource
-from wavescale.partitioning import Store
+from wavescale.store import Store
 
 CHUNK = 2**25
 WATCHED_ROWS = 20

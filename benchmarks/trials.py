@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 import wavescale
-from wavescale.errors import UserError
-from wavescale.resources import set_threads, usable_cores
+from wavescale.common.errors import UserError
+from wavescale.common.resources import set_threads, usable_cores
 
 Result = dict[str, Any]
 

@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 from benchmarks.datafiles import WARM_UP_SCALES, cached_files, generated, in_page_cache
 from benchmarks.harness import WAVESCALE, print_hardware, run_command
 from benchmarks.results import print_ratio, print_result
+from wavescale.common.resources import cache_folder
 from wavescale.datasets.source import VALID
-from wavescale.resources import cache_folder
-from wavescale.training.runs import METRICS_FILE
+from wavescale.runs.run import METRICS_FILE
 
 TARGET = 3
 

@@ -22,8 +22,8 @@ from benchmarks.datafiles import generated
 from benchmarks.harness import median_seconds, print_hardware
 from benchmarks.results import print_ratio
 from benchmarks.sparse_filters import plain_operators
+from wavescale.common.resources import set_threads, usable_cores
 from wavescale.models import GSANConv
-from wavescale.resources import set_threads, usable_cores
 
 TARGETS = {"cpu": 3.0, "cuda": 2.0}
 FEATURES = 128

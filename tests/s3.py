@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from pyarrow import fs
 
-from wavescale.folders import Folder
+from wavescale.common.folders import Folder
 
 
 def free_ports(count):

@@ -1,5 +1,5 @@
+from .common.errors import UserError as UserError
 from .distributed import ray_dataset as ray_dataset
-from .errors import UserError as UserError
 from .jobs.api import inspect as inspect
 from .jobs.api import leaderboard as leaderboard
 from .jobs.api import precompute as precompute
@@ -8,5 +8,5 @@ from .jobs.api import report as report
 from .jobs.api import submit as submit
 from .jobs.api import train as train
 from .jobs.api import tune as tune
-from .partitioning import open_store as open_store
+from .store import open_store as open_store
 from .training import open_run as open_run

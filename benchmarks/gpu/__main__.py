@@ -17,7 +17,7 @@ from benchmarks.gpu.parts import Suite, by_name, stretched
 from benchmarks.gpu.probe import find_machine
 from benchmarks.gpu.record import Record
 from benchmarks.gpu.runner import ROOT, Part, run_parts
-from wavescale.resources import scratch_folder
+from wavescale.common.resources import scratch_folder
 
 INTERRUPTED = 130
 

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from benchmarks.gpu.runner import Part
-from wavescale.resources import usable_cores
+from wavescale.common.resources import usable_cores
 
 HALF_SECONDS = 525
 """What is left of nine minutes is for ending the last part and removing its files."""

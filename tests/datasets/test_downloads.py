@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 
 from tests.datasets.graphs import MEMORY, read_whole, write_plain
+from wavescale.common.errors import UserError
 from wavescale.datasets import downloads, open_source, pyg
 from wavescale.datasets.config import PYG_DATASETS, NamedConfig
 from wavescale.datasets.ogb import source as ogb_source
-from wavescale.errors import UserError
 
 
 class Handler(BaseHTTPRequestHandler):

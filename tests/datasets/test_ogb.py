@@ -19,11 +19,11 @@ from tests.datasets.graphs import (
     write_papers,
     write_plain,
 )
+from wavescale.common.errors import UserError
 from wavescale.datasets import TEST, TRAIN, VALID, fingerprints, open_source
 from wavescale.datasets.config import OGB_DATASETS, NamedConfig, OgbFolderConfig
 from wavescale.datasets.ogb import matrices
 from wavescale.datasets.ogb.source import OGB_URL
-from wavescale.errors import UserError
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from torch_geometric import datasets
 from torch_geometric.data import Data, HeteroData
 
 from tests.datasets.graphs import MEMORY, read_whole
+from wavescale.common.errors import UserError
 from wavescale.datasets import TEST, TRAIN, VALID, from_memory, open_source
 from wavescale.datasets.config import PYG_DATASETS, ColumnsConfig, NamedConfig
-from wavescale.errors import UserError
 
 
 def open_named(name, root):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from tests.datasets.graphs import assert_same, read_whole
+from wavescale.common.errors import UserError
 from wavescale.datasets import TEST, TRAIN
 from wavescale.datasets.config import SYNTHETIC_SHAPES, SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource
-from wavescale.errors import UserError
 
 
 def generate(shape="arxiv", scale=0.005, seed=0):
@@ -42,7 +42,7 @@ def test_any_block_is_part_of_the_same_matrix(nodes, first, width):
 
 def test_threads_do_not_change_the_graph(monkeypatch):
     source = generate(scale=0.2)
-    monkeypatch.setattr("wavescale.datasets.threads.threads", lambda: 3)
+    monkeypatch.setattr("wavescale.common.threads.threads", lambda: 3)
     assert_same(read_whole(source, 10**6), read_whole(source, 5000))
 
 

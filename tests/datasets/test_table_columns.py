@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from benchmarks.datafiles import generated, write_tables
 from tests.datasets.graphs import MEMORY, open_tables, read_whole
+from wavescale.common.errors import UserError
 from wavescale.datasets import fingerprints, from_memory
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.tables import id_kernels, reading, survey
-from wavescale.errors import UserError
 
 
 @pytest.fixture(autouse=True)
@@ -244,7 +244,7 @@ def test_each_fingerprint_follows_its_own_columns(save, tmp_path, monkeypatch):
 @pytest.mark.parametrize("memory", [MEMORY, 10**7])
 def test_a_large_table_equals_the_graph_it_was_written_from(memory, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BATCH_ROWS", 2000)
-    monkeypatch.setattr("wavescale.datasets.threads.threads", lambda: 3)
+    monkeypatch.setattr("wavescale.common.threads.threads", lambda: 3)
     original = generated("arxiv", 0.05)
     write_tables(original, tmp_path)
     source = open_tables(

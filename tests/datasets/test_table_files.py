@@ -19,11 +19,11 @@ from hypothesis import strategies as st
 
 from tests.datasets.graphs import MEMORY, assert_same, open_tables, read_whole
 from tests.s3 import s3 as s3
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 from wavescale.datasets import SOURCES, from_memory, open_source
 from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.tables import reading
-from wavescale.errors import UserError
-from wavescale.folders import Folder
 
 NODES = """id,label,split,age,city
 007,cat,train,1.5,Paris

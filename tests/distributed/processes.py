@@ -17,7 +17,7 @@ from pyarrow import parquet
 from safetensors.torch import load_file
 
 import wavescale
-from wavescale.training.trained import MODEL_FILE
+from wavescale.runs.model import MODEL_FILE
 
 WAVESCALE = (sys.executable, "-m", "wavescale")
 RAY = str(Path(sys.executable).with_name("ray"))

@@ -5,10 +5,10 @@ import torch.distributed as dist
 from ray import exceptions, train
 from ray.train.v2._internal import exceptions as train_errors
 
-from wavescale.distributed import collectives, gang, tasks
+from wavescale.common.errors import ClusterError, UserError
+from wavescale.distributed import collectives, gang, remote_map
 from wavescale.distributed.layout import Layout
-from wavescale.errors import ClusterError, UserError
-from wavescale.training.recipes.apply import _optional
+from wavescale.training.recipes.search import _optional
 
 DEAD_HOST = exceptions.RayActorError(
     error_msg="The actor died unexpectedly before finishing this task.\n\tpid: 7\n"
@@ -147,9 +147,9 @@ def test_a_task_whose_hosts_keep_dying_does_not_blame_memory(monkeypatch):
     def get(_):
         raise exceptions.NodeDiedError("Task failed because the node it was running on is dead")
 
-    monkeypatch.setattr(tasks.ray, "get", get)
+    monkeypatch.setattr(remote_map.ray, "get", get)
     with pytest.raises(ClusterError, match=r"left the cluster\. Repeat the command"):
-        tasks._result(None)
+        remote_map._result(None)
 
 
 def test_an_optional_recipe_does_not_hide_lost_workers(outcome):

@@ -20,10 +20,10 @@ from optuna.distributions import FloatDistribution
 
 import wavescale
 from tests.distributed.processes import PATIENCE, titled, wait_until, weights
+from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.progress import Progress, log, track
 from wavescale.distributed import ClusterConfig, failures, gang, open_executor, ray_dataset
-from wavescale.distributed.search import Search
-from wavescale.errors import ClusterError, UserError
-from wavescale.progress import Progress, log, track
+from wavescale.distributed.tuning import Search
 
 GRAPH = ("data=synthetic", "data.scale=0.005")
 QUICK = ("model=sign", "model.width=8", "model.hidden=8", "device=cpu")
@@ -35,7 +35,11 @@ def executor():
     with open_executor(ClusterConfig(workers=2, device="cpu", cpus_per_worker=1)) as executor:
         executor.connect()
         yield executor
-    assert not [child for child in psutil.Process().children() if "head" in child.cmdline()[-3]]
+    assert not [
+        child
+        for child in psutil.Process().children()
+        if "wavescale.distributed.head" in child.cmdline()
+    ]
 
 
 @pytest.fixture(scope="module")

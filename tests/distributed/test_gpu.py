@@ -4,14 +4,13 @@ import pytest
 import torch
 
 from tests.gpu.commands import assert_predicts_alike, tables, train
+from wavescale.common.errors import UserError
+from wavescale.common.fast_paths import FastPath, is_avoided
+from wavescale.common.memory import Allowance, Budget, Capacity
+from wavescale.common.progress import log
 from wavescale.distributed import ClusterConfig, open_executor
 from wavescale.distributed.executors import open_ray
-from wavescale.errors import UserError
 from wavescale.executor import InProcess
-from wavescale.fast_paths import FastPath, is_avoided
-from wavescale.partitioning.capacity import Capacity
-from wavescale.progress import log
-from wavescale.training.budget import Allowance, Budget
 from wavescale.training.gpu_check import check_gpu
 
 pytestmark = pytest.mark.gpu
@@ -68,7 +67,7 @@ def test_the_commands_on_workers_that_share_a_gpu(tmp_path):
     assert run.history[-1]["loss"] == pytest.approx(plain.history[-1]["loss"], rel=0.05)
 
 
-@pytest.mark.parametrize("broken", ["wavescale.filters.triton_hop.step", "torch.rand"])
+@pytest.mark.parametrize("broken", ["wavescale.filters.kernels.triton_hop.step", "torch.rand"])
 def test_what_fails_on_a_workers_gpu_is_avoided_by_all(monkeypatch, caplog, broken):
     def check_broken(trains):
         with mock.patch(broken, side_effect=RuntimeError("No kernel image")):

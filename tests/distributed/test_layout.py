@@ -4,6 +4,7 @@ import pytest
 import ray
 import yaml
 
+from wavescale.common.errors import UserError
 from wavescale.distributed import ClusterConfig, hosts, open_executor
 from wavescale.distributed.layout import (
     Hosts,
@@ -12,7 +13,6 @@ from wavescale.distributed.layout import (
     fit_layout,
     gpus_per_local_worker,
 )
-from wavescale.errors import UserError
 
 CLUSTER_YAML = Path(__file__).parents[2] / "cluster.yaml"
 CPU_HEAD, GPU_HOSTS = Hosts(1, 8, 0), Hosts(2, 32, 4)

@@ -21,7 +21,7 @@ from tests.distributed.processes import (
     ray_host,
     wait_until,
 )
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 
 SMALL = ("data=synthetic", "data.scale=0.005")
 AWKWARD = """it's $HOME; "a,b" `x` é"""

@@ -16,7 +16,7 @@ def kernel_device(request, monkeypatch):
     """The device for each kernel. Without a GPU, a GPU's kernels run on CPU tensors."""
     if request.param == "numba":
         return "cpu"
-    kernel = pytest.importorskip(f"wavescale.filters.{request.param}_hop")
+    kernel = pytest.importorskip(f"wavescale.filters.kernels.{request.param}_hop")
     if request.param == "plain":
         monkeypatch.setattr(kernel, "VALUES_AT_ONCE", 1000)
     monkeypatch.setattr(hops, "_kernel", lambda device: kernel.step)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import reference
 from tests.filters.graphs import hub_graph, in_blocks, random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig, Graph, apply_bank, bank, column_bytes, to_half
 
 WALKS = ("column", "row", "symmetric")

@@ -12,7 +12,7 @@ def compile_kernels():
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from wavescale.filters import triton_hop
+    from wavescale.filters.kernels import triton_hop
 
     kinds = dict.fromkeys(("count", "start", "packs"), "i32")
     kinds |= dict.fromkeys(

@@ -81,7 +81,7 @@ def test_threads_do_not_change_a_bit(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     alone = hop(graph, x, Operator.lazy_walk())
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr("wavescale.filters.tasks.SMALLEST_TASK", 1_000)
+    monkeypatch.setattr("wavescale.filters.kernels.tasks.SMALLEST_TASK", 1_000)
     assert torch.equal(hop(in_blocks(graph, [1, 9, 2_000]), x, Operator.lazy_walk()), alone)
     half, scale = to_half(alone)
     assert torch.equal(half, (alone / scale).half())
@@ -93,7 +93,7 @@ def test_a_whole_graph_past_2_to_the_31_entries_and_values(kernel_device, monkey
     """Each node of a ring is joined to the 64 on either side. Takes 50 GB on the GPU."""
     if kernel_device == "cpu":
         pytest.skip("tests/partitioning/test_large.py does this on the CPU")
-    monkeypatch.setattr("wavescale.filters.plain_hop.VALUES_AT_ONCE", 1 << 27)
+    monkeypatch.setattr("wavescale.filters.kernels.plain_hop.VALUES_AT_ONCE", 1 << 27)
     nodes, width, reach = 17_000_000, 128, 64
     shifts = torch.cat([torch.arange(-reach, 0), torch.arange(1, reach + 1)]).int().cuda()
     columns = (torch.arange(nodes, dtype=torch.int32, device="cuda")[:, None] + shifts).flatten()

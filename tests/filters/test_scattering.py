@@ -14,7 +14,7 @@ from torch_geometric.data import Batch, Data
 from benchmarks import moments as task
 from tests import reference
 from tests.filters.graphs import hub_graph, random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import (
     MAX_FOURIER_NODES,
     AddResponses,

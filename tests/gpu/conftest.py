@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from wavescale import fast_paths
-from wavescale.progress import log
+from wavescale.common import fast_paths
+from wavescale.common.progress import log
 
 
 @pytest.fixture

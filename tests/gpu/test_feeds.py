@@ -6,7 +6,7 @@ import pytest
 from tests.training.problems import gsan, predictions, problem, store_of, trained
 from wavescale.executor import InProcess
 from wavescale.models.config import MODELS
-from wavescale.training import worker
+from wavescale.training import replica
 
 pytestmark = pytest.mark.gpu
 GPU = InProcess("cuda")
@@ -30,7 +30,7 @@ def losses(run):
 @pytest.mark.parametrize(("alpha", "fanout", "chunk"), [(0, 0, 0), (0.5, 0, 0), (0.5, 3, 700)])
 def test_every_feed_follows_the_cpu(larger, tmp_path, monkeypatch, feed, alpha, fanout, chunk):
     if chunk:
-        monkeypatch.setattr(worker, "_LARGEST_GPU_CHUNK", chunk)
+        monkeypatch.setattr(replica, "_LARGEST_GPU_CHUNK", chunk)
     keys = {"batch_size": 512, "epochs": 5, "lr": 0.005, "fanout": fanout}
     run = trained(larger, tmp_path / "gpu", gsan(alpha), GPU, feed=feed, **keys)
     plain = trained(larger, tmp_path / "cpu", gsan(alpha), **keys)

@@ -10,7 +10,8 @@ import torch
 
 from tests.gpu.commands import tables, train
 from tests.pretend_gpu.timeline import PretendError
-from wavescale.training import feeds, streams, worker
+from wavescale.training import replica
+from wavescale.training.loading import feeds, prefetch
 
 pytestmark = pytest.mark.pretend_gpu
 
@@ -22,9 +23,9 @@ def default_train(folder, *words):
 
 
 def plant_in_loss(monkeypatch, fault):
-    loss = worker.summed_loss
+    loss = replica.summed_loss
     monkeypatch.setattr(
-        worker, "summed_loss", lambda kind, scores, *rest: loss(kind, fault(scores), *rest)
+        replica, "summed_loss", lambda kind, scores, *rest: loss(kind, fault(scores), *rest)
     )
 
 
@@ -60,7 +61,7 @@ def test_a_buffer_that_is_refilled_while_it_is_copied(tmp_path, monkeypatch):
     def hasty(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(torch.cuda.Event, "synchronize", lambda event: None)
-            yield from streams.from_disk(*arguments)
+            yield from prefetch.from_disk(*arguments)
 
     monkeypatch.setattr(feeds, "from_disk", hasty)
     with pytest.raises(PretendError, match="Pinned memory changed"):
@@ -82,7 +83,7 @@ def test_a_launch_that_only_the_interpreter_accepts(tmp_path):
     tensor = {"dtype": "float32", "offset": 0}
     named = dict.fromkeys(("table", "scales", "out"), tensor) | {"index": None, "n": 5}
     sizes = {"WIDTH": 8, "ROWS": 3, "COLUMNS": 8}  # A tile's sides must be powers of 2.
-    launch = ["wavescale.models.fused.layers_gpu", "_gather", named | sizes]
+    launch = ["wavescale.models.kernels.layers_gpu", "_gather", named | sizes]
     (tmp_path / "launches").write_text(json.dumps(launch))
     command = [sys.executable, "-m", "tests.pretend_gpu.compilation", tmp_path / "launches"]
     real = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "TRITON_INTERPRET")}

@@ -11,14 +11,15 @@ from tests.gpu.commands import assert_predicts_alike, tables, train
 from tests.partitioning.graphs import assert_matches_reference
 from tests.partitioning.graphs import random_graph as random_source
 from wavescale import filters
+from wavescale.common import cuda_graphs
+from wavescale.common.errors import UserError
+from wavescale.common.fast_paths import FastPath
 from wavescale.distributed import ClusterConfig, open_executor
-from wavescale.errors import UserError
-from wavescale.fast_paths import FastPath
-from wavescale.filters import WaveletBank, triton_hop
-from wavescale.models import GSANConv, fused, fusion
-from wavescale.models.fused import head_gpu
+from wavescale.filters import WaveletBank
+from wavescale.filters.kernels import triton_hop
+from wavescale.models import GSANConv, fusion, kernels
+from wavescale.models.kernels import head_gpu
 from wavescale.partitioning import StoreConfig, build_store
-from wavescale.training import step_capture
 from wavescale.training.gpu_check import check_gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("untried")]
@@ -41,7 +42,11 @@ def break_triton(monkeypatch):
 
 
 def remove_triton(monkeypatch):
-    for package, name in ((filters, "triton_hop"), (fused, "head_gpu"), (fused, "layers_gpu")):
+    for package, name in (
+        (filters.kernels, "triton_hop"),
+        (kernels, "head_gpu"),
+        (kernels, "layers_gpu"),
+    ):
         monkeypatch.delattr(package, name, raising=False)
         monkeypatch.delitem(sys.modules, f"{package.__name__}.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
@@ -64,14 +69,14 @@ def skew_head_gradient(monkeypatch):
 
 def freeze_replays(monkeypatch):
     """A replay that does not see its new batch."""
-    capture = step_capture.Captured._capture
+    capture = cuda_graphs.Captured._capture
 
     def stale(self, key, buffers):
         capture(self, key, buffers)
         graph, _, result = self.graphs[key]
         self.kept, self.graphs[key] = buffers, (graph, [b.clone() for b in buffers], result)
 
-    monkeypatch.setattr(step_capture.Captured, "_capture", stale)
+    monkeypatch.setattr(cuda_graphs.Captured, "_capture", stale)
 
 
 def break_capture(monkeypatch):

@@ -13,14 +13,14 @@ from tests.gpu.commands import tables, train
 from tests.partitioning import graphs
 from tests.training.problems import gsan, problem, store_of, trained
 from tests.training.recipes.graphs import planted
-from wavescale import gpu_memory
+from wavescale.common import gpu_memory
 from wavescale.datasets import SOURCES
 from wavescale.datasets.synthetic import SyntheticSource
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig, hops
 from wavescale.filters.bank import apply_bank, last_to_read_x
-from wavescale.partitioning import StoreConfig, build_store, capacity
-from wavescale.partitioning.features import FeaturePieces
+from wavescale.partitioning import StoreConfig, build_store, column_blocks
+from wavescale.partitioning.feature_pieces import FeaturePieces
 from wavescale.training import open_run, predict_rows
 from wavescale.training.gpu_check import check_gpu
 
@@ -45,7 +45,7 @@ def source():
 @pytest.fixture
 def narrow(monkeypatch):
     check_gpu(trains=False)  # Its own copies are not the work's.
-    monkeypatch.setattr(capacity, "_quickest_width", lambda costs, *_: 4 - costs.carried)
+    monkeypatch.setattr(column_blocks, "_quickest_width", lambda costs, *_: 4 - costs.carried)
 
 
 @pytest.fixture
@@ -151,9 +151,9 @@ def test_smoothing_uploads_the_adjacency_once_for_each_gpu(tmp_path, narrow, usa
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_label_and_smoothing_blocks_are_whole_vectors(tmp_path, monkeypatch, widths, device):
     """With room for 32 columns and the mass, 80 classes go 31 at a time."""
-    choose = capacity._quickest_width
-    monkeypatch.setattr(capacity, "_quickest_width", lambda costs, _, n: choose(costs, 32, n))
-    monkeypatch.setattr("wavescale.training.recipes.crossfit._SIDE_BY_SIDE_VALUES", 0)
+    choose = column_blocks._quickest_width
+    monkeypatch.setattr(column_blocks, "_quickest_width", lambda costs, _, n: choose(costs, 32, n))
+    monkeypatch.setattr("wavescale.channels.crossfit._SIDE_BY_SIDE_VALUES", 0)
     graph = tables("multiclass", nodes=702)
     edges, nodes = graph["data"]
     graph["data"] = edges, nodes.set_column(1, "label", [np.arange(702) % 80])

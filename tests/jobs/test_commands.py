@@ -16,7 +16,7 @@ from pyarrow import csv, parquet
 import wavescale
 from wavescale import UserError
 from wavescale.jobs.commands import COMMANDS
-from wavescale.jobs.page.findings import examine
+from wavescale.jobs.report.findings import examine
 
 NAMES = np.array(["=cmd()", "<script>alert(1)</script>", "$größe^$"])
 NODES = 240

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wavescale import UserError
-from wavescale.jobs.compose import as_dict, compose
-from wavescale.jobs.config import PrecomputeConfig, PredictConfig, TrainCommandConfig
-from wavescale.jobs.keys import presets
+from wavescale.jobs.config.compose import as_dict, compose
+from wavescale.jobs.config.keys import presets
+from wavescale.jobs.config.schemas import PrecomputeConfig, PredictConfig, TrainCommandConfig
 from wavescale.models.config import MODELS
 
 

@@ -8,10 +8,10 @@ import torch
 from torch_geometric.data import Data
 
 import wavescale
-from wavescale.errors import UserError
-from wavescale.jobs.compose import compose
-from wavescale.jobs.config import LeaderboardConfig
-from wavescale.jobs.words import as_words, changed_settings, command_line
+from wavescale.common.errors import UserError
+from wavescale.jobs.config.compose import compose
+from wavescale.jobs.config.schemas import LeaderboardConfig
+from wavescale.jobs.config.words import as_words, changed_settings, command_line
 
 QUICK = ("model=sign", "model.width=8", "model.hidden=8", "train.epochs=3", "device=cpu")
 GRAPH = ("data=synthetic", "data.scale=0.005")

@@ -2,32 +2,34 @@ import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
 import wavescale
-from wavescale.errors import UserError
-from wavescale.jobs import spaces
-from wavescale.jobs.compose import compose
-from wavescale.jobs.config import TrainCommandConfig, TuneConfig
+from wavescale.common.errors import UserError
+from wavescale.jobs.config import search_spaces
+from wavescale.jobs.config.compose import compose
+from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
 from wavescale.models.config import MODELS
 
 
 def values_of(text):
-    drawn = spaces.extremes(spaces.parse_range("key", text))
-    return [spaces.decoded({"key": value})["key"] for value in drawn]
+    drawn = search_spaces.extremes(search_spaces.parse_range("key", text))
+    return [search_spaces.decoded({"key": value})["key"] for value in drawn]
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_accepts_the_ends_of_its_own_ranges(model):
-    ranges = {key: values_of(text) for key, text in spaces.default_ranges(model, True).items()}
+    ranges = {
+        key: values_of(text) for key, text in search_spaces.default_ranges(model, True).items()
+    }
     for index in range(max(map(len, ranges.values()))):
         chosen = {key: values[index % len(values)] for key, values in ranges.items()}
         config = compose(TrainCommandConfig, [f"model={model}", "data=cora", "run=r"], chosen)
         assert config.train.lr == chosen["train.lr"]
-    assert "model.alpha" not in spaces.default_ranges(model, False)
+    assert "model.alpha" not in search_spaces.default_ranges(model, False)
 
 
 def test_ranges_are_read_as_hydra_reads_them():
-    assert spaces.parse_range("k", "log(1e-3,1)") == FloatDistribution(1e-3, 1, log=True)
-    assert spaces.parse_range("k", "interval(0,1)") == FloatDistribution(0, 1)
-    assert spaces.parse_range("k", "range(2,9,3)") == IntDistribution(2, 8, step=3)
+    assert search_spaces.parse_range("k", "log(1e-3,1)") == FloatDistribution(1e-3, 1, log=True)
+    assert search_spaces.parse_range("k", "interval(0,1)") == FloatDistribution(0, 1)
+    assert search_spaces.parse_range("k", "range(2,9,3)") == IntDistribution(2, 8, step=3)
     assert values_of("choice([1],[1,2])") == [[1], [1, 2]]
     assert values_of("true,null,'cosine'") == [True, None, "cosine"]
     assert values_of("64") == [64]

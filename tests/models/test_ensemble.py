@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from tests.models.test_gsan_plus import calibrated
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.models.config import GsanPlusConfig
 from wavescale.models.ensemble import SubspaceLinear
 from wavescale.models.fusion import fusion
-from wavescale.training.tasks import summed_loss
+from wavescale.models.objectives import summed_loss
 
 SETTINGS = {"hidden": 4, "dropout": 0.0, "ranks": True, "concatenate": True}
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests import reference
 from tests.filters.graphs import random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, StoredModel, build_model, require_whole_graph_fits
 from wavescale.models.config import BaselineConfig, GatConfig, GsanConfig, ScGcnConfig

@@ -17,7 +17,7 @@ def compile_head(capability, features, heads, width):
     from triton.compiler import ASTSource
 
     from wavescale.models import ScatteringAttention
-    from wavescale.models.fused import head_gpu, head_kernels
+    from wavescale.models.kernels import head_gpu, head_kernels
 
     head = ScatteringAttention(features, heads, width, [False, True], channel_bias=True)
     tile, settings = head_gpu._settings(

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wavescale.models import ScatteringAttention
-from wavescale.models.fused import head_gpu
 from wavescale.models.fusion import fusion
+from wavescale.models.kernels import head_gpu
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PAPER = (False, False, False, True, True, True)

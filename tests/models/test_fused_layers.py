@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from wavescale.models import ScatteringAttention, gather_rows
 from wavescale.models.dense import dropout, output_layer
-from wavescale.models.fused import layers_gpu
 from wavescale.models.fusion import fusion, fusion_for, should_fuse
+from wavescale.models.kernels import layers_gpu
 
 pytestmark = pytest.mark.triton
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

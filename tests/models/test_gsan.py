@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests import reference
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.models import MODELS, DataShape, ScatteringAttention, build_model
 from wavescale.models.fusion import fusion
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.nn.functional import leaky_relu, normalize
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig
-from wavescale.models.build import build_model
 from wavescale.models.config import DataShape, GsanPlusConfig
 from wavescale.models.fusion import fusion
+from wavescale.models.registry import build_model
 
 BANK = BankConfig().channels
 CASES = [(5, "all", True), (5, "low", False), (300, "all", False), (300, "own", True)]

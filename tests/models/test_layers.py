@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 
 from tests import reference
 from tests.filters.graphs import random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import Scattering, ScatteringMoments, WaveletBank
 from wavescale.models import GSANConv, HybridConv, ResidualConv, ScatteringConv, SpectralConv
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
-from wavescale.models.scaling import Ranks, _search
+from wavescale.models.normalisation import Ranks, _search
 
 
 def ranked(sample):

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from tests.partitioning import graphs
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 from wavescale.executor import InProcess
-from wavescale.folders import Folder
-from wavescale.partitioning import build_store, describe_store, open_store
+from wavescale.partitioning import build_store
+from wavescale.store import describe_store, open_store
 
 
 def build(root, source=None):

@@ -12,9 +12,9 @@ import pyarrow as pa
 from tests import reference
 from wavescale.datasets import Edges, GraphShape, Labels, Source, Task
 from wavescale.datasets.fingerprints import digest
-from wavescale.partitioning import PartitionConfig, StoreConfig, capacity, groups, plan
-from wavescale.partitioning.manifest import LOCK, MANIFEST, listed_files
+from wavescale.partitioning import PartitionConfig, StoreConfig, column_blocks, groups, plan
 from wavescale.partitioning.spill import Spill
+from wavescale.store.manifest import LOCK, MANIFEST, listed_files
 
 
 @dataclass
@@ -95,7 +95,9 @@ def in_pieces(width=2, edges=160, batch=1500, hold=False):
             VALUES_PER_PIECE=(2 * edges, 2 * edges),
         ),
         mock.patch.object(groups, "BATCH_BYTES", batch),
-        mock.patch.object(capacity, "_quickest_width", lambda costs, *_: min(width, costs.columns)),
+        mock.patch.object(
+            column_blocks, "_quickest_width", lambda costs, *_: min(width, costs.columns)
+        ),
         *([] if hold else [mock.patch.object(Spill, "limit")]),
     ]
     stack = ExitStack()

@@ -12,10 +12,11 @@ import pytest
 
 from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
-from wavescale.errors import UserError
-from wavescale.folders import Folder
-from wavescale.partitioning import build_store, describe_store, files, groups, open_store
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.partitioning import build_store, groups
 from wavescale.partitioning.spill import Spill
+from wavescale.store import describe_store, files, open_store
 
 
 def test_rivals_a_full_disk_and_a_kill_at_every_moment(tmp_path):

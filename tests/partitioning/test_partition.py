@@ -5,8 +5,9 @@ from tests.partitioning import graphs
 from wavescale.datasets import open_source
 from wavescale.datasets.config import OgbFolderConfig, SyntheticConfig
 from wavescale.filters import BankConfig
-from wavescale.partitioning import partition, partition_quality
-from wavescale.partitioning.sample import count_ends, sample_neighbours
+from wavescale.partitioning.ordering import partition
+from wavescale.partitioning.ordering.sample import count_ends, sample_neighbours
+from wavescale.store import partition_quality
 
 NO_FILTERS = BankConfig(low=0, scales=0)
 

@@ -8,10 +8,11 @@ import pytest
 
 from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig
-from wavescale.partitioning import describe_store, open_store, store_key
-from wavescale.partitioning.manifest import listed_files
+from wavescale.partitioning import store_key
+from wavescale.store import describe_store, open_store
+from wavescale.store.manifest import listed_files
 
 
 def test_the_same_request_reads_nothing(build):

@@ -15,10 +15,11 @@ import torch
 from tests import reference
 from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig, Operator, hop
-from wavescale.partitioning import add_channels, cover_nodes, covering, describe_store, open_store
+from wavescale.partitioning import add_channels, cover_nodes, missing_rows
+from wavescale.store import describe_store, open_store
 
 EXACT = BankConfig(dtype="float32")
 NAMES = [f"{index:03}" for index in range(120)][::-1]
@@ -111,7 +112,7 @@ def test_a_halo_larger_than_its_estimate(build):
 def test_every_node_is_covered_without_a_store_of_all(build, tmp_path, monkeypatch, halo, executor):
     source = random_graph(edges=150, normalize="standard")
     whole, store = build(source, "whole", bank=EXACT), build(source, bank=EXACT, keep="labelled")
-    monkeypatch.setattr(covering, "SLICE_BYTES", 70 * 9 * 5 * 4)
+    monkeypatch.setattr(missing_rows, "SLICE_BYTES", 70 * 9 * 5 * 4)
     config, source = graphs.settings(halo=halo, scratch=str(tmp_path / "scratch")), source.but()
     covered = []
     for piece in cover_nodes(store, source, config, executor):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from tests.partitioning import graphs
 from tests.partitioning.graphs import ArraySource, assert_matches_reference, random_graph
-from wavescale import resources
+from wavescale.common import resources
+from wavescale.common.errors import UserError
 from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource
-from wavescale.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig
 from wavescale.partitioning import adjacency, build_store

@@ -78,7 +78,8 @@ def _run(kernel, grid, named):
 
 def _hop_on_the_cpu(*, start, offsets, columns, weights, y, degree, **named):
     """What the launch for a block's short rows and those for its long ones do together."""
-    from wavescale.filters import Graph, Operator, RowBlock, cpu_hop
+    from wavescale.filters import Graph, Operator, RowBlock
+    from wavescale.filters.kernels import cpu_hop
     from wavescale.filters.operators import Outputs
 
     shares = named["rate"], named["own_share"], named["loop"], bool(named["isolated_share"])

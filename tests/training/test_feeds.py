@@ -11,17 +11,18 @@ from tests.training.problems import (
     store_of,
     trained,
 )
-from wavescale.errors import UserError
+from wavescale.common import memory
+from wavescale.common.errors import UserError
+from wavescale.inference import scorers
 from wavescale.models.config import MODELS
-from wavescale.training import budget, views
-from wavescale.training.lanes import Lanes, share
+from wavescale.training.loading.sampler import Sampler, share
 
 
 @given(st.integers(1, 5000), st.integers(1, 2000), st.integers(1, 9), st.booleans())
 def test_an_epoch_takes_each_row_once_in_batches_that_ignore_the_workers(
     rows, batch_size, workers, regroup
 ):
-    lanes = Lanes.plan(rows, batch_size, 3, regroup)
+    lanes = Sampler.plan(rows, batch_size, 3, regroup)
     grids = [lanes.deal(share(lanes.count, rank, workers)) for rank in range(workers)]
     np.testing.assert_array_equal(np.hstack(grids), lanes.deal(slice(None)))
     batches = np.hstack(grids)[lanes.order(1)].reshape(lanes.steps, -1)
@@ -32,7 +33,7 @@ def test_an_epoch_takes_each_row_once_in_batches_that_ignore_the_workers(
 
 
 def test_batches_mix_a_sorted_store_evenly_and_change_every_epoch():
-    lanes = Lanes.plan(40_960, 1024, 0, regroup=True)
+    lanes = Sampler.plan(40_960, 1024, 0, regroup=True)
     first, second = (lanes.deal(slice(None))[lanes.order(e)].reshape(40, -1) for e in (1, 2))
     for batch in first:
         assert np.bincount(batch // 10_240).tolist() == [256] * 4
@@ -44,17 +45,17 @@ def test_streaming_gives_exactly_the_resident_model(tmp_path, monkeypatch, alpha
     store = store_of(problem(1500), tmp_path / "store", "float16")
     model, keys = gsan(alpha, dropout=0.2), {"batch_size": 200, "epochs": 2}
     resident = trained(store, tmp_path / "resident", model, **keys)
-    monkeypatch.setattr(budget, "_MOST_READ_BYTES", 5000)
+    monkeypatch.setattr(memory, "_MOST_READ_BYTES", 5000)
     assert_same_training(trained(store, tmp_path / "disk", model, feed="disk", **keys), resident)
 
 
 def test_neighbours_that_are_read_again_every_epoch_give_the_same_model(
     store, tmp_path, monkeypatch
 ):
-    monkeypatch.setitem(views.ENTRIES_AT_ONCE, "cpu", 100)
+    monkeypatch.setitem(scorers.ENTRIES_AT_ONCE, "cpu", 100)
     kept = trained(store, tmp_path / "kept", gsan(0.5))
-    plan = views.HaloView.plan
-    monkeypatch.setattr(views.HaloView, "plan", lambda *arguments: plan(*arguments) and None)
+    plan = scorers.HaloScorer.plan
+    monkeypatch.setattr(scorers.HaloScorer, "plan", lambda *arguments: plan(*arguments) and None)
     assert_same_training(trained(store, tmp_path / "read", gsan(0.5)), kept)
 
 

@@ -6,10 +6,10 @@ import torch
 from tests.partitioning.graphs import OtherHosts
 from tests.training.problems import CLASSES, gsan, predictions, store_of, trained
 from tests.training.test_views import dense_gsan
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
+from wavescale.inference import halo, outputs
 from wavescale.models.config import MODELS
-from wavescale.partitioning import StoreConfig, covering
-from wavescale.training import halo, outputs
+from wavescale.partitioning import StoreConfig, missing_rows
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_nodes_that_the_store_lacks_are_computed_on_the_way(
     bare = store_of(source, tmp_path / "bare", keep="labelled", halo=0)
     with pytest.raises(UserError, match="lacks rows"):
         predictions(run, bare)
-    monkeypatch.setattr(covering, "SLICE_BYTES", 250 * 9 * 6 * 4)
+    monkeypatch.setattr(missing_rows, "SLICE_BYTES", 250 * 9 * 6 * 4)
     table = predictions(run, bare, source=source, config=StoreConfig(scratch=str(tmp_path)))
     assert table["id"].num_chunks > 1
     np.testing.assert_allclose(chances(table), chances(predictions(run, store)), atol=1e-5)

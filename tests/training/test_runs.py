@@ -20,11 +20,12 @@ from tests.training.problems import (
     store_of,
     trained,
 )
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 from wavescale.executor import InProcess
-from wavescale.folders import Folder
-from wavescale.training import open_run, runs, tensorfiles, train_run
-from wavescale.training.worker import Worker
+from wavescale.runs import claim, tensorfiles
+from wavescale.training import open_run, train_run
+from wavescale.training.replica import Replica
 
 NOISY = {"epochs": 8, "checkpoint_seconds": 0, "schedule": "cosine", "warmup": 2, "average": 0.8}
 
@@ -123,7 +124,7 @@ def test_a_second_command_on_a_local_run_is_refused(store, tmp_path):
 
 
 def test_without_locks_the_later_command_takes_the_run_over(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "_lock", lambda *_: None)
+    monkeypatch.setattr(claim, "_lock", lambda *_: None)
     run = partial(trained, store, tmp_path / "run", checkpoint_seconds=0)
     with pytest.raises(UserError, match="taken over"):
         run(on_epoch=lambda *_: run())
@@ -229,7 +230,7 @@ def test_a_diverging_loss_names_the_learning_rate(store, tmp_path):
 
 
 def test_running_out_of_memory_says_what_to_change(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(Worker, "train_epoch", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr(Replica, "train_epoch", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(UserError, match=r"Out of memory.*train.batch_size"):
         wavescale.train("model=gsan", "device=cpu", store=store.location, run=tmp_path)
 

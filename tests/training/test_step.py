@@ -9,10 +9,11 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch.nn.utils import parameters_to_vector
 
+from wavescale.common.cuda_graphs import Captured
 from wavescale.models import MODELS, DataShape, build_model, gather_rows
 from wavescale.models.fusion import fusion
-from wavescale.training.step import ADAM_CHUNKS, Step, cross_entropy
-from wavescale.training.step_capture import Captured
+from wavescale.models.objectives import cross_entropy
+from wavescale.training.step import ADAM_CHUNKS, Step
 
 CHANNELS = ["x", "low1", "low2", "low3", "psi1", "psi2", "psi3"]
 ROWS = 1500

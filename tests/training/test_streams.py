@@ -7,9 +7,9 @@ from unittest import mock
 import pytest
 import torch
 
-from wavescale.training import streams
-from wavescale.training.budget import Allowance, Budget
-from wavescale.training.rows import StoredRows
+from wavescale.common.memory import Allowance, Budget
+from wavescale.inference.stored_rows import StoredRows
+from wavescale.training.loading import prefetch
 
 PIECES, LANES = 10, 7
 ORDER = [[3, 9], [0, 4], [8, 1], [2, 7], [6, 5]]
@@ -25,7 +25,7 @@ def cuda():
 
 
 def in_buffers(tables):
-    pieces = streams.split_pieces(tables, LANES)
+    pieces = prefetch.split_pieces(tables, LANES)
     return [pieces[:2], pieces[2:]]
 
 
@@ -34,20 +34,20 @@ def test_each_step_finds_its_pieces_in_its_buffer(store, tmp_path, cuda, place):
     rows = StoredRows(store, [["x", "low1"], ["psi1"]], torch.device("cpu"))
     expected = [t.unflatten(0, (PIECES, LANES)) for t in rows.read(store.nodes[: PIECES * LANES])]
     tables = rows.allocate(4 * LANES, "cpu")
-    uploader, runtime = streams.Uploader(in_buffers(tables)), cuda["cudart"].return_value
+    uploader, runtime = prefetch.Uploader(in_buffers(tables)), cuda["cudart"].return_value
     with ExitStack() as stack:
         if place == "host":
-            held = streams.pinned(rows, PIECES * LANES, stack)
+            held = prefetch.pinned(rows, PIECES * LANES, stack)
             for table, values in zip(held, expected, strict=True):
                 table.copy_(values.flatten(0, 1))
-            filled = streams.from_host(ORDER, streams.split_pieces(held, LANES), uploader)
+            filled = prefetch.from_host(ORDER, prefetch.split_pieces(held, LANES), uploader)
         else:
             budget = Budget(Allowance("cpu", None, 0, 1, str(tmp_path)))
-            file = streams.PieceFile(rows, PIECES, LANES, budget, stack)
+            file = prefetch.PieceFile(rows, PIECES, LANES, budget, stack)
             for span in (slice(0, 3), slice(3, LANES)):
                 file.write(span, [values[:, span].transpose(0, 1) for values in expected])
-            staging = in_buffers(streams.pinned(rows, 4 * LANES, stack))
-            filled = streams.from_disk(ORDER, file, staging, uploader)
+            staging = in_buffers(prefetch.pinned(rows, 4 * LANES, stack))
+            filled = prefetch.from_disk(ORDER, file, staging, uploader)
         for step, (buffer, wanted) in enumerate(zip(filled, ORDER, strict=True)):
             # The upload waited for the last step that read this buffer, and this one waits for it.
             uploader.stream.wait_event.assert_called_with(uploader.used[buffer])

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from tests.training.problems import gsan, predictions, store_of, trained
+from wavescale.common.errors import UserError
 from wavescale.datasets import Task
-from wavescale.errors import UserError
-from wavescale.training import TrainConfig, metrics
-from wavescale.training.tasks import count_labels, summed_loss
+from wavescale.models import metrics
+from wavescale.models.objectives import count_labels, summed_loss
+from wavescale.training import TrainConfig
 
 
 def with_gaps(values, seed=0):

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from tests import reference
 from tests.partitioning.graphs import adjacency
 from tests.training.problems import CLASSES, gsan, trained
-from wavescale.models.build import build_model
-from wavescale.training.budget import Allowance, Budget
-from wavescale.training.halo import Neighbourhoods
-from wavescale.training.session import data_shape
-from wavescale.training.views import open_view
+from wavescale.common.memory import Allowance, Budget
+from wavescale.inference.halo import Neighbourhoods
+from wavescale.inference.scorers import open_scorer
+from wavescale.models.registry import build_model
+from wavescale.training.trainer import data_shape
 
 
 def dense_gsan(source, weights, alpha, heads=2):
@@ -43,7 +43,7 @@ def in_float64(model):
 
 
 def view_of(model, store, chunk):
-    return open_view(model, store, Budget(Allowance("cpu", None, 0, 1)), chunk)
+    return open_scorer(model, store, Budget(Allowance("cpu", None, 0, 1)), chunk)
 
 
 def hub_and_others(store):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.config import MAX_NODES
-from wavescale.errors import UserError
 
 Where = Callable[[int], str]
 

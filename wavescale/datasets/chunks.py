@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.source import Edges
-from wavescale.errors import UserError
 
 
 def edge_chunks(pieces: Iterable[Edges], total: int, length: int) -> Iterator[Edges]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wavescale.errors import UserError
-from wavescale.options import option, require, require_choice
+from wavescale.common.errors import UserError
+from wavescale.common.options import option, require, require_choice
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
 METRICS = ("accuracy", "rocauc", "rmse")

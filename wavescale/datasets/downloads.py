@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from wavescale.common.errors import UserError
+from wavescale.common.options import format_size
+from wavescale.common.progress import Progress, log
+from wavescale.common.resources import cache_folder, free_disk
 from wavescale.datasets.config import NamedConfig
-from wavescale.errors import UserError
-from wavescale.options import format_size
-from wavescale.progress import Progress, log
-from wavescale.resources import cache_folder, free_disk
 
 BLOCK_BYTES = 2**16
 TIMEOUT_SECONDS = 30

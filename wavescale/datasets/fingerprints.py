@@ -11,9 +11,9 @@ import numpy as np
 import xxhash
 from pyarrow import fs
 
-from wavescale.errors import UserError
-from wavescale.folders import Folder
-from wavescale.resources import cache_folder
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.resources import cache_folder
 
 REMEMBER_FROM_BYTES = 32 * 2**20
 # Within a tick of the file system's clock, a second edit would leave the same time stamp.

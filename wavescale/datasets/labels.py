@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from wavescale.common.errors import UserError
+from wavescale.common.options import require
+from wavescale.common.progress import log
 from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import NO_SPLIT, TEST, TRAIN, VALID, Labels, Task
-from wavescale.errors import UserError
-from wavescale.options import require
-from wavescale.progress import log
 
 SPLIT_NAMES = {TRAIN: "train", VALID: "valid", TEST: "test"}
 MAX_INFERRED_CLASSES = 1000

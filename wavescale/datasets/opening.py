@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.config import (
     OGB_DATASETS,
     ColumnsConfig,
@@ -13,7 +14,6 @@ from wavescale.datasets.config import (
     TablesConfig,
 )
 from wavescale.datasets.source import Source
-from wavescale.errors import UserError
 
 
 def open_source(

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from wavescale.common.errors import UserError
+from wavescale.common.progress import log
 from wavescale.datasets.checks import (
     check_node_count,
     checked_features,
@@ -18,8 +20,6 @@ from wavescale.datasets.downloads import dataset_root, fetch_file
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.labels import has_label, labels_digest, make_labels, split_codes
 from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
-from wavescale.errors import UserError
-from wavescale.progress import log
 
 
 class DataSource(RandomAccessSource):

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from wavescale.common.errors import ClusterError
 from wavescale.distributed import failures
-from wavescale.errors import ClusterError
 
 # gloo raises plain RuntimeErrors, which begin with the place in its source.
 _GLOO_SOURCE = re.compile(r"\[[^\]]*\bgloo/[^\]]*:\d+\] ")

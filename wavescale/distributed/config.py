@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavescale.errors import UserError
-from wavescale.options import option, require, require_choice
+from wavescale.common.errors import UserError
+from wavescale.common.options import option, require, require_choice
 
 
 @dataclass

@@ -9,8 +9,8 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from wavescale.errors import UserError
-from wavescale.partitioning import Store, open_store
+from wavescale.common.errors import UserError
+from wavescale.store import Store, open_store
 
 
 def ray_dataset(

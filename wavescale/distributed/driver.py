@@ -12,7 +12,7 @@ import ray
 from ray._private import ray_constants, utils, worker
 
 import wavescale
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 
 _CONNECT_SECONDS = 5
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from wavescale import resources
+from wavescale.common import resources
+from wavescale.common.errors import UserError
+from wavescale.common.options import format_size, parse_size
+from wavescale.common.progress import log
 from wavescale.distributed import layout as layouts
 from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.failures import explaining_memory_errors
 from wavescale.distributed.layout import Layout
 from wavescale.distributed.private import PrivateCluster
-from wavescale.errors import UserError
 from wavescale.executor import Executor, InProcess, Item, Result
-from wavescale.options import format_size, parse_size
-from wavescale.progress import log
 
 if TYPE_CHECKING:
     from wavescale.training.gpu_check import GpuReport
@@ -38,7 +38,7 @@ class RayExecutor:
         self._unused = True
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        from wavescale.distributed.tasks import map_tasks, warm_up
+        from wavescale.distributed.remote_map import map_tasks, warm_up
 
         self.connect()
         if self._unused:
@@ -106,7 +106,7 @@ def open_ray(
 
 def _tried_gpus(config: ClusterConfig, executor: Executor, trains: bool) -> "GpuReport | None":
     """The worst of what the workers' GPUs show, or `None` if the job is to move to the CPU."""
-    from wavescale import fast_paths
+    from wavescale.common import fast_paths
     from wavescale.training.gpu_check import GpuReport, check_gpu
 
     reports = list(executor.map(check_gpu, [trains] * executor.workers))

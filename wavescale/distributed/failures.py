@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from wavescale.errors import ClusterError, UserError
+from wavescale.common.errors import ClusterError, NoRoomError, UserError
 
 RETRIES = 3
 """How often work is started again after its worker or host is lost."""
@@ -29,8 +29,8 @@ def one_line(text: object) -> str:
     return " ".join(str(text).partition("Exception raised from ")[0].split()).rstrip(".")
 
 
-def _out_of_memory(detail: str) -> UserError:
-    return UserError(f"Out of memory: {one_line(detail)}. {_LESS_MEMORY}")
+def _out_of_memory(detail: str) -> NoRoomError:
+    return NoRoomError(f"Out of memory: {one_line(detail)}. {_LESS_MEMORY}")
 
 
 def killed_for_memory() -> UserError:

@@ -23,10 +23,10 @@ from ray.train.v2._internal.exceptions import (
 )
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
+from wavescale.common.progress import log
 from wavescale.distributed import collectives, environment, failures, hosts, losses, relay, worker
 from wavescale.distributed.layout import Layout
-from wavescale.distributed.trainer import LeanTrainer
-from wavescale.progress import log
+from wavescale.distributed.ray_train import LeanTrainer
 
 _TRAIN_SETTINGS = {
     # Ray Train notices a finished or failed worker only this often.

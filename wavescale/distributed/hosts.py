@@ -10,9 +10,9 @@ import ray
 import yaml
 from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 
+from wavescale.common.errors import UserError
 from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.layout import Hosts, Layout, fit_layout
-from wavescale.errors import UserError
 
 # Ray's cluster launcher leaves its config here on the head, with each node type's resources.
 _LAUNCHER_CONFIG = Path("~/ray_bootstrap_config.yaml")

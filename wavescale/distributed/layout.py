@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from wavescale.common.errors import UserError
 from wavescale.distributed.config import ClusterConfig
-from wavescale.errors import UserError
 
 if TYPE_CHECKING:
-    from wavescale.fast_paths import FastPath
+    from wavescale.common.fast_paths import FastPath
 
 # Rows travel through files, so the object store holds only tasks and their results.
 OBJECT_STORE_BYTES = 100_000_000

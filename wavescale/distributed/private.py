@@ -8,7 +8,7 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 
 
 class PrivateCluster:

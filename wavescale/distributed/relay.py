@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from ray.experimental import internal_kv
 
-from wavescale.progress import Progress, log
+from wavescale.common.progress import Progress, log
 
 _NAMESPACE = "wavescale"
 _SECONDS_BETWEEN_UPDATES = 0.1

@@ -14,8 +14,8 @@ import requests
 from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
+from wavescale.common.errors import UserError
 from wavescale.distributed import driver, environment
-from wavescale.errors import UserError
 
 _POLL_SECONDS, _CONNECT_SECONDS = 0.5, 10
 _STOPPED, _KILLED_BY_SIGNAL = 143, 128

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import ray
 
-from wavescale import resources
+from wavescale.common import resources
 from wavescale.distributed.layout import Layout
 
 
@@ -26,7 +26,7 @@ def working(layout: Layout) -> Iterator[None]:
         return
     import torch
 
-    from wavescale.fast_paths import avoid
+    from wavescale.common.fast_paths import avoid
 
     # Ray names a GPU as CUDA_VISIBLE_DEVICES does, if that is set; torch counts the visible ones.
     name, visible = str(ray.get_gpu_ids()[0]), os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -12,11 +12,11 @@ from .graph import IN as IN
 from .graph import OUT as OUT
 from .graph import Graph as Graph
 from .graph import RowBlock as RowBlock
+from .half_precision import to_half as to_half
 from .hops import hop as hop
 from .operators import CPU_BLOCK_WIDTH as CPU_BLOCK_WIDTH
 from .operators import Operator as Operator
 from .scattering import Scattering as Scattering
 from .scattering import ScatteringMoments as ScatteringMoments
 from .scattering import WaveletBank as WaveletBank
-from .storage import to_half as to_half
 from .transform import AddResponses as AddResponses

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
+from wavescale.common.gpu_memory import upload
 from wavescale.filters.chebyshev import wavelet_series
 from wavescale.filters.config import BankConfig, numbered, path_channel
 from wavescale.filters.graph import IN, OUT, Graph
 from wavescale.filters.hops import check_signal, slots_of, step
 from wavescale.filters.operators import Operator, Outputs, allocate
-from wavescale.gpu_memory import upload
 
 Responses = Iterator[tuple[str, Tensor]]
 

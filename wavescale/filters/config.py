@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import combinations
 
-from wavescale.options import option, require, require_choice
+from wavescale.common.options import option, require, require_choice
 
 WALKS = {"column": 1.0, "row": 0.0, "symmetric": 0.5}
 """The exponent p for which each walk is `Dᵖ (D⁻¹ W) D⁻ᵖ`."""

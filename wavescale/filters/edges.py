@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters.graph import Graph
 
 

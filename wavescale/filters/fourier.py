@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters.config import MAX_FOURIER_NODES
 from wavescale.filters.edges import check_inputs, graph_of
 from wavescale.filters.graph import Graph

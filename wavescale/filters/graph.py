@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
-from wavescale.gpu_memory import upload
+from wavescale.common.errors import UserError
+from wavescale.common.gpu_memory import upload
 
 OUT, IN = 1, 2
 """Bits of `RowBlock.directions`: the source lists row → column, column → row."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from wavescale.errors import UserError
-from wavescale.fast_paths import FastPath, passes
+from wavescale.common.errors import UserError
+from wavescale.common.fast_paths import FastPath, passes
 from wavescale.filters.graph import Graph
-from wavescale.filters.hop_trial import try_triton_hop
+from wavescale.filters.kernels.trial import try_triton_hop
 from wavescale.filters.operators import Operator, Outputs, allocate
 
 
@@ -24,11 +24,11 @@ def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
 
 def _kernel(device: torch.device) -> Callable[[Graph, Operator, Tensor, Outputs], None]:
     if device.type != "cuda":
-        from wavescale.filters.cpu_hop import step
+        from wavescale.filters.kernels.cpu_hop import step
     elif passes(FastPath.HOP, device, try_triton_hop):
-        from wavescale.filters.triton_hop import step
+        from wavescale.filters.kernels.triton_hop import step
     else:
-        from wavescale.filters.plain_hop import step
+        from wavescale.filters.kernels.plain_hop import step
     return step
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescale.common.options import require_choice
 from wavescale.filters.config import WALKS
-from wavescale.options import require_choice
 
 _HUGE_PAGE = 1 << 21
 CPU_BLOCK_WIDTH = 32

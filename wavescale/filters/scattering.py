@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from wavescale.common.options import require, require_choice
 from wavescale.filters.config import MAX_SCALES, WALKS
 from wavescale.filters.differentiable import Filter, apply_filters
 from wavescale.filters.operators import Operator
-from wavescale.options import require, require_choice
 
 Paths = Sequence[Sequence[int]]
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters.bank import apply_bank
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import Graph

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wavescale.jobs.commands import COMMANDS
-from wavescale.jobs.compose import compose, flatten
+from wavescale.jobs.config.compose import compose, flatten
 
 
 def _function(name: str) -> Callable[..., dict[str, Any]]:

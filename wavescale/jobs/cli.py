@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from types import ModuleType
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.jobs.commands import COMMANDS, Command
 from wavescale.jobs.help import command_help, overview
 from wavescale.jobs.summary import readable
@@ -48,7 +48,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(command_help(COMMANDS[name]))
         return 0
 
-    from wavescale.jobs.compose import compose  # Hydra is slow to import, and --help needs none.
+    from wavescale.jobs.config.compose import compose
 
     settings = [word for word in words if word != "--json"]
     if name == "inspect":
@@ -87,7 +87,7 @@ def _name_the_path(words: list[str]) -> list[str]:
 def _show_progress() -> None:
     from tqdm import tqdm
 
-    from wavescale.progress import log
+    from wavescale.common.progress import log
 
     class AboveBars(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from wavescale.jobs.commands import COMMANDS, Command
-from wavescale.jobs.keys import GROUPS, Key, declared_keys, offered, option_fields, presets
+from wavescale.jobs.config.keys import GROUPS, Key, declared_keys, offered, option_fields, presets
 
 _WIDTH, _INDENT = 100, 32
 

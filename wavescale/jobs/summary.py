@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wavescale.options import format_size
+from wavescale.common.options import format_size
 
 
 class Summary(dict[str, Any]):

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from wavescale.errors import UserError
-from wavescale.folders import Folder
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 
 _SEPARATORS = {"csv": ",", "tsv": "\t", "parquet": None}
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"

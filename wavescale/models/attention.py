@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from wavescale.models.fused import head_plain
-from wavescale.models.fused.head_plain import Channels
 from wavescale.models.fusion import compute_dtype, should_fuse
+from wavescale.models.kernels import head_plain
+from wavescale.models.kernels.head_plain import Channels
 
 WIDEST_ON_CHIP = 128
 """Wider heads leave `Θ` to cuBLAS: their tiles outgrow a small GPU's shared memory."""
@@ -69,7 +69,7 @@ class ScatteringAttention(nn.Module):
         dtype = compute_dtype(responses)
         on_chip = responses.is_cuda and dtype.itemsize == 2 and self.width <= WIDEST_ON_CHIP
         if on_chip and self._fused(responses):
-            from wavescale.models.fused.head_gpu import attend
+            from wavescale.models.kernels.head_gpu import attend
 
             return attend(responses.to(dtype), self.theta, self.a, self.prior, self.channels)
         return self.combine(self.project(responses))
@@ -84,10 +84,10 @@ class ScatteringAttention(nn.Module):
         if not self._fused(projected):
             return self.plain(projected)[0]
         if projected.is_cuda:
-            from wavescale.models.fused import head_gpu
+            from wavescale.models.kernels import head_gpu
 
             return head_gpu.attend(projected, None, self.a, self.prior, self.channels)
-        from wavescale.models.fused import head_cpu
+        from wavescale.models.kernels import head_cpu
 
         return head_cpu.attend(projected, self.a, self.prior, self.channels)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.models.config import DataShape
 from wavescale.models.residual import ResidualConvolution
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from wavescale.common.options import option, require, require_choice
 from wavescale.filters.config import path_channel
-from wavescale.options import option, require, require_choice
 
 FEW_LABELS = 5_000
 """Up to this many training rows, defaults regularise as the paper does on citation graphs."""

@@ -15,7 +15,7 @@ def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (x.is_cuda and x.dim() == 2 and should_fuse(x, x.numel())):
         with torch.autocast(x.device.type, enabled=False):
             return F.linear(x.to(weight.dtype), weight, bias)
-    from wavescale.models.fused.layers_gpu import Scores
+    from wavescale.models.kernels.layers_gpu import Scores
 
     # cuBLAS keeps its fast kernels for rows that are multiples of 16 bytes.
     padded = F.pad(weight, (0, 0, 0, -len(weight) % 8))
@@ -56,7 +56,7 @@ class HiddenLayer(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and x.dim() == 2 and should_fuse(x, len(x) * self.activations):
-            from wavescale.models.fused.layers_gpu import Hidden
+            from wavescale.models.kernels.layers_gpu import Hidden
 
             rate = float(self.dropout * self.training)
             return Hidden.apply(x.to(compute_dtype(x)), self.weight, self.bias, rate)

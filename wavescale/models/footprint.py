@@ -1,9 +1,9 @@
 """Whether a whole-graph model fits, judged before anything is allocated."""
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
+from wavescale.common.options import format_size
 from wavescale.filters.config import MAX_FOURIER_NODES
 from wavescale.models import config as configs
-from wavescale.options import format_size
 
 _BYTES_PER_ENTRY = 160
 """The edge list, its copies, and the sort that builds the adjacency."""

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import Tensor, nn
 
-from wavescale.fast_paths import FastPath, passes
-from wavescale.models.fused.trial import try_fused_layers
+from wavescale.common.fast_paths import FastPath, passes
+from wavescale.models.kernels.trial import try_fused_layers
 
 JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
 """Activations on which the plain layers lose about as much time as compiling takes."""

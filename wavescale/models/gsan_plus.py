@@ -11,8 +11,8 @@ from wavescale.models.base import StoredModel
 from wavescale.models.config import DataShape, GsanPlusConfig, has_wide_features
 from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.ensemble import MemberLayer, SubspaceLinear, member_scores
+from wavescale.models.normalisation import EqualRows, Ranks, Standardise, row_lengths
 from wavescale.models.residual import ResidualConvolution
-from wavescale.models.scaling import EqualRows, Ranks, Standardise, row_lengths
 
 _FIRST_WEIGHTS = 0.2
 """Of the head's usual initial weights: what few labels never correct should be small."""

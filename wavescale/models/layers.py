@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from wavescale.common.options import require
 from wavescale.filters.differentiable import Filter, apply_filters
 from wavescale.filters.fourier import fourier_transform, graph_frequencies
 from wavescale.filters.operators import Operator
@@ -15,7 +16,6 @@ from wavescale.filters.scattering import Paths, Scattering
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.residual import ResidualConvolution
 from wavescale.models.scgcn import HybridChannels
-from wavescale.options import require
 
 
 class ScatteringConv(nn.Module):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from wavescale.common.options import require
 from wavescale.models.base import StoredModel, require_channels
 from wavescale.models.config import DataShape, ScGcnConfig
 from wavescale.models.dense import dropout
 from wavescale.models.residual import ResidualConvolution
-from wavescale.options import require
 
 
 class HybridChannels(nn.Module):

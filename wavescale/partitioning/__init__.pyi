@@ -1,12 +1,8 @@
+from .added_channels import add_channels as add_channels
 from .build import build_store as build_store
 from .build import store_key as store_key
 from .config import PartitionConfig as PartitionConfig
 from .config import StoreConfig as StoreConfig
-from .covering import cover_nodes as cover_nodes
-from .describe import describe_store as describe_store
-from .describe import partition_quality as partition_quality
-from .growing import add_channels as add_channels
+from .missing_rows import cover_nodes as cover_nodes
 from .plan import Plan as Plan
 from .plan import plan_store as plan_store
-from .store import Store as Store
-from .store import open_store as open_store

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.executor import Executor
 from wavescale.filters.graph import IN, OUT
-from wavescale.partitioning.edges import EdgePieces
-from wavescale.partitioning.files import from_vector, write_table
-from wavescale.partitioning.job import Job
-from wavescale.partitioning.manifest import Block
-from wavescale.partitioning.order import NodeOrder
+from wavescale.partitioning.attempt import Attempt
+from wavescale.partitioning.edge_pieces import EdgePieces
+from wavescale.store.files import from_vector, write_table
+from wavescale.store.manifest import Block
+from wavescale.store.order import NodeOrder
 
 _COARSE_BITS = 8
 
@@ -32,7 +32,12 @@ def block_starts(ends: np.ndarray, entries: int) -> list[int]:
 
 
 def build_adjacency(
-    job: Job, executor: Executor, edges: EdgePieces, order: NodeOrder, starts: list[int], lanes: int
+    job: Attempt,
+    executor: Executor,
+    edges: EdgePieces,
+    order: NodeOrder,
+    starts: list[int],
+    lanes: int,
 ) -> list[Block]:
     builder = _Builder(job, edges, order, np.array(starts))
     blocks = [job.receipt(builder.name("block", index)) for index in range(len(starts) - 1)]
@@ -55,7 +60,7 @@ def build_adjacency(
 
 @dataclass
 class _Builder:
-    job: Job
+    job: Attempt
     edges: EdgePieces
     order: NodeOrder
     starts: np.ndarray

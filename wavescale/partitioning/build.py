@@ -8,23 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.progress import log
 from wavescale.datasets import Labels, Source
 from wavescale.datasets.fingerprints import digest
-from wavescale.errors import UserError
 from wavescale.executor import Executor
-from wavescale.folders import Folder
+from wavescale.partitioning.attempt import Attempt, locked, open_attempt, spill_folder
 from wavescale.partitioning.config import StoreConfig
-from wavescale.partitioning.features import check_like, feature_count
-from wavescale.partitioning.files import check_present
-from wavescale.partitioning.job import Job, locked, open_job, spill_folder
-from wavescale.partitioning.manifest import (
-    CHANNELS,
-    MANIFEST,
-    VERSION,
-    Manifest,
-    listed_files,
-    write_sealed,
-)
+from wavescale.partitioning.feature_pieces import check_like, feature_count
+from wavescale.partitioning.kept_rows import split_nodes, write_labels
 from wavescale.partitioning.ownership import (
     UNTIDY,
     check_destination,
@@ -32,11 +25,18 @@ from wavescale.partitioning.ownership import (
     discard,
     sweep,
 )
+from wavescale.partitioning.pipeline import Stages
 from wavescale.partitioning.plan import Plan, default_parts, make_plan
-from wavescale.partitioning.rows import split_nodes, write_labels
-from wavescale.partitioning.stages import Stages
-from wavescale.partitioning.store import Store, open_store
-from wavescale.progress import log
+from wavescale.store.files import check_present
+from wavescale.store.manifest import (
+    CHANNELS,
+    MANIFEST,
+    VERSION,
+    Manifest,
+    listed_files,
+    write_sealed,
+)
+from wavescale.store.reader import Store, open_store
 
 _ALWAYS_WHOLE_VALUES = 1 << 28
 """A cached store with fewer values is taken to fit any disk, so that `halo` makes no difference."""
@@ -160,7 +160,7 @@ class _Request:
         old = None if overwrite else self.existing()
         if old is None or not self.is_met_by(old):
             key = self.settings, self.source.label_fingerprint(), before
-            with open_job(self.folder, self.spills, key) as job:
+            with open_attempt(self.folder, self.spills, key) as job:
                 covered = old is not None and self._covers(old)
                 manifest = self._relabel(old) if old and covered else self._compute(job, old)
                 if not overwrite and self._published() != before:
@@ -187,7 +187,7 @@ class _Request:
         manifest.update({"labels": labels, "label_fingerprint": wanted, "earlier_labels": held})
         return manifest
 
-    def _compute(self, job: Job, old: Store | None) -> Manifest:
+    def _compute(self, job: Attempt, old: Store | None) -> Manifest:
         if old:
             log.info("The splits name nodes that %s lacks: computing its rows again", self.folder)
             rows = old.manifest["rows"]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from wavescale.common.options import option, parse_size, require, require_choice
 from wavescale.filters.config import BankConfig
-from wavescale.options import option, parse_size, require, require_choice
 
 MAX_PARTS = 1024
 

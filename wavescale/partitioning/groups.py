@@ -14,16 +14,17 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from wavescale.common.memory import Capacity
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.filters.graph import Graph
-from wavescale.filters.storage import to_half
-from wavescale.partitioning.capacity import Capacity, ColumnPlan, blocks_a_task
-from wavescale.partitioning.files import from_matrix, from_vector, write_file
-from wavescale.partitioning.job import Job
-from wavescale.partitioning.manifest import CHANNELS, File, Group
+from wavescale.filters.half_precision import to_half
+from wavescale.partitioning.attempt import Attempt
+from wavescale.partitioning.column_blocks import ColumnPlan, blocks_a_task
 from wavescale.partitioning.spill import spans
-from wavescale.partitioning.store import Store
+from wavescale.store.files import from_matrix, from_vector, write_file
+from wavescale.store.manifest import CHANNELS, File, Group
+from wavescale.store.reader import Store
 
 BATCH_BYTES = 16 << 20
 """Of a record batch: what a reader maps at a time."""
@@ -54,7 +55,7 @@ class _Finished(TypedDict):
 
 @dataclass
 class GroupWriter:
-    job: Job
+    job: Attempt
     store: Store
     name: str
     channels: list[str]

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from wavescale.errors import UserError
-from wavescale.folders import Folder
-from wavescale.partitioning.files import DATA_FILE, GROUP_NAME
-from wavescale.partitioning.job import Job
-from wavescale.partitioning.manifest import (
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.progress import log
+from wavescale.partitioning.attempt import Attempt
+from wavescale.store.files import DATA_FILE, GROUP_NAME
+from wavescale.store.manifest import (
     CHANNELS,
     FORMAT,
     GROUP_SUFFIX,
@@ -17,8 +18,7 @@ from wavescale.partitioning.manifest import (
     WORK,
     listed_files,
 )
-from wavescale.partitioning.store import Store
-from wavescale.progress import log
+from wavescale.store.reader import Store
 
 UNTIDY = f"{WORK}/untidy"
 """Marks a store that is published, or about to be, and not yet swept."""
@@ -62,7 +62,7 @@ def _remove_own(folder: Folder, paths: Iterable[str]) -> None:
             folder.remove(path)
 
 
-def clear_abandoned(job: Job, spills: Folder) -> None:
+def clear_abandoned(job: Attempt, spills: Folder) -> None:
     """Before a new job, free the disk of what other unfinished ones left. Needs the lock."""
     folder = job.folder
     if folder.local and folder.exists(WORK) and not job.receipts.exists():

@@ -5,20 +5,21 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.memory import Capacity
+from wavescale.common.options import format_size
+from wavescale.common.resources import free_disk, nearest_existing, usable_memory
 from wavescale.datasets import GraphShape, Labels, RandomAccessSource, Source
-from wavescale.errors import UserError
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE, column_bytes
-from wavescale.folders import Folder
-from wavescale.options import format_size
-from wavescale.partitioning.capacity import Capacity, ColumnCosts, ColumnPlan, plan_columns
+from wavescale.partitioning.attempt import spill_folder
+from wavescale.partitioning.column_blocks import ColumnCosts, ColumnPlan, plan_columns
 from wavescale.partitioning.config import MAX_PARTS, StoreConfig
-from wavescale.partitioning.features import AHEAD, feature_count
+from wavescale.partitioning.feature_pieces import AHEAD, feature_count
 from wavescale.partitioning.groups import SHARD_TASK_BYTES
-from wavescale.partitioning.job import spill_folder
-from wavescale.partitioning.manifest import MANIFEST, WORK
-from wavescale.partitioning.rows import split_nodes
-from wavescale.resources import free_disk, nearest_existing, usable_memory
+from wavescale.partitioning.kept_rows import split_nodes
+from wavescale.store.manifest import MANIFEST, WORK
 
 # Pieces follow from the shape alone, never from the machine, so that any attempt can continue.
 EDGES_PER_PIECE = (1 << 20, 1 << 23)

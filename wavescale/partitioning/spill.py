@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from wavescale.folders import Folder
+from wavescale.common.folders import Folder
 
 
 class Spill:

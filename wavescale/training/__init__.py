@@ -1,4 +1,4 @@
-"""The training loop, batch feeds, checkpoints, metrics and recipes."""
+"""From a store to a finished run. `train.py` is the way in."""
 
 import lazy_loader
 

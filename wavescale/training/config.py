@@ -1,12 +1,11 @@
 """The `train.*` keys, and the description of a run."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from wavescale.models.config import ModelConfig, Optimisation
-from wavescale.options import option, require, require_choice
-from wavescale.training.recipes.config import RecipeConfig
+from wavescale.common.options import option, require, require_choice
+from wavescale.models.config import Optimisation
 
 FEEDS = ("auto", "resident", "host", "disk")
 _MIN_BATCH, _MAX_BATCH, _STEPS_AN_EPOCH = 1024, 16_384, 32
@@ -63,24 +62,3 @@ class TrainConfig:
 
 def _default_batch(rows: int) -> int:
     return min(max(1 << (rows // _STEPS_AN_EPOCH).bit_length(), _MIN_BATCH), _MAX_BATCH)
-
-
-@dataclass
-class RunSpec:
-    """Everything that `train_run` needs."""
-
-    store: str
-    run: str
-    model: ModelConfig
-    split: int = 0
-    train: TrainConfig = field(default_factory=TrainConfig)
-    recipe: RecipeConfig = field(default_factory=RecipeConfig)
-    seed: int = 0
-    memory: str | None = None
-    """The `memory=` key: the budget of each host."""
-    scratch: str | None = None
-    overwrite: bool = False
-    test: bool = True
-    """Whether to score the test nodes; a search for settings must not."""
-    config: dict[str, Any] = field(default_factory=dict)
-    """The command's resolved config, saved as RUN/config.json."""

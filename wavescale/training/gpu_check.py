@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from wavescale.fast_paths import FastPath, Trial, attempt, fault_of, require_close
-from wavescale.filters.hop_trial import try_triton_hop
-from wavescale.gpu_memory import upload
-from wavescale.models.fused.trial import try_fused_layers
+from wavescale.common.fast_paths import FastPath, Trial, attempt, fault_of, require_close
+from wavescale.common.gpu_memory import upload
+from wavescale.filters.kernels.trial import try_triton_hop
 from wavescale.models.fusion import has_tensor_cores
+from wavescale.models.kernels.trial import try_fused_layers
 from wavescale.training.step import Step
 
 _STEPS = 5

@@ -8,21 +8,21 @@ from typing import Any
 
 import torch
 
-from wavescale.errors import UserError
-from wavescale.progress import Progress, log
-from wavescale.training.checkpoints import CHECKPOINT_FILE, Checkpoint
+from wavescale.common.errors import UserError
+from wavescale.common.progress import Progress, log
+from wavescale.models.metrics import better
+from wavescale.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
+from wavescale.runs.history import HistoryWriter
+from wavescale.runs.run import STAGES
 from wavescale.training.config import TrainConfig
-from wavescale.training.history import HistoryWriter
-from wavescale.training.metrics import better
-from wavescale.training.runs import STAGES
-from wavescale.training.worker import Job, Worker
+from wavescale.training.replica import Assignment, Replica
 
 _HOPELESS_LOSS, _EPOCHS_OF_GRACE = 1e4, 10
 _TRAINING_PER_SAVING = 20
 """Checkpoints take at most a twentieth of the time."""
 
 
-def fit(job: Job) -> Checkpoint:
+def fit(job: Assignment) -> Checkpoint:
     """Train a stage to its end, from its checkpoint if it has one. Returns its best weights."""
     gpus = [torch.cuda.current_device()] if job.allowance.device == "cuda" else []
     with torch.random.fork_rng(gpus), ExitStack() as stack:
@@ -31,7 +31,7 @@ def fit(job: Job) -> Checkpoint:
         saver = _Saver(job)
         state = Checkpoint.load(saver.folder) or Checkpoint(job.config)
         state.config = job.config
-        worker = Worker(job, stack)
+        worker = Replica(job, stack)
         if state.epoch:
             worker.model.load_state_dict(state.model)
             worker.step.load_state_dict(state.optimiser)
@@ -65,7 +65,7 @@ def learning_rate(settings: TrainConfig, epoch: int) -> float:
     return lr
 
 
-def _run_epoch(worker: Worker, state: Checkpoint, progress: Progress) -> dict[str, Any]:
+def _run_epoch(worker: Replica, state: Checkpoint, progress: Progress) -> dict[str, Any]:
     settings, epoch = worker.job.settings, state.epoch + 1
     lr, started = learning_rate(settings, epoch), time.perf_counter()
     best = "" if state.best_score is None else f", best valid {state.best_score:.4f}"
@@ -89,7 +89,7 @@ def _run_epoch(worker: Worker, state: Checkpoint, progress: Progress) -> dict[st
     }
 
 
-def _validate(worker: Worker, state: Checkpoint, epoch: int) -> float:
+def _validate(worker: Replica, state: Checkpoint, epoch: int) -> float:
     model, job = worker.model.eval(), worker.job
     with worker.step.averaged():
         score, loss = worker.validation.score()
@@ -113,13 +113,13 @@ def _diverged(settings: TrainConfig, epoch: int, sign: str) -> UserError:
 class _Saver:
     """Writes the checkpoint and the history whenever they are due."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Assignment) -> None:
         self.claim, self.interval = job.claim, job.settings.checkpoint_seconds
         self.folder = job.claim.folder / STAGES / job.name
         self.history = HistoryWriter(job.claim.folder, job.name)
         self.due = time.monotonic() + self.interval
 
-    def save(self, worker: Worker, state: Checkpoint, last: bool) -> None:
+    def save(self, worker: Replica, state: Checkpoint, last: bool) -> None:
         started = time.monotonic()
         if started < self.due and not last:
             return

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
 from wavescale.models.config import ModelConfig, Optimisation
-from wavescale.training.trained import TrainedModel
+from wavescale.runs.model import TrainedModel
+from wavescale.store.examples import Examples
 
 if TYPE_CHECKING:
-    from wavescale.partitioning import Store
+    from wavescale.store import Store
 
 Penalty = Callable[[Tensor, Callable[[], Tensor], Tensor], Tensor]
 """`penalty(scores, again, epoch)` gives a loss for each row, labelled or not.
@@ -19,17 +20,6 @@ Penalty = Callable[[Tensor, Callable[[], Tensor], Tensor], Tensor]
 `again()` scores the same rows under new dropout, and `epoch` is a scalar on their device. It is
 replayed in a CUDA graph, so it must not read tensors back or keep state in Python.
 """
-
-
-class Examples(NamedTuple):
-    """Nodes of a store with their labels."""
-
-    nodes: np.ndarray
-    values: np.ndarray
-    """Class indices `[m]`, -1 where missing; or float32 `[m, outputs]`, NaN where missing.
-
-    For a multi-class task the second form holds probabilities.
-    """
 
 
 @dataclass(frozen=True)

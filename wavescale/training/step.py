@@ -5,29 +5,16 @@ from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from wavescale.models.fusion import should_fuse
+from wavescale.common.cuda_graphs import captured
 from wavescale.training.precision import products_in
-from wavescale.training.step_capture import captured
 
 TILE_ACTIVATIONS = 2**21
 """A CPU takes a batch in tiles of about this many activations, which stay in its cache."""
 ADAM_CHUNKS = {"cpu": 1, "cuda": 32}
 """Fused Adam gives a GPU block to each tensor, or to each 65,536 values; so cut the buffer up."""
-
-
-def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
-    """The loss summed over the rows; a target of -1 is ignored."""
-    classes = scores.shape[1]
-    fits = scores.is_cuda and scores.stride(1) == 1 and classes <= 8192
-    if fits and should_fuse(scores, scores.numel()):
-        from wavescale.models.fused.layers_gpu import CrossEntropy
-
-        return CrossEntropy.apply(scores, targets)
-    return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum")
 
 
 class Step:

@@ -8,19 +8,20 @@ from typing import Any
 
 import torch
 
+from wavescale.common.folders import Folder
+from wavescale.common.progress import log
 from wavescale.datasets.source import Task
 from wavescale.executor import Executor
-from wavescale.folders import Folder
-from wavescale.partitioning import Store, open_store
-from wavescale.progress import log
-from wavescale.training import metrics
-from wavescale.training.config import RunSpec
-from wavescale.training.history import HistoryWriter
-from wavescale.training.predict import run_outputs
-from wavescale.training.recipes import apply_recipes
-from wavescale.training.runs import METRICS_FILE, Run, claim_run
-from wavescale.training.session import Session, data_shape, decisive, read_split
-from wavescale.training.stage import Examples
+from wavescale.inference.predict import run_outputs
+from wavescale.models import metrics
+from wavescale.runs.claim import claim_run
+from wavescale.runs.history import HistoryWriter
+from wavescale.runs.run import METRICS_FILE, Run
+from wavescale.store import Store, open_store
+from wavescale.store.examples import Examples, read_split
+from wavescale.training.recipes.search import apply_recipes
+from wavescale.training.spec import RunSpec
+from wavescale.training.trainer import Trainer, data_shape, decisive
 
 
 def train_run(
@@ -38,7 +39,7 @@ def train_run(
         if claim is None:
             log.info("The run %s is finished, and is reused.", run.folder)
             return run.metrics
-        session = Session(
+        session = Trainer(
             spec, store, executor, claim, task, parts["train"], parts["valid"], on_epoch
         )
         fitted, run.report = apply_recipes(session)

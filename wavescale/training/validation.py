@@ -6,13 +6,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from wavescale.common.cuda_graphs import captured
 from wavescale.datasets.source import Task
-from wavescale.training.metrics import measure, truth, verdicts
+from wavescale.inference.scorers import Scorer
+from wavescale.models.metrics import measure, truth, verdicts
+from wavescale.models.objectives import Units, summed_loss
+from wavescale.store.examples import Examples
 from wavescale.training.precision import products_in
-from wavescale.training.stage import Examples
-from wavescale.training.step_capture import captured
-from wavescale.training.tasks import Units, summed_loss
-from wavescale.training.views import View
 
 
 class Validation:
@@ -20,7 +20,7 @@ class Validation:
 
     def __init__(
         self,
-        view: View,
+        view: Scorer,
         task: Task,
         units: Units | None,
         examples: Examples,

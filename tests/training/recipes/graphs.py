@@ -10,7 +10,7 @@ from wavescale.datasets import SOURCES, from_memory
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig
 from wavescale.partitioning import StoreConfig, build_store
-from wavescale.training.stage import Examples
+from wavescale.store.examples import Examples
 
 NODES = 240
 

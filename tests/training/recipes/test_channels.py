@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 
 from tests import reference
 from tests.training.recipes.graphs import NODES, planted
-from wavescale.errors import UserError
+from wavescale.channels import crossfit
+from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
+from wavescale.channels.labels import KnownLabels, LabelChannels
+from wavescale.channels.plan import ChannelPlan
+from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters.graph import Graph
-from wavescale.training.recipes import RecipeConfig, crossfit
-from wavescale.training.recipes.channels import ChannelPlan, affordable
-from wavescale.training.recipes.crossfit import Route, Seeds, cross_fit, deal_folds
-from wavescale.training.recipes.labels import KnownLabels, LabelChannels
+from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.label_channels import affordable
 
 EVERYTHING = RecipeConfig(hops=[1, 2, 5], folds=4)
 

@@ -9,12 +9,12 @@ import pytest
 
 from tests.training.problems import Processes
 from tests.training.recipes.graphs import NODES, planted
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.models.config import MODELS
 from wavescale.partitioning import PartitionConfig
 from wavescale.training import RunSpec, TrainConfig, open_run, predict_rows, train_run
-from wavescale.training.recipes import RecipeConfig
+from wavescale.training.recipes.config import RecipeConfig
 
 KINDS = ("multiclass", "multilabel", "regression")
 SMALL = replace(MODELS["gsan_plus"], heads=2, width=8, focus="all")
@@ -166,7 +166,9 @@ def test_self_training_repeats_true_labels_that_guesses_outnumber(tmp_path, name
 
 
 def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("wavescale.partitioning.growing.disk_shortage", lambda *_: "No room.")
+    monkeypatch.setattr(
+        "wavescale.partitioning.added_channels.disk_shortage", lambda *_: "No room."
+    )
     run, _ = train(planted(), tmp_path / "a", RecipeConfig(stages=0), epochs=1)
     assert not run.model.shape.extra and "labels is left out" in caplog.text
     with pytest.raises(UserError, match="No room"):

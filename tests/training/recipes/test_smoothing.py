@@ -4,14 +4,20 @@ import torch
 
 from tests import reference
 from tests.training.recipes.graphs import NODES, planted
-from wavescale.folders import Folder
-from wavescale.training.recipes import smoothing
-from wavescale.training.recipes.smoothing import SETTINGS, VOTES, SmoothBlock, Tiles, write_outputs
+from wavescale.common.folders import Folder
+from wavescale.inference import correct_and_smooth
+from wavescale.inference.correct_and_smooth import (
+    SETTINGS,
+    VOTES,
+    SmoothBlock,
+    Tiles,
+    write_outputs,
+)
 
 
 def iterate(walk, start, alpha):
     state = start
-    for _ in range(smoothing.HOPS):
+    for _ in range(correct_and_smooth.HOPS):
         state = alpha * walk @ state + (1 - alpha) * start
     return state
 
@@ -26,7 +32,9 @@ def plain(graph, outputs, stored, setting):
         voted = outputs * (walk @ (outputs * present * ~train) + 0.1) ** setting.alpha
         return np.where(train, outputs, voted)[stored]
     errors = np.where(known, labels - outputs, 0)
-    corrected = outputs + setting.correct * iterate(walk, errors, smoothing.CORRECTION_ALPHA)
+    corrected = outputs + setting.correct * iterate(
+        walk, errors, correct_and_smooth.CORRECTION_ALPHA
+    )
     start = np.where(known, labels, np.where(train, outputs, corrected)) * present
     total, mass = (iterate(walk, values, setting.alpha)[stored] for values in (start, present))
     return np.where(train[stored], outputs[stored], total / mass)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.checks import check_node_count
 from wavescale.datasets.ogb.matrices import CsvMatrix, Matrix, NpzMatrix
-from wavescale.errors import UserError
 
 
 @dataclass(frozen=True)

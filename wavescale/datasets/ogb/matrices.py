@@ -19,9 +19,9 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 from pyarrow import csv
 
+from wavescale.common.errors import UserError
+from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import File, digest, file_digest
-from wavescale.datasets.threads import buffer_count, ordered_map, read_ahead
-from wavescale.errors import UserError
 
 BLOCK_BYTES = 2**21
 KERNEL_FROM_BYTES = 2**16

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from wavescale.common.errors import UserError
+from wavescale.common.threads import ordered_map
 from wavescale.datasets.checks import Where, checked_features, checked_nodes
 from wavescale.datasets.chunks import edge_chunks, row_chunks
 from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, OgbFolderConfig
@@ -16,8 +18,6 @@ from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split
 from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
 from wavescale.datasets.ogb.matrices import Matrix, stream_bytes
 from wavescale.datasets.source import Edges, GraphShape, Labels, Source
-from wavescale.datasets.threads import ordered_map
-from wavescale.errors import UserError
 
 OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.checks import Where
-from wavescale.errors import UserError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", r"\n")
 """How programs write a missing number, in lower case."""

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from pyarrow import fs
 
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 from wavescale.datasets.fingerprints import File
-from wavescale.errors import UserError
-from wavescale.folders import Folder
 
 LITTER = ("_", ".", "~$")
 """How the names of files that writers leave beside the data begin, such as `_SUCCESS`."""

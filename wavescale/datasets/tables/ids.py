@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wavescale.common.errors import UserError
+from wavescale.common.options import format_size
 from wavescale.datasets.checks import check_node_count
 from wavescale.datasets.tables.cells import Cells, flags, is_text
 from wavescale.datasets.tables.id_kernels import insert, look_up
 from wavescale.datasets.tables.reading import Table, string_buffers
 from wavescale.datasets.tables.text import TextPart
-from wavescale.errors import UserError
-from wavescale.options import format_size
 
 SHOWN_ROWS = 5
 

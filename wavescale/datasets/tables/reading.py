@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.errors import UserError
+from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_numeric, is_text
-from wavescale.datasets.threads import buffer_count, ordered_map, read_ahead
-from wavescale.errors import UserError
 
 BATCH_CELLS = 2**21
 MAX_BATCH_ROWS = 2**17

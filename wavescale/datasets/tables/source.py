@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.errors import UserError
+from wavescale.common.progress import log
 from wavescale.datasets.checks import checked_weights
 from wavescale.datasets.chunks import edge_chunks, row_chunks
 from wavescale.datasets.config import ColumnsConfig, TablesConfig
@@ -32,8 +34,6 @@ from wavescale.datasets.tables.reading import (
 )
 from wavescale.datasets.tables.targets import read_labels, split_columns
 from wavescale.datasets.tables.text import Header, TextPart
-from wavescale.errors import UserError
-from wavescale.progress import log
 
 VERSION = 1
 """Part of the fingerprints: raise it whenever the same files come to be read differently."""

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from wavescale.common.errors import UserError
+from wavescale.common.progress import Progress
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.tables.cells import (
@@ -26,8 +28,6 @@ from wavescale.datasets.tables.cells import (
 )
 from wavescale.datasets.tables.encoder import Column, category_codes, column_width
 from wavescale.datasets.tables.reading import Table, listing
-from wavescale.errors import UserError
-from wavescale.progress import Progress
 
 MAX_CATEGORIES = 256
 MAX_DISTINCT = 10_000

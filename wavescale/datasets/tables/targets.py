@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wavescale.common.errors import UserError
+from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.labels import make_labels
 from wavescale.datasets.source import NO_SPLIT, TEST, TRAIN, VALID, Labels
@@ -31,8 +33,6 @@ from wavescale.datasets.tables.cells import (
     words,
 )
 from wavescale.datasets.tables.reading import Table, listing
-from wavescale.errors import UserError
-from wavescale.progress import log
 
 SPLIT_WORDS = {
     **dict.fromkeys((*MISSING, "unlabelled", "unlabeled"), NO_SPLIT),

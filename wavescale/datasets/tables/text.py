@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.fingerprints import File, digest, file_digest
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
 from wavescale.datasets.tables.reading import Part, unreadable
-from wavescale.errors import UserError
 
 SEPARATORS = ",\t;| "
 HEAD_LINES = 200

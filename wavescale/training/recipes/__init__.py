@@ -1,5 +1,1 @@
-"""Label channels, directed channels, consistency, self-training, and Correct and Smooth."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+"""The search over recipes, which calls the trainer, and what it tries."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from wavescale.options import option, require
+from wavescale.common.options import option, require
 
 
 @dataclass

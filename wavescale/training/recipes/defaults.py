@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.models.config import MANY_ROWS, WIDE_FEATURES, GsanPlusConfig, SignConfig
 from wavescale.training.recipes.config import RecipeConfig
-from wavescale.training.session import Session
+from wavescale.training.trainer import Trainer
 
 FEW_PER_CLASS, FEW_IN_ALL = 50, 2000
 """Training labels are few where both hold."""
 
 
-def resolve_recipe(session: Session) -> RecipeConfig:
+def resolve_recipe(session: Trainer) -> RecipeConfig:
     """The recipes to try: those that were asked for, and for `gsan_plus` those that suit."""
     recipe, model = session.spec.recipe, session.spec.model
     if (recipe.labels or recipe.directed) and not isinstance(model, GsanPlusConfig | SignConfig):
@@ -35,7 +35,7 @@ def resolve_recipe(session: Session) -> RecipeConfig:
     return replace(recipe, **{k: v for k, v in defaults.items() if getattr(recipe, k) is None})
 
 
-def other_forms(session: Session, model: GsanPlusConfig) -> dict[str, dict[str, Any]]:
+def other_forms(session: Trainer, model: GsanPlusConfig) -> dict[str, dict[str, Any]]:
     """Changes to the model to try in turn, by stage name. A key that the user set is left alone."""
     wide, forms = _wide(session), dict[str, dict[str, Any]]()
     if wide and model.focus is None:
@@ -49,9 +49,9 @@ def other_forms(session: Session, model: GsanPlusConfig) -> dict[str, dict[str, 
     return forms
 
 
-def _few_labels(session: Session) -> bool:
+def _few_labels(session: Trainer) -> bool:
     return len(session.train.nodes) <= min(FEW_PER_CLASS * max(session.task.outputs, 2), FEW_IN_ALL)
 
 
-def _wide(session: Session) -> bool:
+def _wide(session: Trainer) -> bool:
     return session.store.width("x") > WIDE_FEATURES

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wavescale.partitioning import Store
-from wavescale.training.stage import Examples
+from wavescale.store import Store
+from wavescale.store.examples import Examples
 
 
 def unlabelled_pool(store: Store, train: np.ndarray, size: int, seed: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Channels beyond the bank, which are added to a store: labels, and directed means."""

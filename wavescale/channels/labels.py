@@ -1,0 +1,118 @@
+"""Label channels: what the training labels around a node say, never including its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
+from wavescale.channels.directed import read_columns
+from wavescale.common.gpu_memory import upload
+from wavescale.datasets.source import Task
+from wavescale.filters.graph import Graph
+from wavescale.store import Store
+from wavescale.store.examples import Examples
+
+_FAINT = 1e-6
+"""Less label mass than this reads as none."""
+
+
+@dataclass(frozen=True)
+class KnownLabels:
+    """The training labels as `outputs + 1` columns; the last is 1 wherever there is a label."""
+
+    task: Task
+    nodes: Tensor
+    values: Tensor
+    fold: Tensor
+    folds: int
+
+    @classmethod
+    def of(cls, store: Store, task: Task, train: Examples, folds: int) -> Self:
+        fold = deal_folds(torch.tensor(store.source_order(train.nodes)), folds)
+        return cls(task, torch.tensor(train.nodes), torch.tensor(train.values), fold, folds)
+
+    @property
+    def width(self) -> int:
+        return self.task.outputs + 1
+
+    def seeds(self, columns: Tensor) -> Seeds:
+        if self.values.ndim == 1:
+            own = self.values.unsqueeze(1)
+            values = ((own == columns) | (columns == self.task.outputs)) & (own >= 0)
+        else:
+            present = self.values.isfinite().float().mean(1, keepdim=True)
+            values = torch.cat([self.values.nan_to_num(), present], dim=1)[:, columns]
+        return Seeds(self.nodes, values.float(), self.fold, self.folds)
+
+
+@dataclass(frozen=True)
+class LabelChannels:
+    """For each stop of each route: the mean of the labels that arrive, then their log mass.
+
+    Class shares are stored as square roots, which makes their noise about even.
+    """
+
+    known: KnownLabels
+    routes: list[Route]
+    tag: str
+
+    @property
+    def width(self) -> int:
+        return self.known.width
+
+    @property
+    def channels(self) -> list[str]:
+        return [name for route in self.routes for name in self._names(route)]
+
+    def _names(self, route: Route) -> list[str]:
+        if route.hops[0] == "s":
+            return [f"labels{stop}@{self.tag}" for stop in route.stops]
+        return [f"labels_{route.hops[:stop]}@{self.tag}" for stop in route.stops]
+
+    def __call__(
+        self, graph: Graph, columns: range, rows: Tensor | None
+    ) -> Iterator[tuple[str, Tensor]]:
+        last = self.width - 1
+        seeds = self.known.seeds(torch.tensor(sorted({*columns, last})))
+        for route in self.routes:
+            totals = cross_fit(graph, seeds, route, rows)
+            for name, total in zip(self._names(route), totals, strict=True):
+                mass = total[:, -1:].clamp(min=0)
+                total /= mass + _FAINT
+                if self.known.task.kind != "regression":
+                    total.clamp_(min=0).sqrt_()
+                total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
+                yield name, total[:, : len(columns)].contiguous()
+
+
+@dataclass(frozen=True)
+class RelayChannel:
+    """Labels two hops away, weighted by each feature of the node in between.
+
+    Column `f · (outputs + 1) + k` is `S diag(x[:, f]) S y[:, k]`. No filter of the features or of
+    the labels alone can tell which kind of neighbour a label came through.
+    """
+
+    known: KnownLabels
+    store: Store
+    tag: str
+
+    @property
+    def width(self) -> int:
+        return self.store.width("x") * self.known.width
+
+    @property
+    def channels(self) -> list[str]:
+        return [f"relay@{self.tag}"]
+
+    def __call__(
+        self, graph: Graph, columns: range, rows: Tensor | None
+    ) -> Iterator[tuple[str, Tensor]]:
+        feature, label = np.divmod(columns, self.known.width)
+        gate = upload(read_columns(self.store, "x", torch.tensor(feature)), graph.device)
+        seeds = self.known.seeds(torch.tensor(label))
+        yield self.channels[0], cross_fit(graph, seeds, Route("ss", [2]), rows, gate)[0]

@@ -1,0 +1,84 @@
+"""Which channels the recipes add to a store, and adding them."""
+
+from dataclasses import dataclass, field
+
+from wavescale.channels.crossfit import SIDE_BY_SIDE_BYTES, Route
+from wavescale.channels.directed import DirectedChannels
+from wavescale.channels.labels import KnownLabels, LabelChannels, RelayChannel
+from wavescale.common.errors import UserError
+from wavescale.datasets.source import Task
+from wavescale.executor import Executor
+from wavescale.partitioning import add_channels
+from wavescale.store import Store
+from wavescale.store.examples import Examples
+
+
+@dataclass(frozen=True)
+class ChannelPlan:
+    """JSON, kept with the run, from which the same channels are made for any store."""
+
+    hops: list[int] = field(default_factory=list)
+    """Where the training labels are read; empty for no label channels."""
+    folds: int = 0
+    relay: bool = False
+    directed: bool = False
+    tag: str = ""
+    """Identifies the training labels in the channels' names."""
+
+    def add_to(
+        self,
+        store: Store,
+        task: Task,
+        train: Examples | None,
+        executor: Executor,
+        memory: str | None,
+        scratch: str | None,
+    ) -> tuple[Store, list[list[str]]]:
+        """The store with these channels, and their groups."""
+        groups = self._groups(store, task, train)
+        for name, group in groups.items():
+            # Three states, the sums for each channel, and a spare; the labels bring their mass.
+            column = 4 * (3 * store.num_nodes + (len(group.channels) + 2) * store.num_rows)
+            store = add_channels(
+                store,
+                name,
+                group.channels,
+                group.width,
+                group,
+                executor,
+                bytes_per_column=column,
+                fixed_bytes=column + SIDE_BY_SIDE_BYTES,
+                carried=int(isinstance(group, LabelChannels)),
+                directions=name.startswith("directed"),
+                memory=memory,
+                scratch=scratch,
+            )
+        return store, [group.channels for group in groups.values()]
+
+    def _groups(
+        self, store: Store, task: Task, train: Examples | None
+    ) -> dict[str, LabelChannels | RelayChannel | DirectedChannels]:
+        groups: dict[str, LabelChannels | RelayChannel | DirectedChannels] = {}
+        if self.directed and not store.bank.directed:
+            _require_complete(store, "recipe.directed", "keep=all or bank.directed=2")
+            groups["directed"] = DirectedChannels(store)
+        if not self.hops or train is None:
+            return groups
+        known = KnownLabels.of(store, task, train, self.folds)
+        walk = Route("s" * max(self.hops), self.hops)
+        groups[f"labels@{self.tag}"] = LabelChannels(known, [walk], self.tag)
+        if self.directed:
+            routes = [Route("io", [1, 2]), Route("oi", [1, 2])]
+            groups[f"directed-labels@{self.tag}"] = LabelChannels(known, routes, self.tag)
+        if self.relay:
+            _require_complete(store, "recipe.relay", "keep=all")
+            groups[f"relay@{self.tag}"] = RelayChannel(known, store, self.tag)
+        return groups
+
+
+def _require_complete(store: Store, key: str, remedy: str) -> None:
+    if not store.complete:
+        raise UserError(
+            f"{key} needs the features of every node, and {store.location} holds only some: "
+            f"precompute with {remedy}."
+        )

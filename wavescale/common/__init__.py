@@ -1,0 +1,1 @@
+"""What every layer uses: errors, folders, claims on outputs, memory, threads and progress."""

@@ -1,0 +1,17 @@
+"""The errors that a user can act on."""
+
+
+class UserError(ValueError):
+    """A mistake in the input or the settings.
+
+    The message names the file, row or key, and the remedy. The command line prints it without a
+    traceback and exits with status 2.
+    """
+
+
+class ClusterError(UserError):
+    """Workers keep dying, cannot start, or cannot reach each other."""
+
+
+class NoRoomError(UserError):
+    """The work needs more memory or disk than there is. Smaller work may still fit."""

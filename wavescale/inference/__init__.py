@@ -1,0 +1,1 @@
+"""A model's answers for the nodes of a store. `predict.py` is the way in."""

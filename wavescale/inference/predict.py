@@ -1,0 +1,163 @@
+"""A run's answers for the nodes of a store, as a stream of Arrow batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from wavescale.common.errors import UserError
+from wavescale.common.options import require
+from wavescale.common.progress import Progress
+from wavescale.datasets.source import Source, Task
+from wavescale.executor import Executor
+from wavescale.inference.label_inputs import prepare
+from wavescale.inference.outputs import model_outputs
+from wavescale.inference.smoothed_outputs import smoothed_scores
+from wavescale.partitioning import StoreConfig, cover_nodes
+from wavescale.runs.model import TrainedModel
+from wavescale.runs.run import Run
+from wavescale.store import Store
+from wavescale.store.files import from_matrix
+
+Columns = dict[str, pa.Array]
+_SCORES_AT_ONCE = 1 << 22
+
+
+def predict_rows(
+    run: Run,
+    store: Store,
+    executor: Executor,
+    nodes: np.ndarray | None = None,
+    top_k: int | None = None,
+    embeddings: bool = False,
+    attention: bool = False,
+    source: Source | None = None,
+    config: StoreConfig | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Predictions for `nodes`, in their order; by default for the store's targets.
+
+    With the `source` that `store` was made from, the default is every node, and rows that the store
+    lacks are computed on the way; those come in the store's order, each once. `config` gives
+    `memory` and `scratch`.
+    """
+    config, task = config or StoreConfig(), run.model.task
+    _require_same_columns(run, store)
+    if top_k is not None:
+        require("top_k", top_k, top_k >= 1, "at least 1")
+        require("top_k", top_k, task.kind != "regression", "left out for a regression")
+    if attention and not run.model.build().attended:
+        raise UserError(f"model={run.model.config.name} has no attention weights.")
+    methods = ("embed",) * embeddings + ("attention",) * attention
+    total = len(nodes) if nodes is not None else store.num_nodes if source else len(store.targets)
+    with Progress("Predicting", total, "node") as progress:
+        for piece, wanted in _pieces(run, store, executor, nodes, source, config):
+            trained, grown = prepare(run, piece, executor, config.memory, config.scratch)
+            attended = trained.build().attended if attention else []
+            outputs = run_outputs(
+                run, trained, grown, wanted, executor, config.memory, methods, config.scratch
+            )
+            for part, (scores, *more) in outputs:
+                columns = {"id": store.ids(part), **_answers(task, scores, top_k)}
+                if embeddings:
+                    columns["embedding"] = from_matrix(more[0].numpy())
+                for index, channel in enumerate(attended):
+                    columns[f"attention_{channel}"] = pa.array(more[-1][:, index].mean(1).numpy())
+                progress.advance(len(part))
+                yield pa.record_batch(columns)
+
+
+def run_outputs(
+    run: Run,
+    trained: TrainedModel,
+    store: Store,
+    nodes: np.ndarray,
+    executor: Executor,
+    memory: str | None,
+    methods: tuple[str, ...] = (),
+    scratch: str | None = None,
+) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
+    """Slices of `nodes` with the run's final scores, and then the results of `methods`."""
+    with smoothed_scores(run, trained, store, executor, memory, scratch) as smoothed:
+        if smoothed is None:
+            yield from model_outputs(trained, store, nodes, executor, memory, ("forward", *methods))
+        elif methods:
+            for part, results in model_outputs(trained, store, nodes, executor, memory, methods):
+                yield part, [smoothed(part), *results]
+        else:
+            size = _SCORES_AT_ONCE // trained.task.outputs + 1
+            for start in range(0, len(nodes), size):
+                yield nodes[start : start + size], [smoothed(nodes[start : start + size])]
+
+
+def _require_same_columns(run: Run, store: Store) -> None:
+    remedy = "Give predict the graph itself, with data=, to have it encoded like the run's."
+    if store.encoding != run.encoding:
+        raise UserError(
+            f"The features of {store.location} are not encoded as those of {run.folder}. {remedy}"
+        )
+    # Channels of the same names differ under these.
+    for key in ("walk", "scales"):
+        if getattr(store.bank, key) != (trained := run.record["bank"][key]):
+            raise UserError(f"The run was trained with bank.{key}={trained}. {remedy}")
+
+
+def _pieces(
+    run: Run,
+    store: Store,
+    executor: Executor,
+    nodes: np.ndarray | None,
+    source: Source | None,
+    config: StoreConfig,
+) -> Iterator[tuple[Store, np.ndarray]]:
+    """Stores, each with the wanted nodes that it can score."""
+    halo = run.model.config.needs_halo
+    if store.complete or (nodes is None and source is None):
+        stored = True
+    else:
+        stored = nodes is not None and bool(np.isin(nodes, store.targets).all())
+    if stored and (store.has_halo or not halo):
+        yield store, store.targets if nodes is None else nodes
+    elif source is not None and run.model.config.from_store:
+        for piece in cover_nodes(store, source, replace(config, halo=int(halo)), executor, nodes):
+            yield piece, piece.targets
+    else:
+        raise UserError(
+            f"{store.location} lacks rows that these predictions need. Give the graph with data=, "
+            "or precompute with keep=all."
+        )
+
+
+def _answers(task: Task, scores: Tensor, top_k: int | None) -> Columns:
+    """`prediction`, then `probability_NAME` for each output, or the `top_k` of them."""
+    if task.kind == "regression":
+        if task.outputs == 1:
+            return {"prediction": pa.array(scores[:, 0].numpy())}
+        return _by_name("prediction", task, scores)
+    names = pa.array(task.names)
+    if task.kind == "multiclass":
+        probabilities = scores.softmax(1)
+        columns = {"prediction": names.take(scores.argmax(1).numpy())}
+    else:
+        probabilities, chosen = scores.sigmoid(), scores > 0
+        offsets = np.append(0, chosen.sum(1).cumsum(0).numpy()).astype(np.int32)
+        members = names.take(chosen.nonzero()[:, 1].numpy())
+        columns = {"prediction": pa.ListArray.from_arrays(offsets, members)}
+    if top_k is None:
+        return columns | _by_name("probability", task, probabilities)
+    # Stable, so that a tie puts the prediction first.
+    ranked = scores.argsort(dim=1, descending=True, stable=True)[:, :top_k]
+    for rank, outputs in enumerate(ranked.T.contiguous(), 1):
+        columns[f"top{rank}"] = names.take(outputs.numpy())
+        columns[f"top{rank}_probability"] = pa.array(
+            probabilities.gather(1, outputs[:, None])[:, 0].numpy()
+        )
+    return columns
+
+
+def _by_name(prefix: str, task: Task, values: Tensor) -> Columns:
+    columns = values.T.contiguous().numpy()
+    return {
+        f"{prefix}_{n}": pa.array(column) for n, column in zip(task.names, columns, strict=True)
+    }

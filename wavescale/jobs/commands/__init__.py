@@ -1,0 +1,63 @@
+"""The table of commands. Each is a module of this package with `run(config) -> dict`."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from wavescale.jobs.config import schemas
+
+
+class Command(NamedTuple):
+    name: str
+    schema: type
+    usage: str
+    summary: str
+
+    def load(self) -> ModuleType:
+        """Import the command, and with it torch; left until its keys have been checked."""
+        return import_module(f"{__name__}.{self.name}")
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "precompute",
+            schemas.PrecomputeConfig,
+            "data=SOURCE store=DIR",
+            "Partition a graph and store its filter responses.",
+        ),
+        Command(
+            "train",
+            schemas.TrainCommandConfig,
+            "(data=SOURCE | store=DIR) run=DIR",
+            "Train a model, precomputing first where needed.",
+        ),
+        Command(
+            "predict",
+            schemas.PredictConfig,
+            "run=DIR out=FILE",
+            "Write a run's predictions under the nodes' own ids.",
+        ),
+        Command(
+            "leaderboard",
+            schemas.LeaderboardConfig,
+            "data=SOURCE run=DIR",
+            "Average several seeds or splits, and fill in OGB's submission form.",
+        ),
+        Command(
+            "tune",
+            schemas.TuneConfig,
+            "data=SOURCE run=DIR",
+            "Search for hyperparameters on the validation nodes.",
+        ),
+        Command(
+            "submit",
+            schemas.SubmitConfig,
+            "address=URL [key=value …] -- COMMAND",
+            "Run a command as a job on a Ray cluster.",
+        ),
+        Command("inspect", schemas.InspectConfig, "PATH", "Describe and verify a store or a run."),
+        Command("report", schemas.ReportConfig, "run=DIR", "Write one HTML page about a run."),
+    )
+}

@@ -1,0 +1,25 @@
+"""`wavescale precompute`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from wavescale.common.resources import cache_folder
+from wavescale.distributed import open_executor
+from wavescale.jobs.commands.stores import open_graph
+from wavescale.jobs.config.schemas import PrecomputeConfig
+from wavescale.jobs.summary import Summary
+from wavescale.partitioning import build_store, plan_store
+from wavescale.store import describe_store
+
+
+def run(config: PrecomputeConfig) -> dict[str, Any]:
+    location = config.store or str(cache_folder())
+    with (
+        open_executor(config, config.memory, trains=False) as executor,
+        open_graph(config) as source,
+    ):
+        if config.dry_run:
+            plan = plan_store(source, config, location, executor)
+            return Summary(asdict(plan), text=str(plan))
+        build_store(source, config, location, executor, config.overwrite)
+    return describe_store(location, verify=False)

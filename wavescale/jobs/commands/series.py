@@ -1,0 +1,85 @@
+"""What `leaderboard` and `tune` share: a folder of many runs on one store."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.options import format_size
+from wavescale.common.progress import log
+from wavescale.common.resources import memory_budget
+from wavescale.datasets.source import Labels
+from wavescale.executor import Executor, InProcess
+from wavescale.jobs.config.keys import GROUPS, option_fields
+from wavescale.jobs.config.schemas import FROM_STORE, TrainCommandConfig
+from wavescale.store import Store
+from wavescale.training import RunSpec, train_run
+
+_DRIVER_BYTES = 300_000_000
+
+
+def check_folder(folder: Folder, marker: str) -> None:
+    """Refuse a folder that holds anything but this command's output, which `marker` is part of."""
+    if folder.local and folder.local.is_file():
+        raise UserError(f"run={folder} is a file. Name a new or empty folder.")
+    names = [name for name in folder.names() if not name.startswith(".")]
+    if names and marker not in names:
+        raise UserError(
+            f"{folder} holds files that this command did not write, such as {names[-1]}. "
+            "Name a new or empty folder."
+        )
+
+
+def refuse_changes(folder: Folder, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key) != now.get(key):
+            raise UserError(
+                f"{folder} was begun with {key}={before.get(key, 'its default')}, not "
+                f"{now.get(key, 'its default')}. Name another run=, or add overwrite=true."
+            )
+
+
+def pick(settings: Mapping[str, Any], groups: Collection[str]) -> dict[str, Any]:
+    """The settings that are one of `groups`, or lie below one."""
+    return {key: value for key, value in settings.items() if key.partition(".")[0] in groups}
+
+
+def repetition(config: TrainCommandConfig, index: int, splits: int) -> TrainCommandConfig:
+    """The `train` command `index` seeds on, and as many splits if the dataset has several."""
+    keys = {field.name: getattr(config, field.name) for field in option_fields(TrainCommandConfig)}
+    keys["seed"] += index
+    moved = TrainCommandConfig(**keys)
+    if splits > 1 and config.split < splits:
+        data = config.data or GROUPS["data"][FROM_STORE]
+        moved.data = replace(data, split=(config.split + index) % splits)
+    return moved
+
+
+def labels_of(store: Store) -> Labels:
+    labels = store.labels()
+    if labels is None:
+        raise UserError(f"The graph of {store.location} has no labels to train on.")
+    return labels
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One worker's part of its host, in which it trains a run of its own."""
+
+    device: str
+    overhead: int
+    sharers: int
+
+    @classmethod
+    def of(cls, executor: Executor) -> Self:
+        return cls(executor.device, executor.overhead + _DRIVER_BYTES, executor.workers_per_host)
+
+    def train(
+        self, spec: RunSpec, on_epoch: Callable[[int, float], None] | None = None
+    ) -> dict[str, Any]:
+        """Train in this worker, without the bars and lines that would mingle with the others'."""
+        share = max(memory_budget(spec.memory) - self.overhead, 0) / self.sharers
+        log.setLevel(max(log.level, logging.WARNING))
+        return train_run(replace(spec, memory=format_size(share)), InProcess(self.device), on_epoch)

@@ -1,0 +1,103 @@
+"""From a command's `data=`, `store=` and `cache=` to a source and a store."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from wavescale import datasets, partitioning
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.resources import cache_folder, memory_budget, scratch_folder
+from wavescale.executor import Executor
+from wavescale.filters.config import BankConfig
+from wavescale.jobs.config.compose import as_dict
+from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
+from wavescale.runs.run import Run
+from wavescale.store import Store, open_store
+from wavescale.store.manifest import MANIFEST
+
+
+@contextmanager
+def open_graph(
+    config: GraphConfig,
+    data: datasets.DataConfig | None = None,
+    encoding: dict[str, Any] | None = None,
+) -> Iterator[datasets.Source]:
+    """The source of `data`, by default the command's, with a scratch folder while it is in use."""
+    data = data or config.data
+    assert data is not None
+    parent = scratch_folder(config.scratch)
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="source-", dir=parent) as scratch:
+        settings = data, Path(scratch), memory_budget(config.memory), encoding
+        if config.graph is None:
+            yield datasets.open_source(*settings)
+        else:
+            yield datasets.from_memory(config.graph, *settings)
+
+
+def ensure_store(
+    config: RunConfig,
+    source: datasets.Source,
+    executor: Executor,
+    like: dict[str, Any] | None = None,
+) -> Store:
+    """The store of `source`, at `store=` or in the cache. One that is still right is reused."""
+    cache = Folder(config.cache or cache_folder() / "stores")
+    location = config.store or str(cache / partitioning.store_key(source, config, like))
+    build = partial(partitioning.build_store, source, config, location, executor, like=like)
+    try:
+        return build(overwrite=False)
+    except UserError:
+        if not (config.overwrite and Folder(location).exists(MANIFEST)):
+            raise
+    return build(overwrite=True)
+
+
+def training_store(config: TrainCommandConfig, executor: Executor) -> Store:
+    """The store to train from: opened, or precomputed with the rows that the model needs."""
+    if config.store and not config.has_source:
+        store = open_store(config.store)
+        _refuse_other_bank(config.bank, store)
+        return store
+    settings = replace(config)
+    if config.halo is None and config.model.needs_halo:
+        settings.halo = 1
+    if config.keep is None and not config.model.from_store:
+        settings.keep = "all"
+    with open_graph(config) as source:
+        return ensure_store(settings, source, executor)
+
+
+def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:
+    """The store that `run` was trained on, with the labels and splits that it had then."""
+    location = moved_to or run.store
+    remedy = "Name its new place with store=, or repeat the train command to make it again."
+    if not Folder(location).exists():
+        raise UserError(f"The store of {run.folder} is not at {location}. {remedy}")
+    store = open_store(location)
+    if store.fingerprint != run.store_fingerprint:
+        raise UserError(f"{location} is not the store that {run.folder} trained on. {remedy}")
+    if needs_labels and run.label_fingerprint not in store.labellings:
+        raise UserError(f"{location} no longer has the labels of {run.folder}. {remedy}")
+    return as_trained(run, store)
+
+
+def as_trained(run: Run, store: Store) -> Store:
+    """`store` with the run's labels, if it is the run's own; later commands may have set others."""
+    own = store.fingerprint == run.store_fingerprint and run.label_fingerprint in store.labellings
+    return store.with_labels(run.label_fingerprint) if own else store
+
+
+def _refuse_other_bank(asked: BankConfig, store: Store) -> None:
+    stored, default = as_dict(store.bank), as_dict(BankConfig())
+    for key, value in as_dict(asked).items():
+        if value not in (stored[key], default[key]):
+            raise UserError(
+                f"bank.{key}={value} is asked for, but {store.location} was made with "
+                f"bank.{key}={stored[key]}. Precompute another store, or set bank.{key} to match."
+            )

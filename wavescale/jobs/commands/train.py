@@ -1,0 +1,47 @@
+"""`wavescale train`."""
+
+from typing import Any
+
+from wavescale.common.folders import Folder
+from wavescale.distributed import open_executor
+from wavescale.jobs.commands.stores import training_store
+from wavescale.jobs.config.compose import as_dict
+from wavescale.jobs.config.schemas import TrainCommandConfig
+from wavescale.jobs.summary import Summary, readable
+from wavescale.training import RunSpec, train_run
+
+_HEADLINE = ("metric", "valid", "test", "best_epoch", "epochs", "parameters")
+_PATH_KEYS = ("run", "store", "cache", "scratch", "root", "path", "edges", "nodes")
+
+
+def run(config: TrainCommandConfig) -> dict[str, Any]:
+    with open_executor(config, config.memory) as executor:
+        store = training_store(config, executor)
+        metrics = train_run(run_spec(config, str(store.location)), executor)
+    headline = {key: metrics[key] for key in _HEADLINE} | {"run": config.run}
+    return Summary(metrics, text=readable(headline))
+
+
+def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
+    """The run that `config` describes, on the store at that location."""
+    return RunSpec(
+        store=store,
+        run=str(Folder(str(config.run))),
+        model=config.model,
+        split=config.split,
+        train=config.train,
+        recipe=config.recipe,
+        seed=config.seed,
+        memory=config.memory,
+        scratch=config.scratch,
+        overwrite=config.overwrite,
+        config=_resolved(config),
+    )
+
+
+def _resolved(config: TrainCommandConfig) -> dict[str, Any]:
+    """The config to save, with paths that later commands can follow from any folder."""
+    saved = as_dict(config)
+    for keys in (saved, saved["data"] or {}):
+        keys.update({key: str(Folder(keys[key])) for key in _PATH_KEYS if keys.get(key)})
+    return saved

@@ -1,0 +1,194 @@
+"""`wavescale tune`: a search on the validation nodes, of which only the scores are kept."""
+
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.progress import Progress, log
+from wavescale.common.resources import scratch_folder
+from wavescale.distributed import open_ray
+from wavescale.distributed.tuning import Outcome, Search
+from wavescale.jobs.commands import series
+from wavescale.jobs.commands.stores import training_store
+from wavescale.jobs.commands.submission_form import SEARCH_FILE
+from wavescale.jobs.commands.train import run_spec
+from wavescale.jobs.config import search_spaces
+from wavescale.jobs.config.compose import compose, flatten
+from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
+from wavescale.jobs.config.words import as_words, changed_settings, command_line, nested
+from wavescale.models.metrics import better
+from wavescale.runs.run import Run
+from wavescale.store import Store
+
+_TRIALS, _BEST = "trials.json", "best.yaml"
+_SEARCHABLE = ("model", "train", "recipe")
+_STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
+
+
+def run(config: TuneConfig) -> dict[str, Any]:
+    folder = Folder(str(config.run))
+    series.check_folder(folder, SEARCH_FILE)
+    base = changed_settings(config, TrainCommandConfig)
+    demanding = _most_demanding(config, base)
+    with open_ray(config, config.memory) as executor:
+        store = training_store(demanding, executor)
+        ranges = _ranges(config, base, store)
+        outcomes = _begin(folder, config, _identity(config, base, store), ranges)
+        labels = series.labels_of(store)
+        metric = labels.task.metric
+        trial = partial(
+            _score,
+            series.Slot.of(executor),
+            base,
+            str(store.location),
+            config.seeds,
+            len(labels.splits),
+        )
+        space = {key: search_spaces.parse_range(key, text) for key, text in ranges.items()}
+        search = Search(trial, space, better(metric, 1, 0), config.prune_after, config.seed)
+        with Progress("Trials", config.trials, "trial", len(outcomes)) as progress:
+
+            def record(outcome: Outcome) -> None:
+                outcomes.append(outcome)
+                folder.write_json(_TRIALS, [outcome._asdict() for outcome in outcomes])
+                log.info(f"Trial {len(outcomes)} {_described(outcome)}")
+                progress.advance()
+
+            if len(outcomes) < config.trials:
+                search.run(executor, outcomes, config.trials - len(outcomes), record)
+    return _conclude(folder, base, outcomes, metric)
+
+
+def _with(base: dict[str, Any], drawn: dict[str, Any]) -> TrainCommandConfig:
+    return compose(TrainCommandConfig, values=base | search_spaces.decoded(drawn))
+
+
+def _most_demanding(config: TuneConfig, base: dict[str, Any]) -> TuneConfig:
+    """Check the user's ranges, and return a config whose store serves every trial."""
+    models = [config.model]
+    for key, text in config.search.items():
+        if key.partition(".")[0] not in _SEARCHABLE or key in (*_SEARCHABLE, "model.name"):
+            raise UserError(
+                f"search.{key} cannot be searched: the trials share one store and one kind of "
+                "model, so only keys below model, train and recipe can."
+            )
+        for value in search_spaces.extremes(search_spaces.parse_range(key, text)):
+            try:
+                models.append(_with(base, {key: value}).model)
+            except UserError as error:
+                raise UserError(f"In search.{key}={text}: {error}") from None
+    demanding = replace(config, model=max(models, key=lambda m: (not m.from_store, m.needs_halo)))
+    demanding.graph = config.graph
+    return demanding
+
+
+def _ranges(config: TuneConfig, base: dict[str, Any], store: Store) -> dict[str, str]:
+    """A key that the user has set is left out of the model's own ranges."""
+    own = search_spaces.default_ranges(config.model.name, store.has_halo or store.complete)
+    free = {key: text for key, text in own.items() if config.default_search and key not in base}
+    if not (ranges := free | config.search):
+        raise UserError(
+            "Nothing is left to search: add a range, as search.train.lr='log(1e-3,0.1)'."
+        )
+    return ranges
+
+
+def _identity(config: TuneConfig, base: dict[str, Any], store: Store) -> dict[str, Any]:
+    """What makes the scores of two commands comparable."""
+    return series.pick(base, (*_SEARCHABLE, "seed")) | {
+        "data.split": config.split,
+        "seeds": config.seeds,
+        "store": f"{store.fingerprint}/{store.label_fingerprint}",
+    }
+
+
+def _begin(
+    folder: Folder, config: TuneConfig, identity: dict[str, Any], ranges: dict[str, str]
+) -> list[Outcome]:
+    """Claim the folder, and return the trials that an earlier command finished."""
+    search = {"settings": identity, "ranges": ranges}
+    if config.overwrite:
+        for name in (_TRIALS, _BEST, "metrics.json"):
+            folder.remove(name)
+    elif folder.exists(SEARCH_FILE):
+        before = folder.read_json(SEARCH_FILE)
+        series.refuse_changes(folder, before["settings"], identity)
+        series.refuse_changes(folder, *(flatten({"search": s["ranges"]}) for s in (before, search)))
+    folder.write_json(SEARCH_FILE, search)
+    return (
+        [Outcome(**trial) for trial in folder.read_json(_TRIALS)] if folder.exists(_TRIALS) else []
+    )
+
+
+def _score(
+    slot: series.Slot,
+    base: dict[str, Any],
+    store: str,
+    seeds: int,
+    splits: int,
+    drawn: dict[str, Any],
+    report: Callable[[float, float], None],
+) -> float:
+    """A trial's mean validation score. Its runs are temporary, and never see the test nodes."""
+    config, scores = _with(base, drawn), []
+    parent = scratch_folder(config.scratch)
+    parent.mkdir(parents=True, exist_ok=True)
+    for index in range(seeds):
+        with tempfile.TemporaryDirectory(prefix="trial-", dir=parent) as folder:
+            spec = run_spec(series.repetition(config, index, splits), store)
+            on_epoch = None if index else _first_stage(Run(Folder(folder)), report)
+            scores.append(slot.train(replace(spec, run=folder, test=False), on_epoch)["valid"])
+    return statistics.fmean(scores)
+
+
+def _first_stage(run: Run, report: Callable[[float, float], None]) -> Callable[[int, float], None]:
+    """Reports on the stage that every trial has; a recipe's stages count their epochs anew."""
+    epochs: list[int] = []
+
+    def on_epoch(epoch: int, valid: float) -> None:
+        epochs.append(epoch)
+        if all(earlier < later for earlier, later in pairwise(epochs)):
+            report(epoch / run.record["epochs"], valid)
+
+    return on_epoch
+
+
+def _described(outcome: Outcome) -> str:
+    settings = " ".join(as_words(search_spaces.decoded(outcome.values))) or "the settings as given"
+    result = outcome.reason if outcome.score is None else f"valid {outcome.score:.4f}"
+    return f"{outcome.state}, with {settings}: {result}"
+
+
+def _conclude(
+    folder: Folder, base: dict[str, Any], outcomes: list[Outcome], metric: str
+) -> dict[str, Any]:
+    scores = {i: o.score or 0.0 for i, o in enumerate(outcomes) if o.state == "complete"}
+    if not scores:
+        for name in (_TRIALS, SEARCH_FILE):  # So that the corrected command starts afresh.
+            folder.remove(name)
+        raise UserError(f"No trial finished. The first was {_described(outcomes[0])}")
+    best = outcomes[(max if better(metric, 1, 0) else min)(scores, key=scores.__getitem__)]
+    chosen = search_spaces.decoded(best.values)
+    settings = series.pick(base, (*_SEARCHABLE, *_STORE_KEYS)) | chosen
+    folder.write_bytes(_BEST, yaml.safe_dump(nested(settings), sort_keys=False).encode())
+    states = [outcome.state for outcome in outcomes]
+    result = {
+        "metric": metric,
+        "valid": best.score,
+        "test": None,
+        "trials": {state: states.count(state) for state in ("complete", "pruned", "failed")},
+        "best": chosen,
+        "config": str(folder / _BEST),
+    }
+    folder.write_json("metrics.json", result)
+    next_keys = {"config": result["config"], "tuning": str(folder), "run": "DIR"}
+    log.info(f"To score these settings: {command_line('leaderboard', next_keys)}")
+    return result

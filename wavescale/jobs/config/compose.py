@@ -1,0 +1,175 @@
+"""From `key=value` words, files and presets to a command's typed config, and back."""
+
+import difflib
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import Field, is_dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from wavescale.common.errors import UserError
+from wavescale.jobs.config.keys import (
+    GROUPS,
+    PRESETS,
+    declared_keys,
+    offered,
+    option_fields,
+    presets,
+)
+from wavescale.jobs.config.schemas import DEFAULT_MODEL, FROM_STORE
+
+
+class Typed(NamedTuple):
+    """A value as it was typed on the command line, to be read once its key's type is known."""
+
+    text: str
+
+
+def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] = {}) -> Any:
+    """Build a `schema` from its defaults, then `preset=`, `config=FILE`, `words` and `values`."""
+    given = flatten(dict(map(_split, words))) | flatten(values)
+    if (file := given.pop("config", None)) is not None:
+        given = _over(_read_file(Path(_text(file)).expanduser()), given)
+    top = {field.name for field in option_fields(schema)}
+    if "preset" in top and (preset := _text(given.get("preset"))):
+        model = _choose("model", given.get("model.name", DEFAULT_MODEL)).name
+        given = _over(_read_preset(model, preset), given)
+
+    if "data.split" in given and given.get("data.name") is None:
+        given["data.name"] = FROM_STORE
+
+    groups = {
+        group: _choose(group, name)
+        for group, default in (("data", None), ("model", DEFAULT_MODEL))
+        if (name := given.pop(f"{group}.name", default if group in top else None)) is not None
+    }
+    if stray := sorted(groups.keys() - top):
+        raise _unknown_key(stray[0], top, {})
+    known = {key: field for key, field, _ in declared_keys(schema, groups)}
+    config = OmegaConf.structured(schema)
+    for group, chosen in groups.items():
+        config[group] = chosen
+    if "search" in top:  # Its keys are the names of other keys, so they are not declared.
+        ranges = [key for key in given if key.startswith("search.")]
+        config.search = {key.removeprefix("search."): _range(given.pop(key)) for key in ranges}
+    for key, value in given.items():
+        if key not in known:
+            raise _unknown_key(key, known.keys() | (top & GROUPS.keys()), groups)
+        try:
+            OmegaConf.update(config, key, _literal(_read(key, value, known[key])), merge=False)
+            OmegaConf.to_container(config, throw_on_missing=True)
+        except OmegaConfBaseException as error:
+            reason = str(error).splitlines()[0]
+            raise UserError(f"{key}={_text(value)} is not valid: {reason}.") from None
+    return OmegaConf.to_object(config)
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    """A config in the nested form that `config=FILE` and `compose` take."""
+    values = {field.name: getattr(config, field.name) for field in option_fields(config)}
+    return {key: as_dict(value) if is_dataclass(value) else value for key, value in values.items()}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys; `data: cora` becomes `data.name: cora`."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{key}.name" if not prefix and key in GROUPS else f"{prefix}{key}"] = value
+    return flat
+
+
+def _split(word: str) -> tuple[str, Typed]:
+    key, equals, text = word.partition("=")
+    if not equals:
+        raise UserError(f"'{word}' is not a setting: write key=value, with no spaces around =.")
+    return key.lstrip("+"), Typed(text)
+
+
+def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`changes` laid over `base`. Choosing another source or model drops the old one's keys."""
+    for group in GROUPS:
+        key = f"{group}.name"
+        if key in base and key in changes and _text(base[key]) != _text(changes[key]):
+            base = {k: v for k, v in base.items() if not k.startswith(f"{group}.")}
+    return base | changes
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        content = OmegaConf.to_container(OmegaConf.load(path))
+    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"Cannot read config={path}: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"config={path} must hold keys and values, as YAML or JSON.")
+    return flatten({str(key): value for key, value in content.items()})
+
+
+def _read_preset(model: str, name: str) -> dict[str, Any]:
+    if name not in presets(model):
+        choices = ", ".join(presets(model)) or "none"
+        raise UserError(f"model={model} has no preset={name}. Its presets: {choices}.")
+    return _read_file(PRESETS / model / f"{name}.yaml")
+
+
+def _choose(group: str, value: Any) -> Any:
+    name = _text(value)
+    for choice, config in GROUPS[group].items():
+        if choice.lower() == name.lower():
+            return config
+    raise UserError(f"{group}={name} is not known. Choose from: {', '.join(offered(group))}.")
+
+
+def _text(value: Any) -> str:
+    return value.text if isinstance(value, Typed) else "" if value is None else str(value)
+
+
+def _range(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, bool | None) else _text(value)
+
+
+def _read(key: str, value: Any, field: Field[Any]) -> Any:
+    """Hydra's reading of a typed value, but text stays text: paths have commas, ids lead with 0."""
+    if not isinstance(value, Typed):
+        return value
+    text = value.text
+    try:
+        if field.type in (str, str | None) and text != "null" and not text.startswith(("'", '"')):
+            return text
+        if field.type in (list[str], list[str] | None) and text != "null":
+            return yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
+        override = OverridesParser.create().parse_override(f"{key}={text}")
+    except (HydraException, yaml.YAMLError):
+        raise UserError(f"{key}={text} cannot be read: check its quotes and brackets.") from None
+    if override.is_sweep_override():
+        raise UserError(f"{key}={text} is several values: write a list as [a,b], or use tune.")
+    return override.value()
+
+
+def _literal(value: Any) -> Any:
+    """Keep OmegaConf from taking `${…}` in a user's text as an interpolation."""
+    if isinstance(value, list | tuple):
+        return [_literal(item) for item in value]
+    if isinstance(value, str | Path):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
+    return value
+
+
+def _unknown_key(key: str, known: Collection[str], groups: Mapping[str, Any]) -> UserError:
+    group = key.partition(".")[0]
+    if group in known and group not in groups and group in GROUPS:
+        return UserError(f"{key} needs a source: add data=NAME.")
+    where = f" for {group}={groups[group].name}" if group in groups else ""
+    close = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    close += difflib.get_close_matches(key, known, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "--help lists the keys."
+    return UserError(f"Unknown key {key}{where}. {hint}")

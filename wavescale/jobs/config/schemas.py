@@ -1,0 +1,185 @@
+"""The keys of each command."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from wavescale.common.errors import UserError
+from wavescale.common.options import option, require
+from wavescale.datasets.config import DataConfig
+from wavescale.distributed.config import ClusterConfig, require_lasting
+from wavescale.models.config import MODELS, ModelConfig
+from wavescale.partitioning.config import StoreConfig
+from wavescale.training.config import TrainConfig
+from wavescale.training.recipes.config import RecipeConfig
+
+DEFAULT_MODEL = "gsan_plus"
+FROM_STORE = "store"
+"""The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
+
+
+def require_given(config: object, key: str, example: str) -> None:
+    if not getattr(config, key):
+        raise UserError(f"{key} is missing: add {key}={example}.")
+
+
+@dataclass
+class GraphConfig(ClusterConfig, StoreConfig):
+    """The keys of every command that may precompute."""
+
+    data: DataConfig | None = option(None, "The graph.")
+    store: str | None = option(None, "The store: a folder, or an s3:// or gs:// URI.")
+    overwrite: bool = option(False, "Replace an output that other settings or data made.")
+    graph: Any = field(default=None, init=False, repr=False, metadata={"omegaconf_ignore": True})
+    """From Python: the PyG `Data` or the Arrow tables that `data=` was."""
+
+    def __post_init__(self) -> None:
+        ClusterConfig.__post_init__(self)
+        StoreConfig.__post_init__(self)
+
+    @property
+    def has_source(self) -> bool:
+        return self.data is not None and self.data.name != FROM_STORE
+
+    @property
+    def split(self) -> int:
+        return self.data.split if self.data else 0
+
+    def require_source(self, remedy: str) -> None:
+        if not self.has_source:
+            raise UserError(f"data is missing: add data=cora or another source{remedy}.")
+
+
+@dataclass
+class PrecomputeConfig(GraphConfig):
+    dry_run: bool = option(False, "Print the plan, with its memory and disk needs, and stop.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_source("")
+        if not self.dry_run:
+            require_given(self, "store", "DIR")
+            require_lasting("store", self.store)
+
+
+@dataclass
+class RunConfig(GraphConfig):
+    """The keys of every command that has a run folder."""
+
+    run: str | None = option(None, "The run: a folder, or an s3:// or gs:// URI.")
+    cache: str | None = option(
+        None, "Where data= is precomputed when there is no store=; by default ~/.cache/wavescale."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_given(self, "run", "DIR")
+
+
+@dataclass
+class TrainCommandConfig(RunConfig):
+    model: ModelConfig = option(MODELS[DEFAULT_MODEL], "The model.")
+    preset: str | None = option(None, "Shipped settings for this model, such as cora.")
+    train: TrainConfig = option(TrainConfig(), "The optimisation.")
+    recipe: RecipeConfig = option(RecipeConfig(), "Label inputs, self-training and smoothing.")
+    seed: int = option(0, "Seeds the weights, the order of rows and dropout.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_lasting("run", self.run)
+        require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
+        if not self.store:
+            self.require_source(", or store=DIR")
+
+
+@dataclass
+class PredictConfig(RunConfig):
+    out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
+    ids: list[str] | None = option(None, "The nodes to predict, as [a,b]; by default all.")
+    ids_file: str | None = option(None, "A text file of the nodes to predict, one id a line.")
+    top_k: int | None = option(None, "Write only this many likeliest classes of each node.")
+    embeddings: bool = option(False, "Add each node's last hidden layer.")
+    attention: bool = option(False, "Add each node's attention over the channels.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_given(self, "out", "predictions.parquet")
+        require_lasting("out", self.out)
+        require("top_k", self.top_k, self.top_k is None or self.top_k >= 1, "at least 1")
+        if self.ids is not None and self.ids_file:
+            raise UserError("Give ids or ids_file, not both.")
+
+
+@dataclass
+class LeaderboardConfig(TrainCommandConfig):
+    seeds: int | None = option(
+        None, "Runs to average; by default the dataset's splits, or 10 (3 for papers100M)."
+    )
+    all_splits: bool = option(True, "Give each run the dataset's next split, if it has several.")
+    tuning: str | None = option(None, "The folder of the `tune` run that chose the settings.")
+    method: str | None = option(None, "For the form: the method's name; by default the model's.")
+    contact: str | None = option(None, "For the form: your name and e-mail address.")
+    code: str | None = option(None, "For the form: the address of the code.")
+    paper: str | None = option(None, "For the form: the address of the paper or report.")
+    official: bool = option(False, "For the form: whether the method's authors submit it.")
+    external_data: bool = option(False, "For the form: whether outside data went into the graph.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("seeds", self.seeds, self.seeds is None or self.seeds >= 1, "at least 1")
+
+
+@dataclass
+class TuneConfig(TrainCommandConfig):
+    trials: int = option(30, "Settings to try; more extends a search.")
+    search: dict[str, str] = option(
+        {},
+        "Ranges that replace or add to the model's own, as search.train.lr='log(1e-3,0.1)', "
+        "'interval(0,0.7)', 'range(1,5)' or 'choice(64,128)'.",
+    )
+    default_search: bool = option(True, "Search the model's own ranges too, not only search.*.")
+    seeds: int = option(1, "Runs that a trial's score averages, on successive seeds and splits.")
+    prune_after: float = option(0.25, "Share of its epochs that every trial gets; 1 stops none.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("trials", self.trials, self.trials >= 1, "at least 1")
+        require("seeds", self.seeds, self.seeds >= 1, "at least 1")
+        require("prune_after", self.prune_after, 0 < self.prune_after <= 1, "above 0 and at most 1")
+
+
+@dataclass
+class SubmitConfig:
+    address: str = option("http://127.0.0.1:8265", "The URL of the cluster's dashboard.")
+    command: list[str] = option([], "The command and its keys; write them after --.")
+    working_dir: str | None = option(None, "A folder to ship, in which the command then runs.")
+    detach: bool = option(False, "Print the job's id and return, leaving it running.")
+    job: str | None = option(None, "The id of an earlier job, to follow again or to stop.")
+    stop: bool = option(False, "Stop the job that job= names.")
+
+    def __post_init__(self) -> None:
+        is_url = self.address.startswith(("http://", "https://"))
+        require("address", self.address, is_url, "the dashboard's URL, as http://HOST:8265")
+        if self.stop:
+            require_given(self, "job", "ID")
+        if bool(self.command) == bool(self.job):
+            raise UserError("Give either a command, as in -- train data=cora run=DIR, or job=ID.")
+
+
+@dataclass
+class InspectConfig:
+    path: str | None = option(None, "A store or a run; `path=` may be left out.")
+    verify: bool = option(True, "Read every file and compare its checksum.")
+
+    def __post_init__(self) -> None:
+        require_given(self, "path", "DIR")
+
+
+@dataclass
+class ReportConfig:
+    run: str | None = option(None, "A finished run.")
+    out: str | None = option(None, "The page to write; by default RUN/report.html.")
+    store: str | None = option(None, "The run's store, if it has moved.")
+    overwrite: bool = option(False, "Replace a file at out= that is not a report.")
+
+    def __post_init__(self) -> None:
+        require_given(self, "run", "DIR")

@@ -1,0 +1,166 @@
+"""One attempt to write into a store: its lock, its finished steps and its parallel tasks."""
+
+import errno
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.folders import Folder
+from wavescale.common.memory import is_in_process
+from wavescale.common.progress import Progress, log
+from wavescale.common.resources import release_memory, scratch_folder, threads
+from wavescale.datasets.fingerprints import digest
+from wavescale.executor import Executor
+from wavescale.partitioning.spill import Spill, spans
+from wavescale.store.manifest import LOCK, WORK, listed_files
+
+_BATCHES_PER_WORKER = 4
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Attempt:
+    """What every task of a job needs. A finished step leaves a receipt, and is not done again."""
+
+    folder: Folder
+    receipts: Folder
+    spill: Spill
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def receipt(self, step: str) -> Any:
+        result = self.receipts.read_json(step) if self.receipts.exists(step) else None
+        whole = all(self.folder.exists(file["path"]) for file in listed_files(result))
+        return result if whole else None
+
+    def record(self, step: str, result: Result) -> Result:
+        self.receipts.write_json(step, result, indent=None)
+        return result
+
+    def once(self, step: str, work: Callable[[], Result]) -> Result:
+        return self.receipt(step) or self.record(step, work())
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - started
+        if total := round(self.timings.get(name, 0.0) + seconds, 2):
+            self.timings[name] = total
+        if seconds >= 0.25:
+            release_memory()
+            log.info("%s: %.1f s", name.capitalize(), seconds)
+
+    def run(
+        self,
+        stage: str,
+        executor: Executor,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        lanes: int,
+        together: int = 1,
+    ) -> list[Result]:
+        """`task` on each item, with up to `lanes` of them at once in each worker.
+
+        On one lane, each run of `together` items goes to the same copy of `task`.
+        """
+        with self.stage(stage), Progress(stage.capitalize(), len(items), "block") as progress:
+            work = partial(_on_threads, task, lanes, self.spill)
+            if is_in_process(executor):
+                return work(items, progress)
+            even = -(-len(items) // (executor.workers * _BATCHES_PER_WORKER))
+            size = even if lanes > 1 else together
+            batches = [items[span.start : span.stop] for span in spans(len(items), max(size, 1))]
+            results: list[Result] = []
+            for finished in executor.map(work, batches):
+                results += finished
+                progress.advance(len(finished))
+            return results
+
+
+def _on_threads(
+    task: Callable[[Item], Result],
+    lanes: int,
+    spill: Spill,
+    items: Sequence[Item],
+    progress: Progress | None = None,
+) -> list[Result]:
+    lanes = min(lanes, threads(), len(items))
+    advance = progress.advance if progress else lambda: None
+    if lanes <= 1:
+        # The calling thread has the worker's CUDA device, and is the one that Ctrl-C interrupts.
+        results = []
+        for item in items:
+            results.append(task(item))
+            advance()
+        return results
+    with ThreadPoolExecutor(lanes) as pool:
+        futures = [pool.submit(task, item) for item in items]
+        try:
+            for future in as_completed(futures):
+                future.result()
+                advance()
+        except BaseException:
+            spill.cancel()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def spill_folder(folder: Folder, scratch: str | Path | None, executor: Executor) -> Folder:
+    """Where a store's temporary arrays go. Hosts share nothing but the store's own folder."""
+    if executor.local:
+        return Folder(scratch_folder(scratch)) / f"spill-{digest(folder.location)[:16]}"
+    return folder / WORK / "spill"
+
+
+@contextmanager
+def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
+    """The job that `key` identifies. Its temporary files stay only if it can be continued."""
+    name = digest(key)[:16]
+    job = Attempt(folder, folder / WORK / name, Spill(spills / name))
+    try:
+        yield job
+    except UserError as error:
+        if not isinstance(error, ClusterError):
+            spills.remove(name)
+        raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"The disk is full while writing to {folder} or {spills}. "
+            "Free some space and repeat the command: it continues from the finished blocks."
+        ) from error
+    spills.remove(name)
+    (folder / WORK).remove(name)
+    for parent in (spills, folder / WORK):
+        if not parent.names():
+            parent.remove("")
+
+
+@contextmanager
+def locked(folder: Folder, scratch: str | Path | None) -> Iterator[None]:
+    """Wait for other jobs on the store. On an object store, that is only those on this host."""
+    remote = scratch_folder(scratch) / f"{digest(folder.location)[:16]}.lock"
+    lock = FileLock(folder.local / LOCK if folder.local else remote)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another job that is writing %s", folder)
+        lock.acquire()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error}") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,185 @@
+"""Reading the features once, normalising them, and handing them out by blocks of columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.common.errors import UserError
+from wavescale.common.gpu_memory import upload, upload_into
+from wavescale.common.progress import Progress
+from wavescale.common.threads import ordered_map, read_ahead
+from wavescale.datasets import RandomAccessSource, Source
+from wavescale.filters.config import BankConfig
+from wavescale.filters.graph import IN, OUT
+from wavescale.partitioning.attempt import Attempt
+from wavescale.partitioning.spill import spans
+from wavescale.store.reader import Store
+
+AHEAD = 2
+"""Pieces that are written or fetched while another is being worked on."""
+
+
+def feature_count(source: Source, bank: BankConfig) -> int:
+    return source.shape.features or (6 if bank.directed else 4)
+
+
+def _degrees(store: Store) -> np.ndarray:
+    """Each node's degree, and with directed channels its in- and out-degree, in source order."""
+    graph = store.graph(directions=bool(store.bank.directed))
+    directed = [graph.neighbours(IN), graph.neighbours(OUT)] if store.bank.directed else []
+    return np.stack([view.degree.numpy() for view in (graph, *directed)], 1)[
+        store.order.positions()
+    ]
+
+
+def _structural(degrees: np.ndarray) -> np.ndarray:
+    """1, log(1 + d), its square and (1 + d)^-½ for the degree d; log(1 + d) for any others."""
+    logarithm, *others = np.log1p(degrees.T, dtype=np.float64)
+    columns = np.ones_like(logarithm), logarithm, logarithm**2, np.exp(-logarithm / 2), *others
+    return np.stack(columns, 1, dtype=np.float32)
+
+
+@dataclass
+class FeaturePieces:
+    """Pieces of rows, spilled as tiles of columns: gzip and npz cannot be read by column."""
+
+    job: Attempt
+    source: Source
+    columns: int
+    rows: int
+    """Of a piece."""
+    tile: int
+    like: dict[str, Any] | None
+    """The encoding to repeat, for another snapshot of a graph."""
+
+    @property
+    def normalize(self) -> str:
+        return self.like["normalize"] if self.like else self.source.normalize
+
+    @property
+    def direct(self) -> bool:
+        """Whether any block can be had from the source itself."""
+        plain = self.source.shape.features > 0 and self.normalize == "none"
+        return plain and isinstance(self.source, RandomAccessSource)
+
+    @property
+    def spans(self) -> list[range]:
+        return spans(self.source.shape.nodes, self.rows)
+
+    def load(self, store: Store | None = None) -> None:
+        """Spill the pieces unless they are there. Structural features need the `store`'s graph."""
+        if self.direct or not (self.source.shape.features or store):
+            return
+        receipt = self.job.receipt("features")
+        if receipt and self.job.spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
+            self.tile = receipt["tile"]
+            return
+        if store is None or self.source.shape.features:
+            moments = self._spill(self.source.features(self.rows))
+        else:
+            degrees = _degrees(store)
+            moments = self._spill(_structural(degrees[s.start : s.stop]) for s in self.spans)
+        self.job.record("features", {"tile": self.tile, "moments": moments})
+
+    def encoding(self) -> dict[str, Any]:
+        """Everything that turns the source's columns into `x`."""
+        if self.like:
+            return self.like
+        receipt = self.job.receipt("features")
+        return {
+            "source": self.source.encoding(),
+            "features": self.source.shape.features,
+            "normalize": self.normalize,
+            "moments": receipt and receipt["moments"],
+        }
+
+    def _spill(self, pieces: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
+        nodes = self.source.shape.nodes
+        count, mean, squares = 0, np.zeros(self.columns), np.zeros(self.columns)
+        with Progress("Reading features", nodes, "node") as progress:
+            numbered = zip(self.spans, pieces, strict=True)
+            for rows, own_mean, own_squares in ordered_map(self._put, numbered, AHEAD):
+                # Chan's update, which a large mean cannot swamp.
+                shift, count = own_mean - mean, count + rows
+                mean += shift * rows / count
+                squares += own_squares + shift**2 * rows * (count - rows) / count
+                progress.advance(rows)
+        if self.normalize != "standard":
+            return None
+        deviation = np.sqrt(squares / count)
+        return {"mean": mean.tolist(), "deviation": np.where(deviation > 0, deviation, 1).tolist()}
+
+    def _put(self, item: tuple[range, np.ndarray]) -> tuple[int, Any, Any]:
+        span, piece = item
+        mean: Any = 0.0
+        squares: Any = 0.0
+        if self.normalize == "row":
+            totals = np.abs(piece).sum(1, np.float64, keepdims=True)
+            np.divide(piece, np.where(totals > 0, totals, 1), out=piece, casting="same_kind")
+        elif self.normalize == "standard":
+            mean = piece.mean(0, np.float64)
+            centred = piece - mean
+            squares = np.einsum("ij,ij->j", centred, centred)
+        if self.tile < self.columns:
+            tiled = np.empty(piece.size, np.float32)
+            for tile in spans(self.columns, self.tile):
+                target = tiled[tile.start * len(span) : tile.stop * len(span)]
+                target.reshape(len(span), -1)[:] = piece[:, tile.start : tile.stop]
+            piece = tiled
+        self.job.spill.put(_name(self.tile, span), piece)
+        return len(span), mean, squares
+
+    def fill(self, store: Store, columns: range, x: Tensor) -> Tensor:
+        """Fill the float32 `x`, [n, len(columns)], in the store's order."""
+        if self.direct:
+            parts = spans(store.num_nodes, self.rows * self.columns // len(columns))
+            fetched = read_ahead(map(partial(self._fetch, store, columns), parts), AHEAD)
+            for span, values in zip(parts, fetched, strict=True):
+                upload_into(x[span.start : span.stop], values)
+            return x
+        positions = torch.from_numpy(store.order.positions())
+        tiles = ordered_map(
+            partial(self._get, columns, store.encoding["moments"]), self.spans, AHEAD
+        )
+        for span, values in zip(self.spans, tiles, strict=True):
+            places = upload(positions[span.start : span.stop], x.device).long()
+            x.index_copy_(0, places, upload(values, x.device))
+        return x
+
+    def _fetch(self, store: Store, columns: range, span: range) -> Tensor:
+        assert isinstance(self.source, RandomAccessSource)
+        nodes = store.order.sources()[span.start : span.stop]
+        return torch.from_numpy(
+            self.source.feature_block(nodes, slice(columns.start, columns.stop))
+        )
+
+    def _get(self, columns: range, moments: dict[str, list[float]] | None, span: range) -> Tensor:
+        parts = []
+        for first in range(columns.start // self.tile * self.tile, columns.stop, self.tile):
+            start, stop = first * len(span), min(first + self.tile, self.columns) * len(span)
+            tile = self.job.spill.get(_name(self.tile, span), np.float32, start, stop)
+            inside = slice(max(columns.start - first, 0), columns.stop - first)
+            parts.append(tile.reshape(len(span), -1)[:, inside])
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        if moments:
+            own = slice(columns.start, columns.stop)
+            values = values - np.array(moments["mean"][own])
+            values = np.divide(values, moments["deviation"][own], out=values).astype(np.float32)
+        return torch.from_numpy(values)
+
+
+def _name(tile: int, span: range) -> str:
+    return f"features-{tile}-{span.start}"
+
+
+def check_like(source: Source, like: dict[str, Any] | None) -> None:
+    if like and like["features"] != source.shape.features:
+        raise UserError(
+            f"{source.name} has {source.shape.features} feature columns, but the graph that the "
+            f"model was trained on has {like['features']}."
+        )

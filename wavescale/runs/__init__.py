@@ -1,0 +1,1 @@
+"""The format of a run's folder: its record, model, checkpoints and history."""

@@ -1,0 +1,96 @@
+"""A run's folder: reading it, and claiming it for one command at a time."""
+
+import json
+import os
+from functools import cached_property
+from typing import Any
+
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.runs.checkpoint import CHECKPOINT_FILE
+from wavescale.runs.history import HISTORY_FILE, Record
+from wavescale.runs.model import TrainedModel
+from wavescale.runs.tensorfiles import require_readable
+
+RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.json", "metrics.json"
+STAGES, RECIPES = "stages", "recipes"
+
+
+class Run:
+    """A run's files. `metrics.json` is written last, and marks it as finished."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """What the run was made from: its store, with that store's encoding, and its settings."""
+        record = self.folder.read_json(RUN_FILE)
+        if not isinstance(record, dict) or record.get("kind") != "wavescale run":
+            raise UserError(f"{self.folder / RUN_FILE} is not Wavescale's: choose another run=.")
+        require_readable(self.folder / RUN_FILE, record["format"])
+        return record
+
+    @property
+    def store(self) -> str:
+        """The location of the store that it trained on."""
+        return self.record["store"]
+
+    @property
+    def store_fingerprint(self) -> str:
+        return self.record["settings"]["store"]["fingerprint"]
+
+    @property
+    def label_fingerprint(self) -> str:
+        return self.record["settings"]["store"]["labels"]
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether its predictions depend on the graph's training labels."""
+        return bool(self.report["channels"]["hops"] or self.report["smooth"])
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        return self.record["encoding"]
+
+    @property
+    def finished(self) -> bool:
+        return self.folder.exists(METRICS_FILE)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.folder.read_json(CONFIG_FILE)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return self.folder.read_json(METRICS_FILE)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """What the recipes tried and kept."""
+        return self.metrics["recipes"]
+
+    @property
+    def history(self) -> list[Record]:
+        lines = self.folder.read_bytes(HISTORY_FILE) if self.folder.exists(HISTORY_FILE) else b""
+        # A running job may be in the middle of the last line.
+        return [json.loads(line) for line in lines.split(b"\n")[:-1]]
+
+    @cached_property
+    def model(self) -> TrainedModel:
+        return TrainedModel.load(self.folder)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        stages = self.folder / STAGES
+        return any((stages / name).exists(CHECKPOINT_FILE) for name in stages.names())
+
+
+def open_run(location: str | os.PathLike[str], finished: bool = True) -> Run:
+    """The run at a path or URI; with `finished`, only if its training has ended."""
+    run = Run(Folder(location))
+    if not run.folder.exists(RUN_FILE):
+        raise UserError(f"There is no run at {run.folder}. `wavescale train` makes one.")
+    if run.record and finished and not run.finished:
+        raise UserError(f"The run {run.folder} is unfinished: repeat its command to continue.")
+    return run

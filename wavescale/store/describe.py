@@ -1,0 +1,82 @@
+"""What `inspect` and `report` say about a store."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wavescale.common.errors import UserError
+from wavescale.common.progress import track
+from wavescale.common.resources import threads
+from wavescale.common.threads import ordered_map
+from wavescale.datasets import TRAIN
+from wavescale.store.files import is_intact
+from wavescale.store.manifest import REBUILD, VERSION, listed_files
+from wavescale.store.reader import Store, open_store
+
+
+def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
+    """A store's contents as JSON. `verify` reads all of it, for checksums and partition quality."""
+    store = open_store(location)
+    manifest, files = store.manifest, list(listed_files([store.manifest, store.added]))
+    partition = dict(manifest["settings"]["partition"])
+    if verify:
+        checks = ordered_map(partial(is_intact, store.folder), files, threads())
+        for intact, file in zip(track(checks, "Verifying", len(files), "file"), files, strict=True):
+            if not intact:
+                raise UserError(f"{store.folder / file['path']} fails its checksum. {REBUILD}")
+        partition |= partition_quality(store)
+    return {
+        "store": store.location,
+        "version": VERSION,
+        "name": store.name,
+        "nodes": store.num_nodes,
+        "edges": store.entries // 2,
+        "rows": store.num_rows,
+        "keep": manifest["rows"]["keep"],
+        "halo": int(store.has_halo),
+        "features": store.width("x"),
+        "channels": store.channels,
+        "bank": manifest["settings"]["bank"],
+        "partition": partition,
+        "bytes": sum(file["bytes"] for file in files),
+        "verified": verify,
+        "timings": manifest["timings"],
+    }
+
+
+def partition_quality(store: Store) -> dict[str, Any]:
+    """The partition's quality, from one pass over the adjacency.
+
+    `cut` is the share of edges between parts. `balance` is the largest part's load over the mean.
+    `halo` is the number of outside nodes that the parts have edges to, over the number of nodes.
+    """
+    bounds = np.array(store.manifest["bounds"])
+    entries, halos, cut = np.zeros(store.parts, np.int64), np.zeros(store.parts, np.int64), 0
+    reached = np.zeros(store.num_nodes, bool)
+    for block in store.graph():
+        offsets, columns = block.offsets.numpy(), block.columns.numpy()
+        shares = offsets[np.clip(bounds, block.start, block.stop) - block.start]
+        for part in np.flatnonzero((bounds[:-1] < block.stop) & (bounds[1:] > block.start)):
+            own = columns[shares[part] : shares[part + 1]]
+            outside = own[(own < bounds[part]) | (own >= bounds[part + 1])]
+            reached[outside] = True
+            entries[part] += len(own)
+            cut += len(outside)
+            if bounds[part + 1] <= block.stop:
+                halos[part] = np.count_nonzero(reached)
+                reached[:] = False
+    loads = {"nodes": np.diff(bounds), "edges": entries}
+    if labels := store.labels():
+        loads["training"] = np.diff(
+            np.searchsorted(labels.nodes[labels.splits[0] == TRAIN], bounds)
+        )
+    return {
+        "cut": cut / max(int(entries.sum()), 1),
+        "halo": int(halos.sum()) / store.num_nodes,
+        "balance": {
+            kind: float(load.max() / load.mean()) if load.any() else 1.0
+            for kind, load in loads.items()
+        },
+        "loads": {kind: load.tolist() for kind, load in {**loads, "halo": halos}.items()},
+    }

@@ -1,0 +1,140 @@
+"""The store's Arrow files: written once under a new name, checksummed, and mapped for reading."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.common.resources import cache_folder, free_disk
+from wavescale.store.manifest import REBUILD, File
+
+GROUP_NAME = r"[\w@=+-][\w@=+.-]*"
+DATA_FILE = re.compile(rf"(graph|channels/{GROUP_NAME})/[a-z]+(-\d+)?-[0-9a-f]{{12}}\.arrow")
+_COPY_BYTES = 8 << 20
+
+
+class _Checksummed:
+    """Passes what is written on to `sink`, if there is one."""
+
+    closed = False
+
+    def __init__(self, sink: pa.NativeFile | None) -> None:
+        self.sink, self.state, self.size = sink, xxhash.xxh3_128(), 0
+
+    def write(self, content: Any) -> None:
+        self.state.update(content)
+        self.size += len(content)
+        if self.sink is not None:
+            self.sink.write(content)
+
+    def entry(self, path: str) -> File:
+        return File(path=path, bytes=self.size, xxh3_128=self.state.hexdigest())
+
+
+def write_file(
+    folder: Folder, stem: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> File:
+    """Write an IPC file whose name no other attempt has."""
+    path = f"{stem}-{uuid.uuid4().hex[:12]}.arrow"
+    with folder.create(path) as file:
+        sink = _Checksummed(file)
+        with pa.ipc.new_file(pa.PythonFile(sink, "w"), schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+    return sink.entry(path)
+
+
+def write_table(folder: Folder, stem: str, columns: dict[str, Any]) -> File:
+    arrays = {k: from_vector(v) if isinstance(v, np.ndarray) else v for k, v in columns.items()}
+    table = pa.table(arrays).combine_chunks()
+    return write_file(folder, stem, table.schema, table.to_batches())
+
+
+def map_file(folder: Folder, file: File) -> pa.ipc.RecordBatchFileReader:
+    """A reader whose pages leave memory when it and the arrays read from it are dropped."""
+    try:
+        path = folder.path(file["path"]) if folder.local else _staged(folder, file)
+        with pa.memory_map(path) as mapped:
+            return pa.ipc.open_file(mapped.read_buffer())
+    except (FileNotFoundError, pa.ArrowInvalid) as error:
+        raise UserError(f"Cannot read {folder / file['path']}: {error}. {REBUILD}") from error
+
+
+def map_table(folder: Folder, file: File) -> pa.Table:
+    return map_file(folder, file).read_all()
+
+
+def is_intact(folder: Folder, file: File, copy: pa.NativeFile | None = None) -> bool:
+    """Read a file through, into `copy` if one is given, and compare its checksum."""
+    sink = _Checksummed(copy)
+    with folder.filesystem.open_input_stream(folder.path(file["path"]), compression=None) as source:
+        while content := source.read_buffer(_COPY_BYTES):
+            sink.write(content)
+    return sink.entry(file["path"]) == file
+
+
+def check_present(folder: Folder, files: Iterable[File]) -> None:
+    """The check that is cheap enough for every opening: each file is there at its full size."""
+    sizes = folder.sizes()
+    for file in files:
+        if not DATA_FILE.fullmatch(file["path"]) or file["path"] not in sizes:
+            raise UserError(f"{folder / file['path']} is missing. {REBUILD}")
+        if sizes[file["path"]] != file["bytes"]:
+            raise UserError(
+                f"{folder / file['path']} is truncated or altered: it has "
+                f"{sizes[file['path']]:,} bytes instead of {file['bytes']:,}. {REBUILD}"
+            )
+
+
+def from_vector(values: np.ndarray) -> pa.Array:
+    """`pa.array` without its import of pandas, which takes longer than a small graph's store."""
+    packed = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffer = pa.py_buffer(np.ascontiguousarray(packed))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_matrix(matrix: np.ndarray) -> pa.FixedSizeListArray:
+    return pa.FixedSizeListArray.from_arrays(from_vector(matrix.reshape(-1)), matrix.shape[1])
+
+
+def to_matrix(column: pa.FixedSizeListArray) -> np.ndarray:
+    """A read-only view."""
+    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+
+
+def _staged(folder: Folder, file: File) -> str:
+    """A local copy of a file on an object store, which cannot be mapped."""
+    cache = cache_folder() / "staged"
+    path = cache / f"{int(file['xxh3_128'], 16):032x}.arrow"
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        _make_room(cache, file["bytes"])
+        with Folder(cache).create(path.name) as copy:
+            if not is_intact(folder, file, copy):
+                raise UserError(f"{folder / file['path']} fails its checksum. {REBUILD}") from None
+    return str(path)
+
+
+def _make_room(cache: Path, size: int) -> None:
+    """Drop the copies that were used longest ago, so that they take at most half of the room."""
+    copies = []
+    for path in cache.glob("*.arrow"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            copies.append((status.st_mtime, status.st_size, path))
+    held = sum(taken for _, taken, _ in copies)
+    excess = held + size - (held + free_disk(cache)) // 2
+    for _, taken, path in sorted(copies):
+        if excess > 0:
+            path.unlink(missing_ok=True)
+            excess -= taken

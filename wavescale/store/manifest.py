@@ -1,0 +1,120 @@
+"""The store's format: what its JSON files hold. docs/store.md describes it for readers.
+
+Stores must open in every later release. Keys may be added; any other change needs a new VERSION.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TypedDict
+
+from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
+from wavescale.datasets.fingerprints import digest
+
+FORMAT = "wavescale-store"
+VERSION = 1
+MANIFEST = "manifest.json"
+CHANNELS = "channels"
+GROUP_SUFFIX = ".group.json"
+WORK = ".wavescale-work"
+LOCK = ".wavescale-lock"
+FEATURES = "features"
+REBUILD = "Build the store again with overwrite=true."
+
+
+class File(TypedDict):
+    path: str
+    bytes: int
+    xxh3_128: str
+
+
+class Block(TypedDict):
+    """Consecutive rows of the adjacency."""
+
+    start: int
+    entries: int
+    one_way: int
+    """Entries whose edge the source lists in one direction only."""
+    file: File
+
+
+class Group(TypedDict):
+    """Channels of one width that share a file in each shard."""
+
+    width: int
+    batch_rows: int
+    exponents: dict[str, list[int]]
+    """For each channel and column, the true value is the stored one times 2 to this power."""
+    shards: list[File]
+
+
+class Rows(TypedDict):
+    """Which nodes have stored responses."""
+
+    keep: str
+    halo: int
+    unlabelled: int
+    count: int
+    file: File | None
+
+
+class StoredLabels(TypedDict):
+    task: dict[str, Any]
+    file: File
+
+
+class Manifest(TypedDict, total=False):
+    """A job fills this in stage by stage; a published one has every key."""
+
+    name: str
+    settings: dict[str, Any]
+    """The source's fingerprint and everything else that the responses depend on."""
+    num_nodes: int
+    bounds: list[int]
+    """Shard i has the nodes bounds[i] … bounds[i + 1] − 1."""
+    order: File
+    ids: File | None
+    adjacency: list[Block]
+    rows: Rows
+    label_fingerprint: str
+    labels: StoredLabels | None
+    earlier_labels: dict[str, StoredLabels | None]
+    """Those that it had before, by fingerprint, for the runs that trained on them. Optional."""
+    encoding: dict[str, Any]
+    features: Group
+    timings: dict[str, float]
+
+
+def write_sealed(folder: Folder, name: str, content: Any) -> None:
+    """Write a manifest, of the store or of an added group, with its version and checksum."""
+    content = json.loads(json.dumps(content))  # As a reader will see it, for the checksum.
+    header = {"format": FORMAT, "version": VERSION, "checksum": digest(content)}
+    folder.write_json(name, {**header, **content}, indent=None)
+
+
+def read_sealed(folder: Folder, name: str) -> Any:
+    content = folder.read_json(name)
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise UserError(f"{folder / name} does not belong to a Wavescale store.")
+    version = content.pop("version", None)
+    if isinstance(version, int) and version > VERSION:
+        raise UserError(
+            f"{folder} was written by a newer Wavescale (store version {version}; "
+            f"this one reads up to {VERSION}). Upgrade Wavescale to open it."
+        )
+    if content.pop("checksum", None) != digest(content) or version != VERSION:
+        raise UserError(f"{folder / name} has been altered or damaged. {REBUILD}")
+    return content
+
+
+def listed_files(content: Any) -> Iterator[File]:
+    """Every file that a manifest, or a part of one, refers to."""
+    if isinstance(content, list):
+        for part in content:
+            yield from listed_files(part)
+    elif isinstance(content, dict) and "xxh3_128" in content:
+        yield File(path=content["path"], bytes=content["bytes"], xxh3_128=content["xxh3_128"])
+    elif isinstance(content, dict):
+        # These hold the user's own names, and many numbers.
+        plain = ("encoding", "exponents", "task")
+        yield from listed_files([part for key, part in content.items() if key not in plain])
