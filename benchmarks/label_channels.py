@@ -19,6 +19,7 @@ from wavescale.partitioning import StoreConfig, build_store
 from wavescale.store import Store
 from wavescale.store.examples import Examples
 from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.label_channels import with_labels
 
 TARGET = 3.0
 
@@ -32,7 +33,7 @@ def measure(scale: float, folder: Path, device: str, memory: str | None) -> tupl
     labels = store.labels()
     chosen = labels.splits[0] == TRAIN
     train = Examples(labels.nodes[chosen], labels.values[chosen])
-    plan = ChannelPlan().with_labels(RecipeConfig(), store, labels.task, train)
+    plan = with_labels(ChannelPlan(), RecipeConfig(), store, labels.task, train)
     started = time.perf_counter()
     store, _ = plan.add_to(store, labels.task, train, executor, memory, config.scratch)
     seconds = time.perf_counter() - started

@@ -16,7 +16,7 @@ from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters.graph import Graph
 from wavescale.training.recipes.config import RecipeConfig
-from wavescale.training.recipes.label_channels import affordable
+from wavescale.training.recipes.label_channels import affordable, with_labels
 
 EVERYTHING = RecipeConfig(hops=[1, 2, 5], folds=4)
 
@@ -40,7 +40,7 @@ def without_own_fold(matrix, nodes, values, fold, folds):
 def grow(graph, folder, config=EVERYTHING, device="cpu", **settings):
     store = graph.store(folder, **settings)
     task, train = store.labels().task, graph.examples(store, "train")
-    plan = ChannelPlan(directed=store.complete).with_labels(config, store, task, train)
+    plan = with_labels(ChannelPlan(directed=store.complete), config, store, task, train)
     return plan.add_to(store, task, train, InProcess(device), None, None)
 
 
