@@ -1,15 +1,26 @@
 """The PyG layers against dense float64 formulas."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_geometric.data import Batch, Data
+from torch_geometric.nn import to_hetero
 
 from tests import reference
 from tests.filters.graphs import random_graph
 from wavescale.common.errors import UserError
-from wavescale.filters import Scattering, ScatteringMoments, WaveletBank
+from wavescale.filters import (
+    AddResponses,
+    Scattering,
+    ScatteringMoments,
+    WaveletBank,
+    fourier_transform,
+    graph_frequencies,
+)
 from wavescale.models import GSANConv, HybridConv, ResidualConv, ScatteringConv, SpectralConv
 
 NODES, FEATURES = 30, 5
@@ -22,6 +33,12 @@ LAYERS = {
     "residual": lambda: ResidualConv(FEATURES, 3, alpha=0.4),
     "spectral": lambda: SpectralConv(FEATURES, 3, knots=5),
 }
+FILTERS = {
+    "bank": lambda: WaveletBank(2),
+    "paths": lambda: Scattering([(1, 2)], [1]),
+    "moments": lambda: ScatteringMoments([(), (1,)], (1, 2)),
+}
+MODULES = LAYERS | FILTERS
 
 
 def dense_layer(layer, w, x):
@@ -104,6 +121,56 @@ def test_reset_parameters_restores_the_initialisation(name):
     torch.manual_seed(5)
     fresh.reset_parameters()
     torch.testing.assert_close(layer.state_dict(), fresh.state_dict())
+
+
+def add_responses(x, edge_index, weight):
+    return AddResponses()(Data(x, edge_index, edge_weight=weight)).psi2
+
+
+@pytest.mark.parametrize("name", [*MODULES, fourier_transform, graph_frequencies, add_responses])
+def test_weights_may_be_a_column(name):
+    edge_index, weight, _ = random_graph(NODES, seed=1, weighted=True)
+    layer, x = randomised(MODULES[name]) if name in MODULES else name, torch.randn(NODES, FEATURES)
+    assert torch.equal(layer(x, edge_index, weight[:, None]), layer(x, edge_index, weight))
+    with pytest.raises(UserError, match="edge_weight has the shape"):
+        layer(x, edge_index, weight[None])
+
+
+class OneLayer(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.conv = layer
+
+    def forward(self, x, edge_index, edge_weight):
+        return self.conv(x, edge_index, edge_weight)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_to_hetero_sums_the_relations_of_each_node_type(name):
+    sizes, relations = {"a": 12, "b": 9}, [("a", "r", "a"), ("a", "s", "a"), ("b", "t", "b")]
+    model = to_hetero(OneLayer(MODULES[name]()), (list(sizes), relations))
+    x = {kind: torch.randn(nodes, FEATURES) for kind, nodes in sizes.items()}
+    edges, weights, expected = {}, {}, dict.fromkeys(sizes, 0)
+    for seed, relation in enumerate(relations):
+        kind, alone = relation[0], MODULES[name]()
+        edges[relation], weights[relation], _ = random_graph(sizes[kind], seed, weighted=True)
+        alone.load_state_dict(model.conv["__".join(relation)].state_dict())
+        expected[kind] += alone(x[kind], edges[relation], weights[relation])
+    torch.testing.assert_close(model(x, edges, weights), expected)
+
+
+@pytest.mark.parametrize("name", [*MODULES, fourier_transform, graph_frequencies, "attention"])
+def test_bipartite_input_is_refused(name):
+    layers = {key: make() for key, make in MODULES.items()}
+    layers["attention"] = GSANConv(FEATURES, 2).attention
+    x = torch.randn(NODES, FEATURES)
+    with pytest.raises(UserError, match="bipartite"):
+        layers.get(name, name)((x, x[:4]), torch.randint(4, (2, 10)))
+
+
+def test_the_whole_graph_models_do_not_wait_for_pyg():
+    code = "import sys, wavescale.models.whole_graph; sys.exit('torch_geometric' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 class Everything(torch.nn.Module):

@@ -16,7 +16,7 @@ from .half_precision import to_half as to_half
 from .hops import hop as hop
 from .operators import CPU_BLOCK_WIDTH as CPU_BLOCK_WIDTH
 from .operators import Operator as Operator
-from .scattering import Scattering as Scattering
-from .scattering import ScatteringMoments as ScatteringMoments
-from .scattering import WaveletBank as WaveletBank
+from .pyg_filters import Scattering as Scattering
+from .pyg_filters import ScatteringMoments as ScatteringMoments
+from .pyg_filters import WaveletBank as WaveletBank
 from .transform import AddResponses as AddResponses

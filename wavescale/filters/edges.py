@@ -39,6 +39,7 @@ def graph_of(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> 
 
 def check_inputs(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> None:
     """Refuse what a layer cannot take, by shapes and types alone."""
+    refuse_bipartite(x)
     if x.dim() != 2 or not x.is_floating_point():
         raise UserError(
             f"x must be a float matrix [nodes, features], not {x.dtype} {list(x.shape)}."
@@ -51,6 +52,15 @@ def check_inputs(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> N
         raise UserError(f"x is on {x.device}, but edge_index is on {edge_index.device}.")
     if edge_weight is not None and edge_weight.requires_grad and torch.is_grad_enabled():
         raise UserError("The filters have no gradient for edge_weight: pass edge_weight.detach().")
+
+
+def refuse_bipartite(x: object) -> None:
+    """PyG passes the features of a bipartite graph as a pair: sources, then targets."""
+    if isinstance(x, (tuple, list)):
+        raise UserError(
+            "x is a pair of feature matrices, but the scattering layers do not support bipartite "
+            "input. Between two node types use a layer such as PyG's SAGEConv."
+        )
 
 
 def _same(first: Tensor | None, second: Tensor | None) -> bool:

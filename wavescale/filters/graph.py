@@ -96,7 +96,8 @@ class Graph:
     ) -> "Graph":
         """Symmetrise PyG's `[2, E]` edges, dropping self-loops.
 
-        An edge listed more than once, in either direction, counts once with its largest weight.
+        Weights are `[E]` or `[E, 1]`. An edge listed more than once, in either direction, counts
+        once with its largest weight.
         """
         return cls.from_csr(*edges_to_csr(edge_index, num_nodes, edge_weight))
 
@@ -162,7 +163,7 @@ def edges_to_csr(
     directions[entry[len(src) :]] |= IN
     weights = None
     if edge_weight is not None:
-        listed = edge_weight[proper].float().repeat(2)
+        listed = edge_weight.flatten()[proper].float().repeat(2)
         weights = listed.new_zeros(len(keys)).scatter_reduce_(0, entry, listed, "amax")
     offsets = torch.searchsorted(keys, torch.arange(num_nodes + 1, device=keys.device) * num_nodes)
     return offsets, (keys % max(num_nodes, 1)).int(), weights, directions
@@ -181,7 +182,7 @@ def _check_edges(edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None)
         )
     if edge_weight is None:
         return
-    if edge_weight.shape != edge_index.shape[1:]:
+    if edge_weight.shape not in (edge_index.shape[1:], (edge_index.shape[1], 1)):
         raise UserError(
             f"edge_weight has the shape {list(edge_weight.shape)}, "
             f"but there are {edge_index.shape[1]} edges."

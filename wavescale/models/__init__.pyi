@@ -7,11 +7,11 @@ from .config import ModelConfig as ModelConfig
 from .footprint import require_whole_graph_fits as require_whole_graph_fits
 from .gather import gather_rows as gather_rows
 from .gsan import Gsan as Gsan
-from .layers import GSANConv as GSANConv
-from .layers import HybridConv as HybridConv
-from .layers import ResidualConv as ResidualConv
-from .layers import ScatteringConv as ScatteringConv
-from .layers import SpectralConv as SpectralConv
+from .pyg_layers import GSANConv as GSANConv
+from .pyg_layers import HybridConv as HybridConv
+from .pyg_layers import ResidualConv as ResidualConv
+from .pyg_layers import ScatteringConv as ScatteringConv
+from .pyg_layers import SpectralConv as SpectralConv
 from .registry import build_model as build_model
 from .residual import ResidualConvolution as ResidualConvolution
 from .scgcn import ScGcn as ScGcn

@@ -1,4 +1,4 @@
-"""The scattering layers for PyG code. Each takes `(x, edge_index, edge_weight)`.
+"""The scattering layers. Each takes `(x, edge_index, edge_weight)`; `pyg_layers` exports them.
 
 The graph conventions are those of `wavescale.filters.Scattering`.
 """
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from wavescale.common.options import require
 from wavescale.filters.differentiable import Filter, apply_filters
+from wavescale.filters.edges import refuse_bipartite
 from wavescale.filters.fourier import fourier_transform, graph_frequencies
 from wavescale.filters.operators import Operator
 from wavescale.filters.scattering import Paths, Scattering
@@ -39,6 +40,7 @@ class ScatteringConv(nn.Module):
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        refuse_bipartite(x)
         return self.scattering(x @ self.theta, edge_index, edge_weight).squeeze(1) + self.bias
 
 
@@ -66,6 +68,7 @@ class HybridConv(HybridChannels):
         self.filters.extend([Scattering([path], walk=walk) for path in paths])
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        refuse_bipartite(x)
         projected = (x @ self.theta).split(self.widths, dim=1)
         pairs = zip(self.filters, projected, strict=True)
         return self.activate([f(z, edge_index, edge_weight).squeeze(1) for f, z in pairs])
@@ -98,6 +101,7 @@ class GSANConv(ScatteringAttention):
         return x @ self.theta if x.dim() == 2 else (x.transpose(0, 1) @ self.theta).transpose(0, 1)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        refuse_bipartite(x)
         # Linear filters commute with Θ. Running them first multiplies every channel by Θ, which
         # pays if they are much narrower there, or if it spares them the backward pass.
         narrower = len(self.theta) * (2 if x.requires_grad else 1) < self.heads * self.width
@@ -107,6 +111,7 @@ class GSANConv(ScatteringAttention):
 
     def attention(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """The weights `[n, filters, heads]`, low-pass filters first."""
+        refuse_bipartite(x)
         return self.weights(self.scattering(self.project(x), edge_index, edge_weight))
 
 
@@ -120,6 +125,7 @@ class ResidualConv(ResidualConvolution):
         self.filters = [Filter(Operator.walk(), 1)]
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        refuse_bipartite(x)
         projected = self.project(x)
         if not self.alpha:
             return projected
@@ -152,6 +158,7 @@ class SpectralConv(nn.Module):
         self.gains.copy_(torch.linspace(1, 0, len(self.gains)).square().unsqueeze(1))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        refuse_bipartite(x)
         projected, knots = x @ self.theta, len(self.gains)
         position = graph_frequencies(projected, edge_index, edge_weight) * ((knots - 1) / 2)
         distance = (position.unsqueeze(1) - torch.arange(knots, device=x.device)).abs()
