@@ -65,7 +65,7 @@ class ScatteringAttention(nn.Module):
 
     def forward(self, responses: Tensor) -> Tensor:
         """`[rows, channels, in_channels]` signed responses to `[rows, heads * width]`."""
-        self._check(responses, len(self.theta))
+        self._check(responses, self.theta.shape[0])
         dtype = compute_dtype(responses)
         on_chip = responses.is_cuda and dtype.itemsize == 2 and self.width <= WIDEST_ON_CHIP
         if on_chip and self._fused(responses):
@@ -100,10 +100,12 @@ class ScatteringAttention(nn.Module):
         return head_plain.attend(projected, self.a, self.prior, self.channels)
 
     def _fused(self, x: Tensor) -> bool:
-        supported = x.shape[1] <= MOST_FUSED_CHANNELS and self.a.dtype == torch.float32
-        return supported and should_fuse(x, len(x) * self.activations)
+        few = len(self.channels.modulus) <= MOST_FUSED_CHANNELS
+        return (
+            few and self.a.dtype == torch.float32 and should_fuse(x, x.shape[0] * self.activations)
+        )
 
     def _check(self, x: Tensor, columns: int) -> None:
         channels = len(self.channels.modulus)
-        if x.shape[1:] != (channels, columns):
+        if not torch.jit.is_tracing() and x.shape[1:] != (channels, columns):
             raise ValueError(f"Expected [rows, {channels}, {columns}], not {list(x.shape)}.")

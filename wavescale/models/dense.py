@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wavescale.models.fusion import compute_dtype, should_fuse
+from wavescale.models.fusion import compute_dtype, is_traced, should_fuse
 
 
 def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -27,7 +27,7 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     """Dropout that follows torch's seed; on a CPU its masks come several times faster."""
     if not (rate and training):
         return x
-    if not x.is_cpu or torch.compiler.is_compiling():
+    if not x.is_cpu or is_traced():
         return F.dropout(x, rate)
     return x * _keep_mask(x, rate).to(x.dtype).mul_(1 / (1 - rate))
 
@@ -55,7 +55,7 @@ class HiddenLayer(nn.Linear):
         self.activations = out_channels
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda and x.dim() == 2 and should_fuse(x, len(x) * self.activations):
+        if x.is_cuda and x.dim() == 2 and should_fuse(x, x.shape[0] * self.activations):
             from wavescale.models.kernels.layers_gpu import Hidden
 
             rate = float(self.dropout * self.training)

@@ -23,7 +23,7 @@ class SubspaceLinear(nn.Linear):
         return int((self.seen == 0).sum()) * self.out_features // len(self.seen)
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight.unflatten(0, (len(self.seen), -1)) * self.seen
+        weight = self.weight.unflatten(0, (self.seen.shape[0], -1)) * self.seen
         return F.linear(input, weight.flatten(0, 1))
 
 

@@ -38,7 +38,7 @@ def fusion_for(model: nn.Module, rows: float) -> AbstractContextManager[None]:
 
 def should_fuse(x: Tensor, activations: int) -> bool:
     """Whether a layer that makes this many activations from `x` uses its kernel."""
-    if torch.compiler.is_compiling() or not activations:
+    if is_traced() or not activations:
         return False
     if x.is_cuda:
         supported = has_tensor_cores(x.device) and x.dtype != torch.float64
@@ -55,6 +55,11 @@ def _worthwhile(activations: float, device: torch.device) -> bool:
     if device.type == "cpu":
         return True
     return has_tensor_cores(device) and passes(FastPath.LAYERS, device, try_fused_layers)
+
+
+def is_traced() -> bool:
+    """Whether torch is recording the operations, and would miss those of our own kernels."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def has_tensor_cores(device: torch.device) -> bool:

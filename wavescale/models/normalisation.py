@@ -5,8 +5,11 @@ import torch
 from numba import njit
 from torch import Tensor, nn
 
+from wavescale.models.fusion import is_traced
+
 _ROW_LENGTH = 32.0
 """Of a wide row, so that its entries are of order 1, as standardised columns are."""
+_SHORTEST = 1e-20
 _DEVIATIONS = 8.0
 """Standardised values are clipped here: the walk piles mass onto hubs."""
 _KNOTS = 128
@@ -60,7 +63,9 @@ class EqualRows(nn.Module):
             self.shift.copy_(-mean * self.gain)
 
     def forward(self, x: Tensor) -> Tensor:
-        scaled = x * (self.gain / row_lengths(x))
+        lengths = row_lengths(x)
+        # A node without features stays 0. Dividing it by the floor would overflow its gradient.
+        scaled = x * (self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf))
         return scaled.add_(self.shift) if self.centred else scaled
 
 
@@ -91,14 +96,16 @@ class Ranks(nn.Module):
         columns = x.flatten(1).T.float().contiguous()
         above = _search(self.knots, columns).clamp_(1, _KNOTS - 1)
         low, high = (self.knots.gather(1, knot) for knot in (above - 1, above))
-        share = ((columns - low) / (high - low)).nan_to_num_().clamp_(0, 1)
+        # Tied knots have one score, so any share will do; 0 / 0 would make the gradient NaN.
+        gap = torch.where(high > low, high - low, 1)
+        share = ((columns - low) / gap).nan_to_num_().clamp_(0, 1)
         scores = self.scores.gather(1, above - 1).lerp_(self.scores.gather(1, above), share)
         return scores.T.reshape(x.shape).to(x.dtype).contiguous()
 
 
 def _search(knots: Tensor, values: Tensor) -> Tensor:
     """`searchsorted`, short of the last knot. On a CPU torch's own loses its time to branches."""
-    if not values.is_cpu or torch.compiler.is_compiling():
+    if not values.is_cpu or is_traced():
         return torch.searchsorted(knots, values)
     return torch.from_numpy(_bisect(knots.numpy(), values.detach().numpy()))
 
@@ -119,4 +126,4 @@ def _bisect(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
 def row_lengths(bank: Tensor) -> Tensor:
     """`[rows, channels, 1]`, with a floor: a wavelet that vanishes stays small."""
     lengths = torch.linalg.vector_norm(bank, dim=2, keepdim=True).float()
-    return lengths + 1e-3 * lengths.amax(1, keepdim=True) + 1e-20
+    return lengths + 1e-3 * lengths.amax(1, keepdim=True) + _SHORTEST
