@@ -81,7 +81,7 @@ def test_threads_do_not_change_a_bit(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     alone = hop(graph, x, Operator.lazy_walk())
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr("wavescale.filters.kernels.tasks.SMALLEST_TASK", 1_000)
+    monkeypatch.setattr("wavescale.common.threads.SMALLEST_TASK", 1_000)
     assert torch.equal(hop(in_blocks(graph, [1, 9, 2_000]), x, Operator.lazy_walk()), alone)
     half, scale = to_half(alone)
     assert torch.equal(half, (alone / scale).half())

@@ -2,13 +2,76 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, islice
+from threading import Lock
 from typing import TypeVar
 
 from wavescale.common.resources import threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+SMALLEST_TASK, LARGEST_TASK = 1 << 20, 1 << 25
+"""In values read: enough to pay for a thread, and few enough for the threads to end together."""
+
+
+def thread_map(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    count: int,
+    cancel: Callable[[], None] = lambda: None,
+) -> list[Result]:
+    """`list(map(work, items))` on `count` threads, of which the caller's is one.
+
+    Each takes the next item when it is free, so lazy items are not read ahead. After an error or
+    Ctrl-C no item is begun, and `cancel` is called to cut short those under way.
+    """
+    numbered = enumerate(items)
+    first = list(islice(numbered, count))
+    helpers, lock = len(first) - 1, Lock()
+    stream = chain((first.pop(0) for _ in range(len(first))), numbered)
+    if helpers < 1:
+        return [work(item) for _, item in stream]
+    results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+
+    def take() -> tuple[int, Item] | None:
+        with lock:
+            return None if errors else next(stream, None)
+
+    def drain() -> None:
+        for index, item in iter(take, None):
+            results[index] = work(item)
+
+    def guarded(step: Callable[[], object]) -> None:
+        try:
+            step()
+        except BaseException as error:
+            errors.append(error)
+            cancel()
+
+    with ThreadPoolExecutor(helpers) as pool:
+        running = [pool.submit(guarded, drain) for _ in range(helpers)]
+        guarded(drain)
+        guarded(lambda: wait(running))
+    if errors:
+        raise errors[0]  # Later ones may come from the cancelling.
+    return [results[index] for index in range(len(results))]
+
+
+def task_count(values: int, count: int) -> int:
+    """Into how many tasks to cut a kernel's work on this many values, for `count` threads."""
+    if count == 1:
+        return 1
+    return max(1, min(values // SMALLEST_TASK, 4 * count), values // LARGEST_TASK)
+
+
+def for_slices(work: Callable[[slice], object], length: int, grain: int) -> None:
+    """Call `work` on slices that cover `length` items, on threads unless they are under `grain`."""
+    count = max(min(threads(), length // grain), 1)
+    cuts = [length * index // count for index in range(count + 1)]
+    thread_map(work, map(slice, cuts, cuts[1:]), count)
 
 
 def buffer_count(memory: int, size: int) -> int:
@@ -19,7 +82,7 @@ def buffer_count(memory: int, size: int) -> int:
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
-    """`map` on this process's threads, at most `ahead` items in front of the consumer."""
+    """A lazy `map` for streams: threads work at most `ahead` items in front of the consumer."""
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(min(ahead, threads()))
     try:
@@ -44,14 +107,3 @@ def read_ahead(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
             yield item
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def for_slices(work: Callable[[slice], object], length: int, grain: int) -> None:
-    """Call `work` on slices that cover `length` items, on threads unless they are under `grain`."""
-    count = min(threads(), length // grain) if length > grain else 1
-    if count <= 1:
-        work(slice(0, length))
-        return
-    step = -(-length // count)
-    with ThreadPoolExecutor(count) as pool:
-        list(pool.map(work, (slice(at, at + step) for at in range(0, length, step))))

@@ -1,14 +1,12 @@
 """Responses in float16, with a scale for each column."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
 
 from wavescale.common.errors import UserError
-from wavescale.filters.kernels.tasks import run_tasks, task_count
+from wavescale.common.threads import task_count, thread_map
 from wavescale.filters.operators import allocate
 
 _PEAK_BITS = 15
@@ -25,16 +23,17 @@ def to_half(responses: Tensor) -> tuple[Tensor, Tensor]:
     if responses.is_cuda:
         scale = _scale(responses.amax(0).maximum(-responses.amin(0)))
         return torch.mul(responses, 1 / scale, out=half), scale
-    count = task_count(responses.numel())
+    threads = torch.get_num_threads()
+    count = task_count(responses.numel(), threads)
     parts, targets = (
         [part.ravel() for part in np.array_split(matrix.contiguous().numpy(), count)]
         for matrix in (responses, half.view(torch.int16))
     )
     peaks = np.zeros((count, _FOLD * width), np.int32)
-    run_tasks(partial(_peaks, p.view(np.int32), peak) for p, peak in zip(parts, peaks, strict=True))
+    thread_map(lambda i: _peaks(parts[i].view(np.int32), peaks[i]), range(count), threads)
     scale = _scale(torch.from_numpy(peaks.reshape(-1, width).max(0).view(np.float32)))
     inverse = np.tile(1 / scale.numpy(), _FOLD)
-    run_tasks(partial(_round, p, inverse, target) for p, target in zip(parts, targets, strict=True))
+    thread_map(lambda i: _round(parts[i], inverse, targets[i]), range(count), threads)
     return half, scale
 
 

@@ -1,17 +1,18 @@
 """The hop on the CPU: a row's sums stay in registers while its neighbours are prefetched."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from numba import from_dtype, njit, types
 from torch import Tensor
 
+from wavescale.common.threads import task_count, thread_map
 from wavescale.filters.graph import Graph, RowBlock
 from wavescale.filters.kernels.simd import load, narrow, prefetch, store, widen, zeros
-from wavescale.filters.kernels.tasks import run_tasks, task_count
 from wavescale.filters.operators import Operator, Outputs
 
 Array = np.ndarray
@@ -39,7 +40,7 @@ def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
     )
     kernel = _compiled(source.dtype)
     pieces = (piece for block in graph for piece in _pieces(block, y.shape[1]))
-    run_tasks(partial(kernel, *piece, *arguments) for piece in pieces)
+    thread_map(lambda piece: kernel(*piece, *arguments), pieces, torch.get_num_threads())
 
 
 def _pieces(block: RowBlock, width: int) -> Iterator[tuple[Any, ...]]:
@@ -47,7 +48,7 @@ def _pieces(block: RowBlock, width: int) -> Iterator[tuple[Any, ...]]:
     offsets, columns, rows = block.offsets.numpy(), block.columns.numpy(), block.stop - block.start
     weights = np.empty(0, np.float32) if block.weights is None else block.weights.numpy()
     first, entries = int(offsets[0]), int(offsets[-1] - offsets[0])
-    count = task_count((entries + rows) * max(width, 16))
+    count = task_count((entries + rows) * max(width, 16), torch.get_num_threads())
     cuts = offsets.searchsorted([first + entries * i // count for i in range(count)]).tolist()
     for begin, end in pairwise([*cuts, rows]):
         yield begin, end, block.start, offsets, columns, weights

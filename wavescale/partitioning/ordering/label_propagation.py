@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from wavescale.common.resources import threads
-from wavescale.common.threads import ordered_map
+from wavescale.common.threads import thread_map
 from wavescale.partitioning.ordering.sample import Sample
 from wavescale.partitioning.spill import spans
 
@@ -47,7 +47,7 @@ def propagate_labels(
         for batch in batches:
             work = partial(choose, batch.start, salt)
             tasks = spans(len(batch), max(_NODES_PER_TASK, len(batch) // (4 * threads())))
-            list(ordered_map(work, tasks, len(tasks)) if len(tasks) > 1 else map(work, tasks))
+            thread_map(work, tasks, threads())
             _move(labels, weights, loads, capacity, batch.start, choices[: len(batch)])
 
 
