@@ -12,7 +12,7 @@ import pyarrow as pa
 from tests import reference
 from wavescale.datasets import Edges, GraphShape, Labels, Source, Task
 from wavescale.datasets.fingerprints import digest
-from wavescale.partitioning import PartitionConfig, StoreConfig, column_blocks, groups, plan
+from wavescale.partitioning import PartitionConfig, StoreConfig, column_blocks, plan, shards
 from wavescale.partitioning.spill import Spill
 from wavescale.store.manifest import LOCK, MANIFEST, listed_files
 
@@ -94,7 +94,7 @@ def in_pieces(width=2, edges=160, batch=1500, hold=False):
             ENTRIES_PER_BLOCK=(2 * edges, 2 * edges),
             VALUES_PER_PIECE=(2 * edges, 2 * edges),
         ),
-        mock.patch.object(groups, "BATCH_BYTES", batch),
+        mock.patch.object(shards, "BATCH_BYTES", batch),
         mock.patch.object(
             column_blocks, "_quickest_width", lambda costs, *_: min(width, costs.columns)
         ),

@@ -14,7 +14,7 @@ from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
-from wavescale.partitioning import build_store, groups
+from wavescale.partitioning import build_store, propagation
 from wavescale.partitioning.spill import Spill
 from wavescale.store import describe_store, files, open_store
 
@@ -29,15 +29,15 @@ def test_rivals_a_full_disk_and_a_kill_at_every_moment(tmp_path):
 
 
 def fail_at_block(failing, computed):
-    keep = groups.GroupWriter.keep
+    keep = propagation.Propagation.keep
 
-    def counted(writer, columns, responses):
+    def counted(self, columns, responses):
         if len(computed) == failing:
             raise KeyboardInterrupt
         computed.append(columns)
-        keep(writer, columns, responses)
+        keep(self, columns, responses)
 
-    return mock.patch.object(groups.GroupWriter, "keep", counted)
+    return mock.patch.object(propagation.Propagation, "keep", counted)
 
 
 def test_finished_blocks_are_kept_when_the_budget_changes(build):
@@ -53,7 +53,7 @@ def test_finished_blocks_are_kept_when_the_budget_changes(build):
 
 @pytest.mark.parametrize(("seconds", "blocks"), [(60, 3), (0, 2)])
 def test_blocks_in_memory_are_lost_only_if_they_were_quick(build, monkeypatch, seconds, blocks):
-    monkeypatch.setattr(groups, "SECONDS_AT_RISK", seconds)
+    monkeypatch.setattr(propagation, "SECONDS_AT_RISK", seconds)
     source, computed = random_graph(), []
     with graphs.in_pieces(hold=True):
         with fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
@@ -120,17 +120,17 @@ def test_local_copies_of_a_remote_store_give_way(build, s3, monkeypatch, tmp_pat
 def test_a_rival_on_another_host_finishes_first(build, s3, tmp_path, seed):
     """The same job then takes the rival's store, and another job leaves it alone."""
     location, rival = s3.format(f"rivals{seed}"), random_graph(seed=seed)
-    keep, published = groups.GroupWriter.keep, []
+    keep, published = propagation.Propagation.keep, []
 
-    def overtaken(writer, columns, responses):
+    def overtaken(self, columns, responses):
         config = graphs.settings(scratch=str(tmp_path / "elsewhere"))
-        with mock.patch.object(groups.GroupWriter, "keep", keep):
+        with mock.patch.object(propagation.Propagation, "keep", keep):
             published.append(build_store(rival, config, location, graphs.OtherHosts()))
-        keep(writer, columns, responses)
+        keep(self, columns, responses)
 
     with (
         graphs.in_pieces(width=3, edges=1000, batch=10**6),
-        mock.patch.object(groups.GroupWriter, "keep", overtaken),
+        mock.patch.object(propagation.Propagation, "keep", overtaken),
         pytest.raises(UserError, match="other edges") if seed else nullcontext(),
     ):
         build(random_graph(), location, graphs.OtherHosts())

@@ -13,14 +13,14 @@ from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.graph import Graph
 from wavescale.partitioning.attempt import locked, open_attempt, spill_folder
 from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
-from wavescale.partitioning.groups import ColumnBlock, GroupWriter
 from wavescale.partitioning.plan import disk_shortage
+from wavescale.partitioning.propagation import ColumnBlock, Propagation
+from wavescale.partitioning.shards import write_shards
 from wavescale.store.files import GROUP_NAME
 from wavescale.store.manifest import CHANNELS, GROUP_SUFFIX, write_sealed
 from wavescale.store.reader import Store, made_from, with_added_groups
 
-Responses = Iterator[tuple[str, Tensor]]
-Compute = Callable[[Graph, range, Tensor | None], Responses]
+Compute = Callable[[Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
 
 
 def add_channels(
@@ -79,16 +79,17 @@ def add_channels(
         size = store.num_rows * len(channels) * width * value
         if shortage := disk_shortage(store.folder, size, spills, size):
             raise NoRoomError(f"Cannot add the channels {', '.join(channels)}. {shortage}")
-        with open_attempt(store.folder, spills, [name, made_from(store)]) as job:
-            job.spill.limit(capacity.in_process * (capacity.host - plan.host_bytes))
-            writer = GroupWriter(job, store, name, channels, width, plan)
-            group = writer.write(executor, capacity, partial(_without_store, compute), directions)
-            content = {"made_from": made_from(store), "group": group, "timings": job.timings}
+        with open_attempt(store.folder, spills, [name, made_from(store)]) as attempt:
+            attempt.spill.limit(capacity.in_process * (capacity.host - plan.host_bytes))
+            responses = Propagation(
+                attempt, store, name, channels, width, plan, executor.device, directions
+            )
+            responses.run(executor, partial(_compute_block, compute, responses))
+            group = write_shards(responses, executor, capacity)
+            content = {"made_from": made_from(store), "group": group, "timings": attempt.timings}
             write_sealed(store.folder / CHANNELS, name + GROUP_SUFFIX, content)
     return Store(store.folder, store.manifest, {**store.added, name: group}, store.base)
 
 
-def _without_store(
-    compute: Compute, _: Store, graph: Graph, block: ColumnBlock, rows: Tensor | None
-) -> Responses:
-    return compute(graph, block.columns, rows)
+def _compute_block(compute: Compute, responses: Propagation, block: ColumnBlock) -> None:
+    responses.keep(block.columns, compute(responses.graph, block.columns, responses.rows))

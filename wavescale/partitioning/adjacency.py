@@ -32,35 +32,35 @@ def block_starts(ends: np.ndarray, entries: int) -> list[int]:
 
 
 def build_adjacency(
-    job: Attempt,
+    attempt: Attempt,
     executor: Executor,
     edges: EdgePieces,
     order: NodeOrder,
     starts: list[int],
-    lanes: int,
+    threads: int,
 ) -> list[Block]:
-    builder = _Builder(job, edges, order, np.array(starts))
-    blocks = [job.receipt(builder.name("block", index)) for index in range(len(starts) - 1)]
+    builder = _Builder(attempt, edges, order, np.array(starts))
+    blocks = [attempt.receipt(builder.name("block", index)) for index in range(len(starts) - 1)]
     pending = [index for index, block in enumerate(blocks) if block is None]
     if pending:
-        present = job.spill.names()
+        present = attempt.spill.names()
         undealt = [s for s in edges.spans if not present.issuperset(builder.names(s))]
-        with job.stage("reading"):
+        with attempt.stage("reading"):
             edges.load(undealt)  # Again, if an earlier attempt held them in memory.
-        buckets = job.run("bucketing", executor, builder.deal, edges.spans, lanes)
+        buckets = attempt.run("bucketing", executor, builder.deal, edges.spans, threads)
         table = np.array(buckets, np.int64).reshape(len(buckets), len(starts))
         items = [(index, table[:, index : index + 2]) for index in pending]
-        merged = job.run("adjacency", executor, builder.merge, items, lanes)
+        merged = attempt.run("adjacency", executor, builder.merge, items, threads)
         for index, block in zip(pending, merged, strict=True):
             blocks[index] = block
-    with job.stage("adjacency"):
-        job.spill.drop(name for span in edges.spans for name in builder.names(span))
+    with attempt.stage("adjacency"):
+        attempt.spill.drop(name for span in edges.spans for name in builder.names(span))
     return blocks
 
 
 @dataclass
 class _Builder:
-    job: Attempt
+    attempt: Attempt
     edges: EdgePieces
     order: NodeOrder
     starts: np.ndarray
@@ -75,7 +75,7 @@ class _Builder:
 
     def deal(self, span: range) -> np.ndarray:
         """Bucket a piece's entries, and return where each bucket starts."""
-        spill, names = self.job.spill, self.names(span)
+        spill, names = self.attempt.spill, self.names(span)
         if all(map(spill.has, names)):
             return spill.get(names[-1], np.int64, 0, len(self.starts))
         src, dst, weight = self.edges.get(span)
@@ -96,14 +96,14 @@ class _Builder:
 
     def merge(self, item: tuple[int, np.ndarray]) -> Block:
         index, buckets = item
-        return self.job.once(self.name("block", index), partial(self._write, index, buckets))
+        return self.attempt.once(self.name("block", index), partial(self._write, index, buckets))
 
     def _collect(self, kind: str, dtype: type, buckets: np.ndarray) -> np.ndarray:
         values: np.ndarray = np.empty(int((buckets[:, 1] - buckets[:, 0]).sum()), dtype)
         filled = 0
         for span, (start, stop) in zip(self.edges.spans, buckets.tolist(), strict=True):
             target = values[filled : filled + stop - start]
-            self.job.spill.read_into(self.name(kind, span.start), start, target)
+            self.attempt.spill.read_into(self.name(kind, span.start), start, target)
             filled += len(target)
         return values
 
@@ -137,7 +137,7 @@ class _Builder:
             "degree": degree.astype(np.float32),
             "neighbours": pa.LargeListArray.from_arrays(from_vector(offsets), entries),
         }
-        file = write_table(self.job.folder, f"graph/adjacency-{index:05}", table)
+        file = write_table(self.attempt.folder, f"graph/adjacency-{index:05}", table)
         one_way = int(np.count_nonzero(directions != OUT | IN))
         return Block(start=start, entries=count, one_way=one_way, file=file)
 

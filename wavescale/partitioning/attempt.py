@@ -3,20 +3,21 @@
 import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.errors import ClusterError, NoRoomError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import is_in_process
 from wavescale.common.progress import Progress, log
 from wavescale.common.resources import release_memory, scratch_folder, threads
+from wavescale.common.threads import thread_map
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.partitioning.spill import Spill, spans
@@ -30,7 +31,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class Attempt:
-    """What every task of a job needs. A finished step leaves a receipt, and is not done again."""
+    """What every task needs. A finished step leaves a receipt, and is not done again."""
 
     folder: Folder
     receipts: Folder
@@ -66,19 +67,19 @@ class Attempt:
         executor: Executor,
         task: Callable[[Item], Result],
         items: Sequence[Item],
-        lanes: int,
+        threads: int,
         together: int = 1,
     ) -> list[Result]:
-        """`task` on each item, with up to `lanes` of them at once in each worker.
+        """`task` on each item, on up to `threads` threads in each worker.
 
-        On one lane, each run of `together` items goes to the same copy of `task`.
+        On one thread, each run of `together` items goes to the same copy of `task`.
         """
         with self.stage(stage), Progress(stage.capitalize(), len(items), "block") as progress:
-            work = partial(_on_threads, task, lanes, self.spill)
+            work = partial(_run_batch, task, threads, self.spill)
             if is_in_process(executor):
                 return work(items, progress)
             even = -(-len(items) // (executor.workers * _BATCHES_PER_WORKER))
-            size = even if lanes > 1 else together
+            size = even if threads > 1 else together
             batches = [items[span.start : span.stop] for span in spans(len(items), max(size, 1))]
             results: list[Result] = []
             for finished in executor.map(work, batches):
@@ -87,33 +88,24 @@ class Attempt:
             return results
 
 
-def _on_threads(
+def _run_batch(
     task: Callable[[Item], Result],
-    lanes: int,
+    most: int,
     spill: Spill,
     items: Sequence[Item],
     progress: Progress | None = None,
 ) -> list[Result]:
-    lanes = min(lanes, threads(), len(items))
-    advance = progress.advance if progress else lambda: None
-    if lanes <= 1:
-        # The calling thread has the worker's CUDA device, and is the one that Ctrl-C interrupts.
-        results = []
-        for item in items:
-            results.append(task(item))
-            advance()
-        return results
-    with ThreadPoolExecutor(lanes) as pool:
-        futures = [pool.submit(task, item) for item in items]
-        try:
-            for future in as_completed(futures):
-                future.result()
-                advance()
-        except BaseException:
-            spill.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise
-    return [future.result() for future in futures]
+    counting = Lock()
+
+    def counted(item: Item) -> Result:
+        result = task(item)
+        if progress:
+            with counting:
+                progress.advance()
+        return result
+
+    # One thread is the calling one, which has the worker's CUDA device.
+    return thread_map(counted, items, min(most, threads()), spill.cancel)
 
 
 def spill_folder(folder: Folder, scratch: str | Path | None, executor: Executor) -> Folder:
@@ -125,11 +117,10 @@ def spill_folder(folder: Folder, scratch: str | Path | None, executor: Executor)
 
 @contextmanager
 def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
-    """The job that `key` identifies. Its temporary files stay only if it can be continued."""
+    """An attempt at the work `key`. Its temporary files stay only if it can be continued."""
     name = digest(key)[:16]
-    job = Attempt(folder, folder / WORK / name, Spill(spills / name))
     try:
-        yield job
+        yield Attempt(folder, folder / WORK / name, Spill(spills / name))
     except UserError as error:
         if not isinstance(error, ClusterError):
             spills.remove(name)
@@ -137,7 +128,7 @@ def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise UserError(
+        raise NoRoomError(
             f"The disk is full while writing to {folder} or {spills}. "
             "Free some space and repeat the command: it continues from the finished blocks."
         ) from error

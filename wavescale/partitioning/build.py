@@ -1,7 +1,6 @@
 """From a source to a finished store: reusing, continuing, relabelling or refusing what is there."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -25,11 +24,12 @@ from wavescale.partitioning.ownership import (
     discard,
     sweep,
 )
-from wavescale.partitioning.pipeline import Stages
+from wavescale.partitioning.pipeline import Pipeline
 from wavescale.partitioning.plan import Plan, default_parts, make_plan
-from wavescale.store.files import check_present
+from wavescale.store.files import DATA_FILE, check_present
 from wavescale.store.manifest import (
     CHANNELS,
+    GROUP_SUFFIX,
     MANIFEST,
     VERSION,
     Manifest,
@@ -160,9 +160,9 @@ class _Request:
         old = None if overwrite else self.existing()
         if old is None or not self.is_met_by(old):
             key = self.settings, self.source.label_fingerprint(), before
-            with open_attempt(self.folder, self.spills, key) as job:
+            with open_attempt(self.folder, self.spills, key) as attempt:
                 covered = old is not None and self._covers(old)
-                manifest = self._relabel(old) if old and covered else self._compute(job, old)
+                manifest = self._relabel(old) if old and covered else self._compute(attempt, old)
                 if not overwrite and self._published() != before:
                     old = self.existing()
                 if old is None or not self.is_met_by(old):
@@ -174,6 +174,13 @@ class _Request:
     def _published(self) -> str | None:
         there = self.folder.exists(MANIFEST)
         return digest(np.frombuffer(self.folder.read_bytes(MANIFEST), np.uint8)) if there else None
+
+    def _published_files(self) -> list[str]:
+        """The manifests and the files that they name. Searched as text: they may be damaged."""
+        groups = [n for n in (self.folder / CHANNELS).names() if n.endswith(GROUP_SUFFIX)]
+        manifests = [MANIFEST] * self.folder.exists(MANIFEST) + [f"{CHANNELS}/{n}" for n in groups]
+        text = b"".join(map(self.folder.read_bytes, manifests)).decode("unicode_escape", "ignore")
+        return manifests + [match[0] for match in DATA_FILE.finditer(text)]
 
     def _covers(self, store: Store) -> bool:
         needed = store.order.positions()[split_nodes(self.labels)]
@@ -187,7 +194,7 @@ class _Request:
         manifest.update({"labels": labels, "label_fingerprint": wanted, "earlier_labels": held})
         return manifest
 
-    def _compute(self, job: Attempt, old: Store | None) -> Manifest:
+    def _compute(self, attempt: Attempt, old: Store | None) -> Manifest:
         if old:
             log.info("The splits name nodes that %s lacks: computing its rows again", self.folder)
             rows = old.manifest["rows"]
@@ -195,17 +202,14 @@ class _Request:
                 self.config, keep=rows["keep"], halo=rows["halo"], unlabelled=rows["unlabelled"]
             )
         plan = self.plan()
-        clear_abandoned(job, self.spills)
+        clear_abandoned(attempt, self.spills)
         log.info("Precomputing %s into %s", self.source.name, self.folder)
-        job.spill.limit(plan.hold)
-        stages = Stages(job, self.source, self.config, plan, self.executor, self.like)
-        return stages.run(self.settings, self.labels, old)
+        attempt.spill.limit(plan.hold)
+        pipeline = Pipeline(attempt, self.source, self.config, plan, self.executor, self.like)
+        return pipeline.run(self.settings, self.labels, old)
 
     def _publish(self, manifest: Manifest) -> Store:
-        replaced = [f"{CHANNELS}/{name}" for name in (self.folder / CHANNELS).names()]
-        with suppress(UserError):
-            old = open_store(self.folder.location)
-            replaced += [file["path"] for file in listed_files([old.manifest, old.added])]
+        replaced = [] if self.folder.local else self._published_files()
         check_present(self.folder, listed_files(manifest))
         if self.folder.local:
             self.folder.write_bytes(UNTIDY, b"")

@@ -48,7 +48,7 @@ def _structural(degrees: np.ndarray) -> np.ndarray:
 class FeaturePieces:
     """Pieces of rows, spilled as tiles of columns: gzip and npz cannot be read by column."""
 
-    job: Attempt
+    attempt: Attempt
     source: Source
     columns: int
     rows: int
@@ -75,8 +75,8 @@ class FeaturePieces:
         """Spill the pieces unless they are there. Structural features need the `store`'s graph."""
         if self.direct or not (self.source.shape.features or store):
             return
-        receipt = self.job.receipt("features")
-        if receipt and self.job.spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
+        receipt, spill = self.attempt.receipt("features"), self.attempt.spill
+        if receipt and spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
             self.tile = receipt["tile"]
             return
         if store is None or self.source.shape.features:
@@ -84,13 +84,13 @@ class FeaturePieces:
         else:
             degrees = _degrees(store)
             moments = self._spill(_structural(degrees[s.start : s.stop]) for s in self.spans)
-        self.job.record("features", {"tile": self.tile, "moments": moments})
+        self.attempt.record("features", {"tile": self.tile, "moments": moments})
 
     def encoding(self) -> dict[str, Any]:
         """Everything that turns the source's columns into `x`."""
         if self.like:
             return self.like
-        receipt = self.job.receipt("features")
+        receipt = self.attempt.receipt("features")
         return {
             "source": self.source.encoding(),
             "features": self.source.shape.features,
@@ -131,7 +131,7 @@ class FeaturePieces:
                 target = tiled[tile.start * len(span) : tile.stop * len(span)]
                 target.reshape(len(span), -1)[:] = piece[:, tile.start : tile.stop]
             piece = tiled
-        self.job.spill.put(_name(self.tile, span), piece)
+        self.attempt.spill.put(_name(self.tile, span), piece)
         return len(span), mean, squares
 
     def fill(self, store: Store, columns: range, x: Tensor) -> Tensor:
@@ -162,7 +162,7 @@ class FeaturePieces:
         parts = []
         for first in range(columns.start // self.tile * self.tile, columns.stop, self.tile):
             start, stop = first * len(span), min(first + self.tile, self.columns) * len(span)
-            tile = self.job.spill.get(_name(self.tile, span), np.float32, start, stop)
+            tile = self.attempt.spill.get(_name(self.tile, span), np.float32, start, stop)
             inside = slice(max(columns.start - first, 0), columns.stop - first)
             parts.append(tile.reshape(len(span), -1)[:, inside])
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from wavescale.common.folders import Folder
 from wavescale.datasets import NO_SPLIT, Labels
 from wavescale.store.files import from_matrix, write_table
-from wavescale.store.manifest import File, StoredLabels
+from wavescale.store.manifest import Rows, StoredLabels
 from wavescale.store.reader import Store
 
 
@@ -27,6 +27,13 @@ def wanted_nodes(labels: Labels | None, nodes: int, unlabelled: int) -> np.ndarr
     return np.concatenate([chosen, ranks + skipped])
 
 
+def choose_rows(store: Store, labels: Labels | None, keep: str, halo: int, unlabelled: int) -> Rows:
+    if keep == "all":
+        return Rows(keep="all", halo=0, unlabelled=0, count=store.num_nodes, file=None)
+    targets = store.order.positions()[wanted_nodes(labels, store.num_nodes, unlabelled)]
+    return write_rows(store.folder, *mark_rows(store, targets, bool(halo)), halo, unlabelled)
+
+
 def mark_rows(store: Store, targets: np.ndarray, halo: bool) -> tuple[np.ndarray, np.ndarray]:
     """The nodes to store for `targets`, ascending, and which of them are the targets."""
     is_target = np.zeros(store.num_nodes, bool)
@@ -39,8 +46,11 @@ def mark_rows(store: Store, targets: np.ndarray, halo: bool) -> tuple[np.ndarray
     return nodes.astype(np.int32), is_target[nodes]
 
 
-def write_rows(folder: Folder, nodes: np.ndarray, is_target: np.ndarray) -> File:
-    return write_table(folder, "graph/rows", {"node": nodes, "target": is_target})
+def write_rows(
+    folder: Folder, nodes: np.ndarray, is_target: np.ndarray, halo: int = 0, unlabelled: int = 0
+) -> Rows:
+    file = write_table(folder, "graph/rows", {"node": nodes, "target": is_target})
+    return Rows(keep="labelled", halo=halo, unlabelled=unlabelled, count=len(nodes), file=file)
 
 
 def write_labels(store: Store, labels: Labels | None) -> StoredLabels | None:

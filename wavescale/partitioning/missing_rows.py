@@ -16,10 +16,10 @@ from wavescale.executor import Executor
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.config import PartitionConfig, StoreConfig
 from wavescale.partitioning.kept_rows import mark_rows, write_rows
-from wavescale.partitioning.pipeline import Stages
+from wavescale.partitioning.pipeline import Pipeline
 from wavescale.partitioning.plan import plan_rows
+from wavescale.partitioning.shards import write_shards
 from wavescale.partitioning.spill import Spill
-from wavescale.store.manifest import Rows
 from wavescale.store.reader import Store
 
 SLICE_BYTES = 64_000_000_000
@@ -59,16 +59,12 @@ def cover_nodes(
         for stored, is_target in _slices(store, wanted, bool(halo), limit):
             log.info("Computing the rows of %s more nodes", f"{np.count_nonzero(is_target):,}")
             folder, manifest = scratch / "slice", store.manifest.copy()
-            file = write_rows(folder, stored, is_target)
-            manifest["rows"] = Rows(
-                keep="labelled", halo=halo, unlabelled=0, count=len(stored), file=file
-            )
+            manifest["rows"] = write_rows(folder, stored, is_target, halo)
             plan = plan_rows(source, config, capacity, executor.device, "labelled", len(stored))
-            job, piece = (
-                Attempt(folder, scratch / "receipts", spill),
-                Store(folder, manifest, base=store.base),
-            )
-            Stages(job, source, config, plan, executor, store.encoding).add_features(piece)
+            attempt = Attempt(folder, scratch / "receipts", spill)
+            piece = Store(folder, manifest, base=store.base)
+            pipeline = Pipeline(attempt, source, config, plan, executor, store.encoding)
+            manifest["features"] = write_shards(pipeline.propagate(piece), executor, capacity)
             yield piece
             scratch.remove("slice")
     finally:

@@ -62,15 +62,15 @@ def _remove_own(folder: Folder, paths: Iterable[str]) -> None:
             folder.remove(path)
 
 
-def clear_abandoned(job: Attempt, spills: Folder) -> None:
+def clear_abandoned(attempt: Attempt, spills: Folder) -> None:
     """Before a new job, free the disk of what other unfinished ones left. Needs the lock."""
-    folder = job.folder
-    if folder.local and folder.exists(WORK) and not job.receipts.exists():
+    folder = attempt.folder
+    if folder.local and folder.exists(WORK) and not attempt.receipts.exists():
         log.info("Discarding an unfinished job with other data or settings in %s", folder)
         folder.remove(WORK)
         if not folder.exists(MANIFEST):
             _remove_own(folder, folder.sizes())
-    if spills.local and not job.receipts.exists():
+    if spills.local and not attempt.receipts.exists():
         spills.remove("")
 
 

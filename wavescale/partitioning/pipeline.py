@@ -1,4 +1,7 @@
-"""The stages of a precompute, in order."""
+"""Precompute's five stages: read, order, adjacency, propagate, write.
+
+Each step leaves a receipt with the attempt, so a repeated command skips what is finished.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,83 +18,82 @@ from wavescale.common.gpu_memory import fill_in_background
 from wavescale.datasets import TRAIN, Labels, Source
 from wavescale.executor import Executor, InProcess
 from wavescale.filters.bank import apply_bank, last_to_read_x
-from wavescale.filters.graph import Graph
 from wavescale.filters.operators import allocate
 from wavescale.partitioning.adjacency import block_starts, build_adjacency
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.config import StoreConfig
 from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.partitioning.feature_pieces import FeaturePieces
-from wavescale.partitioning.groups import ColumnBlock, GroupWriter
-from wavescale.partitioning.kept_rows import mark_rows, wanted_nodes, write_labels, write_rows
+from wavescale.partitioning.kept_rows import choose_rows, write_labels
 from wavescale.partitioning.ordering.partition import partition_nodes
 from wavescale.partitioning.ordering.sample import count_ends
 from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
+from wavescale.partitioning.propagation import ColumnBlock, Propagation
+from wavescale.partitioning.shards import write_shards
 from wavescale.store.files import write_table
-from wavescale.store.manifest import FEATURES, Manifest, Rows
+from wavescale.store.manifest import FEATURES, Manifest
 from wavescale.store.order import NodeOrder
 from wavescale.store.reader import Store
 
 
 @dataclass
-class Stages:
-    job: Attempt
+class Pipeline:
+    attempt: Attempt
     source: Source
     config: StoreConfig
     plan: Plan
     executor: Executor
     like: dict[str, Any] | None
+    """The encoding of another store, whose normalising is to be repeated."""
 
-    @cached_property
-    def _edges(self) -> EdgePieces:
-        return EdgePieces(self.source, self.job.spill, self.plan.pieces.edges)
+    def run(self, settings: dict[str, Any], labels: Labels | None, old: Store | None) -> Manifest:
+        """Write every file of a store but its manifest. The graph of `old` is taken over."""
+        attempt, executor = self.attempt, self.executor
+        if old:
+            manifest = old.manifest.copy()
+        else:
+            # 1. Read, and 2. order the nodes, which needs only the edges. Both run here, where the
+            # files are known to be, and side by side, since each file inflates on one thread.
+            edges = EdgePieces(self.source, attempt.spill, self.plan.pieces.edges)
+            if (layout := attempt.receipt("layout")) is None:
+                both: list[Callable[[], Any]] = [
+                    partial(self._read_edges_and_order, edges, labels),
+                    self._features.load,
+                ]
+                layout, _ = attempt.run("reading and partition", InProcess(), call, both, 2)
+
+            # 3. Build the adjacency, in that order.
+            order, starts = NodeOrder(attempt.folder, layout["order"]), layout["starts"]
+            adjacency = build_adjacency(attempt, executor, edges, order, starts, self.plan.threads)
+            manifest = Manifest(
+                name=self.source.name,
+                settings=settings,
+                num_nodes=self.plan.nodes,
+                bounds=layout["bounds"],
+                order=layout["order"],
+                ids=layout["ids"],
+                adjacency=adjacency,
+            )
+        store = Store(attempt.folder, manifest)
+        self._add_labels_and_rows(store, labels)
+
+        # 4. Propagate: the filter bank, on a block of feature columns at a time.
+        responses = self.propagate(store)
+
+        # 5. Write the responses, regrouped by rows into shards.
+        manifest["features"] = write_shards(responses, executor, self.plan.capacity)
+        manifest["timings"] = attempt.timings
+        return manifest
 
     @cached_property
     def _features(self) -> FeaturePieces:
         plan = self.plan
         sizes = plan.features, plan.pieces.feature_rows, plan.columns.width
-        return FeaturePieces(self.job, self.source, *sizes, self.like)
+        return FeaturePieces(self.attempt, self.source, *sizes, self.like)
 
-    def run(self, settings: dict[str, Any], labels: Labels | None, old: Store | None) -> Manifest:
-        """Write every file of a store but its manifest. The graph of `old` is taken over."""
-        manifest = old.manifest.copy() if old else self._graph(settings, labels)
-        store = Store(self.job.folder, manifest)
-        plan, key = self.plan, store.order.key
-        with self.job.stage("rows"):
-            manifest["label_fingerprint"] = self.source.label_fingerprint()
-            manifest["labels"] = self.job.once(
-                f"labels-{key}", partial(write_labels, store, labels)
-            )
-            step = f"rows-{key}-{plan.keep}-{plan.halo}-{self.config.unlabelled}"
-            manifest["rows"] = self.job.once(step, partial(self._rows, store, labels))
-        self._check_halo(store)
-        self.add_features(store)
-        manifest["timings"] = self.job.timings
-        return manifest
-
-    def _graph(self, settings: dict[str, Any], labels: Labels | None) -> Manifest:
-        job, layout = self.job, self.job.receipt("layout")
-        if layout is None:
-            # Files are read here, where they are known to be. Each is bound by one serial inflate.
-            work: list[Callable[[], Any]] = [partial(self._layout, labels), self._features.load]
-            layout = job.run("reading and partition", InProcess(), call, work, 2)[0]
-        order = NodeOrder(job.folder, layout["order"])
-        blocks = build_adjacency(
-            job, self.executor, self._edges, order, layout["starts"], self.plan.lanes
-        )
-        return Manifest(
-            name=self.source.name,
-            settings=settings,
-            num_nodes=self.plan.nodes,
-            bounds=layout["bounds"],
-            order=layout["order"],
-            ids=layout["ids"],
-            adjacency=blocks,
-        )
-
-    def _layout(self, labels: Labels | None) -> dict[str, Any]:
-        """Order the nodes, and choose the adjacency's blocks."""
-        plan, edges, folder = self.plan, self._edges, self.job.folder
+    def _read_edges_and_order(self, edges: EdgePieces, labels: Labels | None) -> dict[str, Any]:
+        """The layout: the nodes' order and ids, and where shards and adjacency blocks start."""
+        plan, folder = self.plan, self.attempt.folder
         edges.load(edges.spans)
         ends = count_ends(edges, plan.nodes)
         training = labels.nodes[labels.splits[0] == TRAIN] if labels else np.empty(0, np.int64)
@@ -105,65 +107,62 @@ class Stages:
             "order": write_table(folder, "graph/order", {"source": order}),
             "ids": None if ids is None else write_table(folder, "graph/ids", {"id": ids}),
         }
-        return self.job.once("layout", lambda: layout)
+        return self.attempt.once("layout", lambda: layout)
 
-    def _rows(self, store: Store, labels: Labels | None) -> Rows:
-        if self.plan.keep == "all":
-            return Rows(keep="all", halo=0, unlabelled=0, count=store.num_nodes, file=None)
-        halo, unlabelled = self.plan.halo, self.config.unlabelled
-        targets = store.order.positions()[wanted_nodes(labels, store.num_nodes, unlabelled)]
-        nodes, is_target = mark_rows(store, targets, bool(halo))
-        file = write_rows(store.folder, nodes, is_target)
-        return Rows(keep="labelled", halo=halo, unlabelled=unlabelled, count=len(nodes), file=file)
-
-    def _check_halo(self, store: Store) -> None:
-        """A halo's size is known only now. Plan again if it is larger than was estimated."""
-        plan, rows = self.plan, store.num_rows
-        if rows > plan.rows:
-            self.plan = plan_rows(
-                self.source, self.config, plan.capacity, plan.device, plan.keep, rows
-            )
-            self.job.spill.limit(self.plan.hold)
-            needs = self.plan.store_bytes, self.job.spill.folder, self.plan.scratch_bytes
+    def _add_labels_and_rows(self, store: Store, labels: Labels | None) -> None:
+        """Write the labels, and choose the nodes whose responses are stored."""
+        attempt, plan, manifest, key = self.attempt, self.plan, store.manifest, store.order.key
+        keep, halo, unlabelled = plan.keep, plan.halo, self.config.unlabelled
+        with attempt.stage("rows"):
+            manifest["label_fingerprint"] = self.source.label_fingerprint()
+            manifest["labels"] = attempt.once(f"labels-{key}", partial(write_labels, store, labels))
+            choose = partial(choose_rows, store, labels, keep, halo, unlabelled)
+            manifest["rows"] = attempt.once(f"rows-{key}-{keep}-{halo}-{unlabelled}", choose)
+        if (rows := store.num_rows) > plan.rows:  # The plan could only estimate a halo's size.
+            self.plan = plan_rows(self.source, self.config, plan.capacity, plan.device, keep, rows)
+            attempt.spill.limit(self.plan.hold)
+            needs = self.plan.store_bytes, attempt.spill.folder, self.plan.scratch_bytes
             if shortage := disk_shortage(store.folder, *needs):
                 raise UserError(f"With the halo there are {rows:,} rows. {shortage} Use halo=0.")
 
-    def add_features(self, store: Store) -> None:
-        """Fill in the `encoding` and `features` of a store that has its graph and rows."""
-        plan, pieces = self.plan, self._features
-        writer = GroupWriter(self.job, store, FEATURES, plan.channels, plan.features, plan.columns)
-        if writer.pending():
-            with self.job.stage("reading"):
-                pieces.load(store)
-        store.manifest["encoding"] = pieces.encoding()
-        store.manifest["features"] = writer.write(
-            self.executor, plan.capacity, BankResponses(pieces), bool(store.bank.directed)
-        )
+    def propagate(self, store: Store) -> Propagation:
+        """The bank's responses, for a store that has its graph and rows. Sets its `encoding`."""
+        plan, features = self.plan, self._features
+        responses = Propagation(
+            self.attempt, store, FEATURES, plan.channels, plan.features, plan.columns, plan.device,
+            directions=bool(store.bank.directed),
+        )  # fmt: skip
+        if responses.pending():
+            with self.attempt.stage("reading"):
+                features.load(store)  # Those made from degrees, or lost with an earlier attempt.
+        store.manifest["encoding"] = features.encoding()
+        responses.run(self.executor, _BankTask(features, responses))
+        return responses
 
 
 @dataclass
-class BankResponses:
-    """The bank on a block of features.
+class _BankTask:
+    """What a worker does with a block of feature columns."""
 
-    On a GPU, the next block is read and uploaded during this one's later hops. It takes the memory
-    of this one, which those hops no longer need.
-    """
+    features: FeaturePieces
+    responses: Propagation
+    next_x: Callable[[], Tensor] | None = None
 
-    pieces: FeaturePieces
-    next_block: Callable[[], Tensor] | None = None
+    def __call__(self, block: ColumnBlock) -> None:
+        self.responses.keep(block.columns, self._filter(*block))
 
-    def __call__(
-        self, store: Store, graph: Graph, block: ColumnBlock, rows: Tensor | None
-    ) -> Iterator[tuple[str, Tensor]]:
-        (columns, following), nodes = block, store.num_nodes
-        if self.next_block:
-            x, self.next_block = self.next_block(), None
+    def _filter(self, columns: range, following: range | None) -> Iterator[tuple[str, Tensor]]:
+        store, graph = self.responses.store, self.responses.graph
+        nodes = store.num_nodes
+        if self.next_x:
+            x, self.next_x = self.next_x(), None
         else:
-            x = self.pieces.fill(store, columns, allocate((nodes, len(columns)), graph.device))
+            x = self.features.fill(store, columns, allocate((nodes, len(columns)), graph.device))
         fits = x.is_cuda and len(following or ()) <= len(columns)
-        for channel, responses in apply_bank(graph, x, store.bank, rows, reuse=True):
+        for channel, values in apply_bank(graph, x, store.bank, self.responses.rows, reuse=True):
             if following and fits and channel == last_to_read_x(store.bank):
+                # On a GPU, the next block is uploaded into x, which the later hops do not read.
                 target = x.view(-1)[: nodes * len(following)].view(nodes, -1)
-                fill = partial(self.pieces.fill, store, following)
-                self.next_block = fill_in_background(target, fill)
-            yield channel, responses
+                fill = partial(self.features.fill, store, following)
+                self.next_x = fill_in_background(target, fill)
+            yield channel, values

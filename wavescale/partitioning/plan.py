@@ -17,8 +17,8 @@ from wavescale.partitioning.attempt import spill_folder
 from wavescale.partitioning.column_blocks import ColumnCosts, ColumnPlan, plan_columns
 from wavescale.partitioning.config import MAX_PARTS, StoreConfig
 from wavescale.partitioning.feature_pieces import AHEAD, feature_count
-from wavescale.partitioning.groups import SHARD_TASK_BYTES
 from wavescale.partitioning.kept_rows import split_nodes
+from wavescale.partitioning.shards import SHARD_TASK_BYTES
 from wavescale.store.manifest import MANIFEST, WORK
 
 # Pieces follow from the shape alone, never from the machine, so that any attempt can continue.
@@ -72,7 +72,7 @@ class Plan:
     capacity: Capacity
     pieces: Pieces
     columns: ColumnPlan
-    lanes: int
+    threads: int
     """Blocks of the adjacency that a worker builds at once."""
     hold: int
     """Bytes of temporary arrays that stay in memory."""
@@ -161,7 +161,7 @@ def plan_rows(
     method = config.partition.method if parts > 1 else "ranges"
     # Features are still being read while the nodes are partitioned.
     reading = _partition_bytes(shape, method) + 36 * pieces.edges + buffers
-    lane = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
+    per_thread = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
     value = 2 if bank.dtype == "float16" else 4
     adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
     block = pieces.entries * (4 + 4 * weighted + 8 * bool(bank.directed))
@@ -173,7 +173,7 @@ def plan_rows(
         host_fixed=12 * nodes + buffers,
         adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
     )
-    building = max(8 * nodes + lane, 16 * rows + SHARD_TASK_BYTES)
+    building = max(8 * nodes + per_thread, 16 * rows + SHARD_TASK_BYTES)
     least = max(building, costs.host_bytes(1, device == "cuda")) * capacity.workers_per_host
     remedies = _LIGHTER[method] if reading > least else ()
     capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
@@ -182,8 +182,8 @@ def plan_rows(
             f"Reading and partitioning need {format_size(reading)} on the host that runs this "
             f"command, which has {format_size(usable_memory())} free. Run it on a larger one."
         )
-    columns, lanes = plan_columns(capacity, costs), capacity.lanes(8 * nodes, lane)
-    busiest = max(columns.host_bytes, 8 * nodes + lanes * lane) * capacity.workers_per_host
+    columns, threads = plan_columns(capacity, costs), capacity.lanes(8 * nodes, per_thread)
+    busiest = max(columns.host_bytes, 8 * nodes + threads * per_thread) * capacity.workers_per_host
     working = max(reading, busiest)
 
     responses = rows * len(bank.channels) * features * value
@@ -207,7 +207,7 @@ def plan_rows(
         capacity=capacity,
         pieces=pieces,
         columns=columns,
-        lanes=lanes,
+        threads=threads,
         hold=hold,
         memory_bytes=capacity.total(working + hold),
         store_bytes=adjacency + 4 * nodes + responses + 12 * rows,
