@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from threading import Lock
 from typing import TypeVar
@@ -52,9 +52,10 @@ def thread_map(
             cancel()
 
     with ThreadPoolExecutor(helpers) as pool:
-        running = [pool.submit(guarded, drain) for _ in range(helpers)]
+        for _ in range(helpers):
+            pool.submit(guarded, drain)
         guarded(drain)
-        guarded(lambda: wait(running))
+        guarded(pool.shutdown)
     if errors:
         raise errors[0]  # Later ones may come from the cancelling.
     return [results[index] for index in range(len(results))]
