@@ -15,17 +15,11 @@ from typing import Any
 from benchmarks.reproduce import preset
 from benchmarks.trials import Trial, run_trials, trial_parser
 
-TARGETS = {
-    "arxiv_structure": 71.5,
-    "cora": 84.5,
-    "citeseer": 74.0,
-    "pubmed": 81.0,
-    "amazon_photo": 96.3,
-    "tolokers": 86.0,
-    "minesweeper": 94.0,
-    "chameleon_filtered": 45.0,
-}
-GRAPHS = (*TARGETS, "texas", "actor", "chameleon", "dblp")
+WITH_PRESETS = (
+    "arxiv_structure", "cora", "citeseer", "pubmed", "amazon_photo", "tolokers", "minesweeper",
+    "chameleon_filtered",
+)  # fmt: skip
+GRAPHS = (*WITH_PRESETS, "texas", "actor", "chameleon", "dblp")
 NO_RECIPES = {
     "recipe.labels": False,
     "recipe.directed": False,
@@ -41,7 +35,7 @@ Table = dict[str, dict[str, Settings]]
 
 def presets() -> Table:
     table = {}
-    for graph in TARGETS:
+    for graph in WITH_PRESETS:
         ours = preset("gsan_plus", graph)
         store = {key: value for key, value in ours.items() if key.startswith(("data.", "bank."))}
         table[graph] = {"gsan_plus": ours, "sign": preset("sign", graph) | store}
@@ -56,7 +50,7 @@ def defaults() -> Table:
 def ablation() -> Table:
     """Each preset whole, without each of the recipes that it uses, and without them all."""
     table = {}
-    for graph in TARGETS:
+    for graph in WITH_PRESETS:
         whole = preset("gsan_plus", graph)
         used = [key for key in NO_RECIPES if whole.get(key)]
         without = {f"no {key}": whole | {key: NO_RECIPES[key]} for key in used}
@@ -77,30 +71,15 @@ def runs_of(graph: str, settings: Settings, scores: dict[str, float]) -> list[fl
     return [100 * scores[key] for key in takewhile(scores.__contains__, keys)]
 
 
-def print_leads(table: Table, scores: dict[str, float]) -> None:
-    """The first column against the best of the others, on the runs that all of them have."""
-    print("\n| Graph | Runs | Lead over the better baseline |\n|---|--:|--:|")
-    for graph, row in table.items():
-        paired = list(zip(*(runs_of(graph, each, scores) for each in row.values()), strict=False))
-        if paired:
-            ours, *others = map(mean, zip(*paired, strict=True))
-            print(f"| {graph} | {len(paired)} | {ours - max(others):+.1f} |")
-
-
 def print_table(table: Table, scores: dict[str, float]) -> None:
     columns = list(dict.fromkeys(column for row in table.values() for column in row))
     columns.sort(key=lambda column: column == "no recipe")
-    print("\n| Graph |", " | ".join(columns), "| Target |\n|---|" + "--:|" * (len(columns) + 1))
-    gaps = []
+    print("\n| Graph |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
     for graph, row in table.items():
         runs: dict[str, list[float]] = {column: [] for column in columns}
         runs |= {column: runs_of(graph, settings, scores) for column, settings in row.items()}
         cells = [_cell(found, len(repeats(graph))) for found in runs.values()]
-        print("|", " | ".join([graph, *cells, str(TARGETS.get(graph, ""))]), "|")
-        if graph in TARGETS and runs[columns[0]]:
-            gaps.append(mean(runs[columns[0]]) - TARGETS[graph])
-    if gaps:
-        print(f"\nOver {len(gaps)} graphs, {columns[0]} is {mean(gaps):+.2f} from the targets.")
+        print("|", " | ".join([graph, *cells]), "|")
 
 
 def _cell(runs: list[float], wanted: int) -> str:
@@ -131,8 +110,6 @@ def main() -> None:
     scores = {entry["key"]: entry["test"] for entry in entries}
     for table in tables:
         print_table(table, scores)
-    if "defaults" in options.tables:
-        print_leads(defaults(), scores)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
-"""The default filter bank on a generated graph of products' shape, against `torch.sparse`.
+"""The default filter bank on a generated graph of products' shape, against plain PyTorch.
 
     python -m benchmarks.bank [--device cuda] [--scale 0.25]
 
-The baseline multiplies by CSR matrices of A and P on the ids as given, and then in the store's
-order, which shows how much of the gain is the partition's. Wavescale runs on the adjacency and in
-the blocks of columns that `precompute` uses. Neither side's set-up is timed;
-benchmarks/precompute.py times whole commands, the partition included.
+Both sides take the nodes in the store's order. Wavescale runs on the adjacency and in the blocks of
+columns that `precompute` uses. The baseline multiplies by CSR matrices of A and P, in the same
+blocks or in whole rows, whichever is quicker. Two more lines show what the order is worth, and on a
+CPU the choice of product. Neither side's set-up is timed; benchmarks/precompute.py times that.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from benchmarks.harness import median_seconds, print_hardware
 from benchmarks.results import print_ratio
-from benchmarks.sparse_filters import plain_operators
+from benchmarks.sparse_filters import plain_operators, product
 from wavescale.common.resources import set_threads, usable_cores
 from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource
@@ -31,23 +31,39 @@ TARGETS = {"cpu": (0.25, 4.0), "cuda": (1.0, 3.0)}
 """The share of products' size, and the speed-up aimed for."""
 
 
-def plain_bank(low_pass: Tensor, walk: Tensor, x: Tensor) -> Iterator[tuple[str, Tensor]]:
+def plain_bank(
+    low_pass: Tensor, walk: Tensor, x: Tensor, multiply: Callable = product
+) -> Iterator[tuple[str, Tensor]]:
     yield "x", x
     power = x
     for r in (1, 2, 3):
-        power = low_pass @ power
+        power = multiply(low_pass, power)
         yield f"low{r}", power
     power = x
     for k, hops in enumerate((1, 1, 2, 4)):
         previous = power
         for _ in range(hops):
-            power = walk @ power
+            power = multiply(walk, power)
         yield f"psi{k}", previous - power
     yield "phi", power
 
 
-def plain_seconds(matrices: tuple[Tensor, Tensor], x: Tensor, repeats: int) -> float:
-    return median_seconds(lambda: sum(1 for _ in plain_bank(*matrices, x)), repeats, x.is_cuda)
+def plain_seconds(
+    matrices: tuple[Tensor, Tensor], x: Tensor, width: int, repeats: int, multiply: Callable
+) -> float:
+    """The quicker of whole rows and blocks of `width` columns."""
+
+    def seconds(columns: int) -> float:
+        blocks = [block.contiguous() for block in x.split(columns, dim=1)]
+
+        def bank() -> int:
+            return sum(1 for block in blocks for _ in plain_bank(*matrices, block, multiply))
+
+        taken = median_seconds(bank, repeats, x.is_cuda)
+        print(f"  {multiply.__name__}, {columns} columns at a time: {taken:.4g} s", flush=True)
+        return taken
+
+    return min(map(seconds, {width, x.shape[1]}))
 
 
 def partitioned(source: SyntheticSource, folder: Path, device: str) -> tuple[Graph, Tensor, int]:
@@ -91,14 +107,18 @@ def main() -> None:
             error = (expected[order, :width] - actual).norm() / expected[:, :width].norm()
             if not error < 1e-3:
                 raise SystemExit(f"{name} differs from the baseline's by {error:.1e}")
-        baseline = plain_seconds(matrices, x, options.repeats)
+        unordered = plain_seconds(matrices, x, width, options.repeats, product)
         matrices = plain_operators(order.argsort()[edge_index.long()], nodes)
-        ordered = plain_seconds(matrices, x[order], options.repeats)
+        baseline = plain_seconds(matrices, x[order], width, options.repeats, product)
+        if device == "cpu":
+            sparse = plain_seconds(matrices, x[order], width, 1, torch.matmul)
         tuned = median_seconds(lambda: ours(BankConfig()), options.repeats)
         deep = median_seconds(lambda: ours(BankConfig(scales=6)), 1, warmups=device == "cuda")
     print(f"{source.name} (generated): {nodes:,} nodes, blocks of {width} of {x.shape[1]} columns")
     print_ratio("Filter bank", baseline, tuned, target)
-    print_ratio("With the baseline in the store's order too", ordered, tuned)
+    print_ratio("With the baseline on the ids as given", unordered, tuned)
+    if device == "cpu":
+        print_ratio("With torch.sparse for embedding_bag", sparse, tuned)
     print(f"With bank.scales=6: {deep:.4g} s")
 
 

@@ -18,6 +18,7 @@ from torch_geometric.nn import GCNConv, SAGEConv
 from torch_geometric.utils import to_undirected
 
 from benchmarks.harness import median_seconds
+from benchmarks.sparse_filters import Product
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,6 @@ class Baseline:
     def __str__(self) -> str:
         how = f"fan-outs {self.fanouts}, batch {self.batch_size}" if self.fanouts else "whole graph"
         return f"{self.kind} {self.layers} x {self.hidden}, {how}, lr {self.lr}"
-
-
-class _SymmetricProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, matrix, x):
-        ctx.matrix = matrix
-        return matrix @ x
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return None, ctx.matrix @ gradient.contiguous()
 
 
 class _Sage(SAGEConv):
@@ -76,12 +66,12 @@ class PreparedGraph:
         )
 
     def mean(self, x: Tensor) -> Tensor:
-        return _SymmetricProduct.apply(self.matrix, x) / self.degree.clamp(min=1)[:, None]
+        return Product.apply(self.matrix, self.matrix, x) / self.degree.clamp(min=1)[:, None]
 
     def smooth(self, x: Tensor) -> Tensor:
         root = (self.degree + 1).rsqrt()[:, None]
         x = x * root
-        return (_SymmetricProduct.apply(self.matrix, x) + x) * root
+        return (Product.apply(self.matrix, self.matrix, x) + x) * root
 
     def sample(self, nodes: Tensor, fanout: int) -> Tensor:
         """`[nodes, fanout]` neighbours, with replacement; an isolated node gets itself."""

@@ -21,7 +21,6 @@ NAMES = dict(zip(GRAPHS, ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chamel
 PUBLISHED = {
     "GCN, published": {"cora": "81.5", "citeseer": "70.3", "pubmed": "79.0"},
     "Sc-GCN, published": {"cora": "83.6"},
-    "Target for Sc-GCN and GSAN": {"cora": "83.0", "citeseer": "71.0", "pubmed": "79.0"},
 }
 
 

@@ -9,7 +9,7 @@ Repeating the command continues it.
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from benchmarks.accuracy import TARGETS
+from benchmarks.accuracy import WITH_PRESETS
 from benchmarks.search_presets import Rounds, Settings, choose, write_preset
 from benchmarks.trials import trial_parser
 from wavescale.filters.config import BankConfig
@@ -148,7 +148,7 @@ def candidates(model: str, search: Search) -> list[Settings]:
 
 def main() -> None:
     parser = trial_parser(__doc__, "runs/accuracy")
-    parser.add_argument("--graphs", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--graphs", nargs="+", choices=WITH_PRESETS, default=list(WITH_PRESETS))
     options = parser.parse_args()
     for graph in options.graphs:
         search = SEARCHES[graph]

@@ -1,9 +1,33 @@
-"""The baselines' operators, as `torch.sparse` CSR matrices with 32-bit indices."""
+"""The baselines' operators, as `torch.sparse` CSR matrices with 32-bit indices, and products."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wavescale.filters import Graph
+
+
+def product(matrix: Tensor, x: Tensor) -> Tensor:
+    """`matrix @ x`. On a CPU, `embedding_bag` is several times quicker than `torch.sparse`."""
+    if x.is_cuda:
+        return matrix @ x
+    return F.embedding_bag(
+        matrix.col_indices(), x.detach().contiguous(), matrix.crow_indices(), mode="sum",
+        per_sample_weights=matrix.values(), include_last_offset=True,
+    )  # fmt: skip
+
+
+class Product(torch.autograd.Function):
+    """`product` with a gradient. Autograd by itself would transpose the matrix at every step."""
+
+    @staticmethod
+    def forward(ctx, matrix, transposed, x):
+        ctx.transposed = transposed
+        return product(matrix, x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return None, None, product(ctx.transposed, gradient.contiguous())
 
 
 def plain_operators(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:

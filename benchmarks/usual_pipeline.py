@@ -1,4 +1,4 @@
-"""How the default bank is made without Wavescale: ogb's reader, PyG, torch.sparse and torch.save.
+"""How the default bank is made without Wavescale: ogb's reader, PyG, sparse products, torch.save.
 
 python -m benchmarks.usual_pipeline OGB_FOLDER OUT_FOLDER DEVICE
 """
@@ -11,6 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.utils import degree, remove_self_loops, to_undirected
+
+from benchmarks.sparse_filters import product
 
 
 def read_ogb(folder: Path) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
@@ -31,10 +33,11 @@ class Adjacency:
     def __init__(self, edges: Tensor, nodes: int) -> None:
         self.row, self.column = to_undirected(remove_self_loops(edges)[0], num_nodes=nodes)
         self.degrees = degree(self.row, nodes)
-        self.offsets = torch.searchsorted(self.row, torch.arange(nodes + 1, device=edges.device))
+        offsets = torch.searchsorted(self.row, torch.arange(nodes + 1, device=edges.device))
+        self.indices = offsets.int(), self.column.int()
 
     def matrix(self, values: Tensor) -> Tensor:
-        return torch.sparse_csr_tensor(self.offsets, self.column, values, (len(self.degrees),) * 2)
+        return torch.sparse_csr_tensor(*self.indices, values, (len(self.degrees),) * 2)
 
     def scaled(self, factors: Tensor) -> Tensor:
         """`diag(factors) W diag(factors)`."""
@@ -46,13 +49,13 @@ def channels(graph: Adjacency, x: Tensor) -> Iterator[tuple[str, Tensor]]:
     root = (graph.degrees + 1).rsqrt()
     low_pass, y = graph.scaled(root), x
     for power in (1, 2, 3):
-        y = torch.addmm(y * root[:, None] ** 2, low_pass, y)
+        y = product(low_pass, y).addcmul_(y, root[:, None] ** 2)
         yield f"low{power}", y
 
     walk, y, previous = graph.matrix(0.5 / graph.degrees[graph.column]), x, x
     stay = torch.where(graph.degrees > 0, 0.5, 1.0)[:, None]
     for hops in range(1, 9):
-        y = torch.addmm(y * stay, walk, y)
+        y = product(walk, y).addcmul_(y, stay)
         if hops.bit_count() == 1:
             yield f"psi{hops.bit_length() - 1}", previous - y
             previous = y
