@@ -24,6 +24,7 @@ from wavescale.common.folders import Folder
 from wavescale.datasets import SOURCES, from_memory, open_source
 from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.tables import reading
+from wavescale.datasets.tables.files import find_files
 
 NODES = """id,label,split,age,city
 007,cat,train,1.5,Paris
@@ -288,3 +289,22 @@ def test_tables_on_an_object_store(clean, s3, tmp_path):
     assert open_at("tables/nodes").graph_fingerprint() != before
     with pytest.raises(UserError, match="s3://stores/tables/absent is missing"):
         open_at("tables/absent")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("", ["a.csv", "b/c.csv", "b/d.csv/e", "bb/f.txt"]),
+        ("**", ["a.csv", "b/c.csv", "b/d.csv/e", "bb/f.txt"]),
+        ("**/*.csv", ["a.csv", "b/c.csv", "b/d.csv/e"]),
+        ("b**/?.*", ["b/c.csv", "b/d.csv/e", "bb/f.txt"]),
+        ("[a-b]/**.csv", ["b/c.csv", "b/d.csv/e"]),
+        ("_work/*", ["_work/g.csv"]),
+    ],
+)
+def test_what_a_pattern_matches(pattern, expected, tmp_path):
+    folder = Folder(tmp_path / "data [old]")
+    for name in ("a.csv", "b/c.csv", "b/d.csv/e", "bb/f.txt", "_work/g.csv", "b/.h.csv"):
+        folder.write_bytes(name, b"")
+    found = find_files("data.nodes", folder.path(pattern))
+    assert [file.path for file, _ in found] == [*map(folder.path, expected)]

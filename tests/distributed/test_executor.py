@@ -313,8 +313,8 @@ def test_tune_prunes_continues_and_writes_a_config_that_others_accept(executor, 
     assert {("1e-09", "pruned"), ("1e+30", "failed")} <= states
     assert result["best"]["train.lr"] == 0.03 and result["test"] is None
     assert result["valid"] >= first["valid"]
-    assert {file.suffix for file in run.iterdir()} == {".json", ".yaml"}
-    with pytest.raises(UserError, match=r"begun with train\.epochs=12, not 13"):
+    assert {file.suffix for file in run.glob("[!.]*")} == {".json", ".yaml"}
+    with pytest.raises(UserError, match=r"made with train\.epochs=12, not 13"):
         wavescale.tune(*words, "train.epochs=13")
 
     board = tmp_path / "board"

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from torch_geometric.data import Data
 
 import wavescale
@@ -74,6 +75,12 @@ def test_finished_seeds_are_kept_and_other_settings_refused(board, tmp_path):
 def test_a_folder_of_other_files_is_left_alone(board, command):
     with pytest.raises(UserError, match="did not write"):
         command(*GRAPH, run=board / "seed-0", overwrite=True)
+
+
+@pytest.mark.parametrize("command", [wavescale.leaderboard, wavescale.tune])
+def test_a_folder_that_another_command_writes_is_refused(tmp_path, command):
+    with FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="Another command is writing"):
+        command(*GRAPH, run=tmp_path, overwrite=True)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import pickle
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
 from tests import reference
-from wavescale.datasets import Edges, GraphShape, Labels, Source, Task
+from wavescale.common.spans import spans
+from wavescale.datasets import Edges, Fragment, GraphShape, Labels, Source, Task
 from wavescale.datasets.fingerprints import digest
 from wavescale.partitioning import PartitionConfig, StoreConfig, column_blocks, plan, shards
 from wavescale.partitioning.spill import Spill
@@ -41,16 +43,17 @@ class ArraySource(Source):
     def label_fingerprint(self):
         return digest(self.classes, self.split)
 
-    def edges(self, chunk):
+    def edge_fragments(self, size):
         self.reads["edges"] += 1
-        for start in range(0, len(self.src), chunk):
-            part = slice(start, start + chunk)
-            weight = None if self.weight is None else self.weight[part]
-            yield Edges(self.src[part].astype(np.int32), self.dst[part].astype(np.int32), weight)
+        return [Fragment(s, partial(self._edges_of, s)) for s in spans(len(self.src), size + 7)]
 
-    def features(self, chunk):
+    def _edges_of(self, span):
+        weight = None if self.weight is None else self.weight[span]
+        yield Edges(self.src[span].astype(np.int32), self.dst[span].astype(np.int32), weight)
+
+    def feature_fragments(self, size):
         self.reads["features"] += 1
-        return (self.x[start : start + chunk].copy() for start in range(0, len(self.x), chunk))
+        return [Fragment(range(len(self.x)), lambda: [self.x.copy()])] if self.x.size else []
 
     def labels(self):
         if self.classes is None:

@@ -1,9 +1,11 @@
 """More than 2³¹ adjacency entries and feature values, for real. Needs 40 GB of disk."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from wavescale.datasets import Edges, GraphShape, Labels, Source, Task
+from wavescale.datasets import Edges, Fragment, GraphShape, Labels, Source, Task
 from wavescale.filters import BankConfig
 
 NODES, REACH, COLUMNS = 17_000_000, 64, 128
@@ -27,13 +29,19 @@ class Ring(Source):
 
     label_fingerprint = graph_fingerprint
 
-    def edges(self, chunk):
+    def edge_fragments(self, size):
+        return [Fragment(range(self.shape.edges), partial(self._edges, size))]
+
+    def feature_fragments(self, size):
+        return [Fragment(range(NODES), partial(self._features, size))]
+
+    def _edges(self, chunk):
         for start in range(0, self.shape.edges, chunk):
             edges = np.arange(start, min(start + chunk, self.shape.edges), dtype=np.int32)
             src = edges // REACH
             yield Edges(src, (src + edges % REACH + 1) % NODES, None)
 
-    def features(self, chunk):
+    def _features(self, chunk):
         return (features(np.arange(at, min(at + chunk, NODES))) for at in range(0, NODES, chunk))
 
     def labels(self):

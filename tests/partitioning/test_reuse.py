@@ -105,7 +105,7 @@ def test_a_failed_overwrite_keeps_the_old_store(build, tmp_path):
     def refuse(chunk):
         raise UserError("An infinite feature.")
 
-    bad.features = refuse
+    bad.feature_fragments = refuse
     with graphs.in_pieces(), pytest.raises(UserError, match="infinite"):
         build(bad, overwrite=True)
     assert open_store(first.location).manifest == first.manifest

@@ -4,10 +4,12 @@ import os
 import signal
 from dataclasses import replace
 from functools import partial
+from uuid import uuid4
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from tensorboardX.proto.event_pb2 import Event
 
 import wavescale
@@ -20,10 +22,11 @@ from tests.training.problems import (
     store_of,
     trained,
 )
+from wavescale.common import claims
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.executor import InProcess
-from wavescale.runs import claim, tensorfiles
+from wavescale.runs import tensorfiles
 from wavescale.training import open_run, train_run
 from wavescale.training.replica import Replica
 
@@ -89,8 +92,8 @@ def test_a_changed_config_or_store_is_refused(source, store, tmp_path):
     before = trained(store, folder).metrics
     relabelled = store_of(source.but(classes=source.classes[::-1].copy()), tmp_path / "labels")
     for other, keys, message in [
-        (store, {"lr": 0.5}, "train.lr was 0.02 and is now 0.5"),
-        (store, {"seed": 1}, "seed was 0"),
+        (store, {"lr": 0.5}, "train.lr=0.02, not 0.5"),
+        (store, {"seed": 1}, "seed=0, not 1"),
         (store, {"model": gsan(0.5)}, "model.alpha"),
         (store, {"epochs": 2}, "can only grow"),
         (relabelled, {}, "store.labels"),
@@ -117,14 +120,14 @@ def test_overwriting_deletes_only_the_runs_own_files(store, tmp_path):
 
 def test_a_second_command_on_a_local_run_is_refused(store, tmp_path):
     def intrude(epoch, valid):
-        with pytest.raises(UserError, match="Another command is training"):
+        with pytest.raises(UserError, match="Another command is writing"):
             trained(store, tmp_path, overwrite=True)
 
     assert len(trained(store, tmp_path, on_epoch=intrude).history) == 4
 
 
 def test_without_locks_the_later_command_takes_the_run_over(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "_lock", lambda *_: None)
+    monkeypatch.setattr(claims, "FileLock", lambda path: FileLock(f"{path}-{uuid4()}"))
     run = partial(trained, store, tmp_path / "run", checkpoint_seconds=0)
     with pytest.raises(UserError, match="taken over"):
         run(on_epoch=lambda *_: run())

@@ -13,5 +13,9 @@ class ClusterError(UserError):
     """Workers keep dying, cannot start, or cannot reach each other."""
 
 
+class UnreadableError(UserError):
+    """What an earlier command wrote is damaged, out of reach or of another format."""
+
+
 class NoRoomError(UserError):
     """The work needs more memory or disk than there is. Smaller work may still fit."""

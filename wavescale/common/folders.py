@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pyarrow as pa
 from pyarrow import fs
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError
 from wavescale.common.resources import scratch_folder
 
 
@@ -60,7 +60,7 @@ class Folder:
         try:
             filesystem, path = fs.FileSystem.from_uri(self.location)
         except (pa.ArrowException, OSError) as error:
-            raise UserError(f"Cannot open {self}: {error}") from error
+            raise UnreadableError(f"Cannot open {self}: {error}") from error
         return filesystem, path.rstrip("/")
 
     @property
@@ -98,7 +98,7 @@ class Folder:
         try:
             return json.loads(self.read_bytes(name))
         except ValueError as error:
-            raise UserError(f"{self / name} is damaged: {error}") from error
+            raise UnreadableError(f"{self / name} is damaged: {error}") from error
 
     @contextmanager
     def create(self, name: str) -> Iterator[pa.NativeFile]:

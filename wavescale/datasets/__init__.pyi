@@ -1,12 +1,13 @@
 from .config import SOURCES as SOURCES
 from .config import DataConfig as DataConfig
+from .fragments import Edges as Edges
+from .fragments import Fragment as Fragment
 from .opening import from_memory as from_memory
 from .opening import open_source as open_source
 from .source import NO_SPLIT as NO_SPLIT
 from .source import TEST as TEST
 from .source import TRAIN as TRAIN
 from .source import VALID as VALID
-from .source import Edges as Edges
 from .source import GraphShape as GraphShape
 from .source import Labels as Labels
 from .source import RandomAccessSource as RandomAccessSource

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 from pyarrow import fs
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
 from wavescale.common.resources import cache_folder
 
@@ -63,7 +63,7 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
     if small or any(time.time() - stamp.changed < SETTLED_SECONDS for stamp in stamps):
         return answer()
     cache, name = Folder(cache_folder() / "files"), f"{digest(stamps, question)}.json"
-    with suppress(OSError, UserError):
+    with suppress(OSError, UnreadableError):
         return cache.read_json(name)
     result = answer()
     with suppress(OSError):

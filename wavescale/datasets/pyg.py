@@ -18,8 +18,9 @@ from wavescale.datasets.checks import (
 from wavescale.datasets.config import PYG_DATASETS, DataConfig, NamedConfig
 from wavescale.datasets.downloads import dataset_root, fetch_file
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Edges
 from wavescale.datasets.labels import has_label, labels_digest, make_labels, split_codes
-from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
+from wavescale.datasets.source import GraphShape, Labels, RandomAccessSource
 
 
 class DataSource(RandomAccessSource):

@@ -7,10 +7,14 @@ fingerprints are cheap, so that a cached store is found without reading the grap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from wavescale.common.spans import spans
+from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
 
 NO_SPLIT, TRAIN, VALID, TEST = range(4)
 
@@ -23,14 +27,6 @@ class GraphShape:
     features: int
     """Columns after encoding; 0 for a graph without features."""
     weighted: bool
-
-
-class Edges(NamedTuple):
-    """A chunk of edges as listed: ends known to be nodes, weights finite and positive."""
-
-    src: np.ndarray
-    dst: np.ndarray
-    weight: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -61,14 +57,11 @@ class Labels:
 
 
 class Source(ABC):
-    """A graph to be read once, in chunks. Picklable, so that workers can read it too.
-
-    `edges` and `features` are independent, and may be read at once by two threads or tasks.
-    """
+    """A graph to be read once, by fragments. Picklable, so that workers can read it too."""
 
     name: str
     normalize: str
-    """`none`, `row` or `standard`: what the reader of `features` is to apply."""
+    """`none`, `row` or `standard`: what the reader of the features is to apply."""
     duplicates: str
     """`max` or `sum`: how the weights of a repeated edge combine."""
 
@@ -85,12 +78,21 @@ class Source(ABC):
         """Changes whenever the labels or the splits may have."""
 
     @abstractmethod
-    def edges(self, chunk: int) -> Iterator[Edges]:
-        """All edges in new arrays of `chunk`, the last ones shorter: int32, and float32 weights."""
+    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
+        """All edges, in order. A fragment has `size`, or more if the format wants: gzip has one."""
 
     @abstractmethod
+    def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
+        """Likewise the nodes' finite float32 [rows, features]; none if there are no features."""
+
+    def edges(self, chunk: int) -> Iterator[Edges]:
+        """All edges in new arrays of `chunk`, the last ones shorter."""
+        return read_edges(self.edge_fragments(chunk), spans(self.shape.edges, chunk))
+
     def features(self, chunk: int) -> Iterator[np.ndarray]:
-        """Finite float32 [rows, features] in node order, in new arrays of `chunk` rows."""
+        """All features in new arrays of `chunk` rows, the last one shorter."""
+        nodes = self.shape.nodes if self.shape.features else 0
+        return read_rows(self.feature_fragments(chunk), spans(nodes, chunk))
 
     @abstractmethod
     def labels(self) -> Labels | None:
@@ -101,7 +103,7 @@ class Source(ABC):
         return None
 
     def working_bytes(self) -> int:
-        """About the most memory that the source takes while it is read, besides its chunks."""
+        """About the most memory that the source takes while it is read, besides what it gives."""
         return 0
 
     def encoding(self) -> dict[str, Any]:
@@ -120,10 +122,15 @@ class RandomAccessSource(Source):
     def feature_block(self, nodes: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
         """float32 [len(nodes), columns], for nodes in any order and consecutive columns."""
 
-    def edges(self, chunk: int) -> Iterator[Edges]:
-        for start in range(0, self.shape.edges, chunk):
-            yield self.edge_range(start, min(start + chunk, self.shape.edges))
+    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
+        return [Fragment(s, partial(self._edges_of, s)) for s in spans(self.shape.edges, size)]
 
-    def features(self, chunk: int) -> Iterator[np.ndarray]:
-        for start in range(0, self.shape.nodes if self.shape.features else 0, chunk):
-            yield self.feature_block(np.arange(start, min(start + chunk, self.shape.nodes)))
+    def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
+        nodes = self.shape.nodes if self.shape.features else 0
+        return [Fragment(s, partial(self._features_of, s)) for s in spans(nodes, size)]
+
+    def _edges_of(self, span: range) -> Iterator[Edges]:
+        yield self.edge_range(span.start, span.stop)
+
+    def _features_of(self, span: range) -> Iterator[np.ndarray]:
+        yield self.feature_block(np.arange(span.start, span.stop))

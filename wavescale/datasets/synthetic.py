@@ -11,8 +11,9 @@ from wavescale.common.threads import for_slices
 from wavescale.datasets import synthetic_kernels as kernels
 from wavescale.datasets.config import SYNTHETIC_SHAPES, SyntheticConfig
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Edges
 from wavescale.datasets.labels import SPLIT_NAMES, make_labels
-from wavescale.datasets.source import Edges, GraphShape, Labels, RandomAccessSource
+from wavescale.datasets.source import GraphShape, Labels, RandomAccessSource
 
 VERSION = 1
 """Part of the fingerprint: raise it whenever a seed comes to give another graph."""

@@ -16,6 +16,7 @@ from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import model_outputs
 from wavescale.inference.smoothed_outputs import smoothed_scores
 from wavescale.partitioning import StoreConfig, cover_nodes
+from wavescale.partitioning.feature_pieces import same_encoding
 from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
 from wavescale.store import Store
@@ -93,7 +94,7 @@ def run_outputs(
 
 def _require_same_columns(run: Run, store: Store) -> None:
     remedy = "Give predict the graph itself, with data=, to have it encoded like the run's."
-    if store.encoding != run.encoding:
+    if not same_encoding(store.encoding, run.encoding):
         raise UserError(
             f"The features of {store.location} are not encoded as those of {run.folder}. {remedy}"
         )

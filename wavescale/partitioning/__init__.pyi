@@ -1,5 +1,6 @@
 from .added_channels import add_channels as add_channels
 from .build import build_store as build_store
+from .build import store_changes as store_changes
 from .build import store_key as store_key
 from .config import PartitionConfig as PartitionConfig
 from .config import StoreConfig as StoreConfig

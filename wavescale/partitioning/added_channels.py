@@ -11,8 +11,9 @@ from wavescale.common.memory import Capacity
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.graph import Graph
-from wavescale.partitioning.attempt import locked, open_attempt, spill_folder
+from wavescale.partitioning.attempt import open_attempt, spill_folder
 from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
+from wavescale.partitioning.ownership import STORE
 from wavescale.partitioning.plan import disk_shortage
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.partitioning.shards import write_shards
@@ -55,7 +56,7 @@ def add_channels(
         raise UserError(f"{name!r} cannot name a group: use letters, digits and _ - + = @ .")
     if name in (store := with_added_groups(store)).groups:
         return store
-    with locked(store.folder, scratch):
+    with STORE.locked(store.folder, scratch):
         if name in (store := with_added_groups(store)).groups:
             return store
         if taken := set(channels) & {"node", "id", *store.channels}:

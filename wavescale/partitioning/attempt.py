@@ -1,4 +1,4 @@
-"""One attempt to write into a store: its lock, its finished steps and its parallel tasks."""
+"""One attempt to write into a store: its finished steps and its parallel tasks."""
 
 import errno
 import time
@@ -10,18 +10,17 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
 from wavescale.common.errors import ClusterError, NoRoomError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import is_in_process
 from wavescale.common.progress import Progress, log
 from wavescale.common.resources import release_memory, scratch_folder, threads
+from wavescale.common.spans import spans
 from wavescale.common.threads import thread_map
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
-from wavescale.partitioning.spill import Spill, spans
-from wavescale.store.manifest import LOCK, WORK, listed_files
+from wavescale.partitioning.spill import Spill
+from wavescale.store.manifest import WORK, listed_files
 
 _BATCHES_PER_WORKER = 4
 
@@ -137,21 +136,3 @@ def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
     for parent in (spills, folder / WORK):
         if not parent.names():
             parent.remove("")
-
-
-@contextmanager
-def locked(folder: Folder, scratch: str | Path | None) -> Iterator[None]:
-    """Wait for other jobs on the store. On an object store, that is only those on this host."""
-    remote = scratch_folder(scratch) / f"{digest(folder.location)[:16]}.lock"
-    lock = FileLock(folder.local / LOCK if folder.local else remote)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info("Waiting for another job that is writing %s", folder)
-        lock.acquire()
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error}") from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,25 +1,24 @@
 """From a source to a finished store: reusing, continuing, relabelling or refusing what is there."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wavescale.common.errors import UserError
+from wavescale.common.claims import differences
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
 from wavescale.datasets import Labels, Source
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
-from wavescale.partitioning.attempt import Attempt, locked, open_attempt, spill_folder
+from wavescale.partitioning.attempt import Attempt, open_attempt, spill_folder
 from wavescale.partitioning.config import StoreConfig
 from wavescale.partitioning.feature_pieces import check_like, feature_count
 from wavescale.partitioning.kept_rows import split_nodes, write_labels
 from wavescale.partitioning.ownership import (
+    STORE,
     UNTIDY,
-    check_destination,
     clear_abandoned,
     discard,
     sweep,
@@ -70,6 +69,23 @@ def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None =
     return f"{name}-{digest(VERSION, store_settings(source, config, like), rows)[:16]}"
 
 
+def store_changes(
+    store: Store, source: Source, config: StoreConfig, like: dict[str, Any] | None = None
+) -> list[str]:
+    """What keeps `store` from serving the request. Other labels do not: it can take those."""
+    saved, asked = store.manifest["settings"], store_settings(source, config, like)
+    if any(saved["data"][key] != asked["data"][key] for key in ("graph", "encoding")):
+        return ["other edges or features"]
+    rows, halo = store.manifest["rows"], int(store.has_halo)
+    held = {"keep": rows["keep"], "halo": halo, "unlabelled": rows["unlabelled"]}
+    needed = {
+        "keep": config.keep or rows["keep"],
+        "halo": config.halo or halo,
+        "unlabelled": max(rows["unlabelled"], 0 if store.complete else config.unlabelled),
+    }
+    return differences(saved | held, asked | needed, absent="unset")
+
+
 def build_store(
     source: Source,
     config: StoreConfig,
@@ -84,7 +100,7 @@ def build_store(
     """
     folder = Folder(location)
     check_like(source, like)
-    check_destination(folder)
+    STORE.check(folder)
     request = _Request(source, config, folder, executor, like)
     if not overwrite and (store := request.existing()) and request.is_met_by(store):
         log.info("Reusing the store %s", folder)
@@ -92,7 +108,7 @@ def build_store(
             return store
     if not folder.names():
         request.plan()  # A job that cannot fit leaves nothing behind.
-    with locked(folder, config.scratch):
+    with STORE.locked(folder, config.scratch):
         try:
             return request.fulfil(overwrite)
         except FileNotFoundError:
@@ -128,29 +144,8 @@ class _Request:
         if not self.folder.exists(MANIFEST):
             return None
         store = open_store(self.folder.location)
-        if difference := next(self._differences(store), None):
-            raise UserError(
-                f"{self.folder} holds a store that was made {difference}. "
-                "Name another folder, or replace it with overwrite=true."
-            )
+        STORE.refuse(self.folder, store_changes(store, self.source, self.config, self.like))
         return store
-
-    def _differences(self, store: Store) -> Iterator[str]:
-        stored, config = store.manifest["settings"], self.config
-        for section, keys in self.settings.items():
-            for key, value in keys.items():
-                if stored[section].get(key) == value:
-                    continue
-                if key in ("graph", "encoding"):
-                    yield "from other edges or features"
-                yield f"with {section}.{key}={stored[section].get(key)}, not {value}"
-        rows = store.manifest["rows"]
-        if config.keep not in (None, rows["keep"]):
-            yield f"with keep={rows['keep']}, not {config.keep}"
-        if config.halo and not store.has_halo:
-            yield "with halo=0, not 1"
-        if not store.complete and rows["unlabelled"] < config.unlabelled:
-            yield f"with unlabelled={rows['unlabelled']}, not {config.unlabelled}"
 
     def is_met_by(self, store: Store) -> bool:
         return store.label_fingerprint == self.source.label_fingerprint()

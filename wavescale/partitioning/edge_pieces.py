@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavescale.common.progress import Progress
+from wavescale.common.spans import spans
 from wavescale.common.threads import read_ahead
 from wavescale.datasets import Edges, RandomAccessSource, Source
-from wavescale.partitioning.spill import Spill, spans
+from wavescale.datasets.fragments import read_edges
+from wavescale.partitioning.spill import Spill
 
 _FIELDS: dict[str, type] = {"src": np.int32, "dst": np.int32, "weight": np.float32}
 
@@ -24,15 +26,16 @@ class EdgePieces:
         return spans(self.source.shape.edges, self.size)
 
     def load(self, wanted: list[range]) -> None:
-        """Read the source through, unless the `wanted` pieces can be had without that."""
+        """Spill those of the `wanted` pieces that are not there, from the fragments they lie in."""
         present = self.spill.names()
-        missing = {span for span in wanted if not present.issuperset(self._names(span))}
+        missing = [span for span in wanted if not present.issuperset(self._names(span))]
         if not missing or isinstance(self.source, RandomAccessSource):
             return
-        with Progress("Reading edges", self.source.shape.edges, "edge") as progress:
-            for span, piece in zip(self.spans, self.source.edges(self.size), strict=True):
+        pieces = read_edges(self.source.edge_fragments(self.size), missing)
+        with Progress("Reading edges", sum(map(len, missing)), "edge") as progress:
+            for span, piece in zip(missing, pieces, strict=True):
                 for name, values in zip(self._names(span), piece, strict=False):
-                    if span in missing and values is not None:
+                    if values is not None:
                         self.spill.put(name, values)
                 progress.advance(len(span))
 

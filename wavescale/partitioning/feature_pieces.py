@@ -12,12 +12,14 @@ from torch import Tensor
 from wavescale.common.errors import UserError
 from wavescale.common.gpu_memory import upload, upload_into
 from wavescale.common.progress import Progress
+from wavescale.common.spans import spans
 from wavescale.common.threads import ordered_map, read_ahead
 from wavescale.datasets import RandomAccessSource, Source
+from wavescale.datasets.fragments import read_rows
+from wavescale.datasets.moments import Moments, standardise
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import IN, OUT
 from wavescale.partitioning.attempt import Attempt
-from wavescale.partitioning.spill import spans
 from wavescale.store.reader import Store
 
 AHEAD = 2
@@ -80,7 +82,7 @@ class FeaturePieces:
             self.tile = receipt["tile"]
             return
         if store is None or self.source.shape.features:
-            moments = self._spill(self.source.features(self.rows))
+            moments = self._spill(read_rows(self.source.feature_fragments(self.rows), self.spans))
         else:
             degrees = _degrees(store)
             moments = self._spill(_structural(degrees[s.start : s.stop]) for s in self.spans)
@@ -99,32 +101,22 @@ class FeaturePieces:
         }
 
     def _spill(self, pieces: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
-        nodes = self.source.shape.nodes
-        count, mean, squares = 0, np.zeros(self.columns), np.zeros(self.columns)
-        with Progress("Reading features", nodes, "node") as progress:
-            numbered = zip(self.spans, pieces, strict=True)
-            for rows, own_mean, own_squares in ordered_map(self._put, numbered, AHEAD):
-                # Chan's update, which a large mean cannot swamp.
-                shift, count = own_mean - mean, count + rows
-                mean += shift * rows / count
-                squares += own_squares + shift**2 * rows * (count - rows) / count
-                progress.advance(rows)
+        total = Moments()
+        with Progress("Reading features", self.source.shape.nodes, "node") as progress:
+            written = ordered_map(self._put, zip(self.spans, pieces, strict=True), AHEAD)
+            for span, moments in zip(self.spans, written, strict=True):
+                total += moments
+                progress.advance(len(span))
         if self.normalize != "standard":
             return None
-        deviation = np.sqrt(squares / count)
-        return {"mean": mean.tolist(), "deviation": np.where(deviation > 0, deviation, 1).tolist()}
+        return {"mean": total.mean.tolist(), "deviation": total.scale(if_constant=1).tolist()}
 
-    def _put(self, item: tuple[range, np.ndarray]) -> tuple[int, Any, Any]:
+    def _put(self, item: tuple[range, np.ndarray]) -> Moments:
         span, piece = item
-        mean: Any = 0.0
-        squares: Any = 0.0
+        moments = Moments.of(piece) if self.normalize == "standard" else Moments()
         if self.normalize == "row":
             totals = np.abs(piece).sum(1, np.float64, keepdims=True)
             np.divide(piece, np.where(totals > 0, totals, 1), out=piece, casting="same_kind")
-        elif self.normalize == "standard":
-            mean = piece.mean(0, np.float64)
-            centred = piece - mean
-            squares = np.einsum("ij,ij->j", centred, centred)
         if self.tile < self.columns:
             tiled = np.empty(piece.size, np.float32)
             for tile in spans(self.columns, self.tile):
@@ -132,7 +124,7 @@ class FeaturePieces:
                 target.reshape(len(span), -1)[:] = piece[:, tile.start : tile.stop]
             piece = tiled
         self.attempt.spill.put(_name(self.tile, span), piece)
-        return len(span), mean, squares
+        return moments
 
     def fill(self, store: Store, columns: range, x: Tensor) -> Tensor:
         """Fill the float32 `x`, [n, len(columns)], in the store's order."""
@@ -168,13 +160,23 @@ class FeaturePieces:
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
         if moments:
             own = slice(columns.start, columns.stop)
-            values = values - np.array(moments["mean"][own])
-            values = np.divide(values, moments["deviation"][own], out=values).astype(np.float32)
+            centre, scale = moments["mean"][own], moments["deviation"][own]
+            values = standardise(values, centre, scale).astype(np.float32)
         return torch.from_numpy(values)
 
 
 def _name(tile: int, span: range) -> str:
     return f"features-{tile}-{span.start}"
+
+
+def same_encoding(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Equal but for float64's rounding of the moments, which depends on the release."""
+    if not (first["moments"] and second["moments"]):
+        return first == second
+    if first | {"moments": None} != second | {"moments": None}:
+        return False
+    ours, theirs = ([m["mean"], m["deviation"]] for m in (first["moments"], second["moments"]))
+    return np.allclose(ours, theirs, rtol=1e-12, atol=1e-12 * np.array(theirs[1]))
 
 
 def check_like(source: Source, like: dict[str, Any] | None) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from wavescale.common.errors import UserError
+from wavescale.common.claims import Output
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
 from wavescale.partitioning.attempt import Attempt
@@ -27,25 +27,21 @@ _GROUP_FILE = re.compile(rf"{CHANNELS}/{GROUP_NAME}{re.escape(GROUP_SUFFIX)}")
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{32}\.draft$")
 
 
-def check_destination(folder: Folder) -> None:
-    """Refuse a place that holds anything but a store, finished, damaged or begun."""
-    if folder.local and folder.local.is_file():
-        raise UserError(f"store={folder} is a file. Name a new or empty folder.")
-    names = folder.names()
-    begun = WORK in names or LOCK in names
-    if names == ["graph"]:  # On an object store, which has no lock, before the first receipt.
-        begun = all(map(DATA_FILE.fullmatch, folder.sizes()))
-    if not names or (begun and MANIFEST not in names):
-        return
-    if MANIFEST in names and (
-        FORMAT.encode() in folder.read_bytes(MANIFEST)[:64]
-        or any(map(DATA_FILE.fullmatch, folder.sizes()))
-    ):
-        return
-    raise UserError(
-        f"{folder} is not a store, and holds other files, such as {names[-1]}. "
-        "Name a new or empty folder: overwrite=true replaces only stores."
-    )
+class _StoreOutput(Output):
+    def foreign_files(self, folder: Folder) -> list[str]:
+        """All, unless the folder holds a store: finished, damaged or begun."""
+        names = folder.names()
+        if MANIFEST in names:
+            sealed = FORMAT.encode() in folder.read_bytes(MANIFEST)[:64]
+            own = sealed or any(map(DATA_FILE.fullmatch, folder.sizes()))
+        elif names == ["graph"]:  # On an object store, which has no lock, before the first receipt.
+            own = all(map(DATA_FILE.fullmatch, folder.sizes()))
+        else:
+            own = WORK in names or LOCK in names
+        return [] if own else names
+
+
+STORE = _StoreOutput("store", MANIFEST, key="store", lock=LOCK, waits=True)
 
 
 def discard(store: Store, paths: Iterable[str]) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescale.common.spans import spans
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.filters.graph import Graph
 from wavescale.filters.half_precision import to_half
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.column_blocks import ColumnPlan
-from wavescale.partitioning.spill import spans
 from wavescale.store.reader import Store
 
 SECONDS_AT_RISK = 30.0

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from wavescale.common.memory import Capacity
+from wavescale.common.spans import spans
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.partitioning.propagation import Propagation
-from wavescale.partitioning.spill import spans
 from wavescale.store.files import from_matrix, from_vector, write_file
 from wavescale.store.manifest import CHANNELS, File, Group
 

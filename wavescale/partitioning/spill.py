@@ -97,7 +97,3 @@ class Spill:
     def _check(self) -> None:
         if self._cancelled:
             raise CancelledError
-
-
-def spans(total: int, size: int) -> list[range]:
-    return [range(start, min(start + size, total)) for start in range(0, total, size)]

@@ -54,15 +54,3 @@ class Checkpoint:
             part, _, name = key.partition("/")
             getattr(checkpoint, part)[name] = tensor
         return checkpoint
-
-
-def differences(saved: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
-    """The keys whose values changed. Keys that only a later release has do not count."""
-    found = []
-    for key, old in saved.items():
-        new = now.get(key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            found += differences(old, new, f"{prefix}{key}.")
-        elif old != new:
-            found.append(f"{prefix}{key} was {old} and is now {new}")
-    return found

@@ -1,4 +1,4 @@
-"""A run's folder: reading it, and claiming it for one command at a time."""
+"""Reading a run's folder."""
 
 import json
 import os

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
 from wavescale.common.resources import cache_folder, free_disk
 from wavescale.store.manifest import REBUILD, File
@@ -66,7 +66,7 @@ def map_file(folder: Folder, file: File) -> pa.ipc.RecordBatchFileReader:
         with pa.memory_map(path) as mapped:
             return pa.ipc.open_file(mapped.read_buffer())
     except (FileNotFoundError, pa.ArrowInvalid) as error:
-        raise UserError(f"Cannot read {folder / file['path']}: {error}. {REBUILD}") from error
+        raise UnreadableError(f"Cannot read {folder / file['path']}: {error}. {REBUILD}") from error
 
 
 def map_table(folder: Folder, file: File) -> pa.Table:
@@ -87,9 +87,9 @@ def check_present(folder: Folder, files: Iterable[File]) -> None:
     sizes = folder.sizes()
     for file in files:
         if not DATA_FILE.fullmatch(file["path"]) or file["path"] not in sizes:
-            raise UserError(f"{folder / file['path']} is missing. {REBUILD}")
+            raise UnreadableError(f"{folder / file['path']} is missing. {REBUILD}")
         if sizes[file["path"]] != file["bytes"]:
-            raise UserError(
+            raise UnreadableError(
                 f"{folder / file['path']} is truncated or altered: it has "
                 f"{sizes[file['path']]:,} bytes instead of {file['bytes']:,}. {REBUILD}"
             )
@@ -121,7 +121,9 @@ def _staged(folder: Folder, file: File) -> str:
         _make_room(cache, file["bytes"])
         with Folder(cache).create(path.name) as copy:
             if not is_intact(folder, file, copy):
-                raise UserError(f"{folder / file['path']} fails its checksum. {REBUILD}") from None
+                raise UnreadableError(
+                    f"{folder / file['path']} fails its checksum. {REBUILD}"
+                ) from None
     return str(path)
 
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
 from wavescale.datasets.fingerprints import digest
 
@@ -95,15 +95,15 @@ def write_sealed(folder: Folder, name: str, content: Any) -> None:
 def read_sealed(folder: Folder, name: str) -> Any:
     content = folder.read_json(name)
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-        raise UserError(f"{folder / name} does not belong to a Wavescale store.")
+        raise UnreadableError(f"{folder / name} does not belong to a Wavescale store.")
     version = content.pop("version", None)
     if isinstance(version, int) and version > VERSION:
-        raise UserError(
+        raise UnreadableError(
             f"{folder} was written by a newer Wavescale (store version {version}; "
             f"this one reads up to {VERSION}). Upgrade Wavescale to open it."
         )
     if content.pop("checksum", None) != digest(content) or version != VERSION:
-        raise UserError(f"{folder / name} has been altered or damaged. {REBUILD}")
+        raise UnreadableError(f"{folder / name} has been altered or damaged. {REBUILD}")
     return content
 
 

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from wavescale.common.claims import Claim
 from wavescale.common.memory import (
     Allowance,
     Budget,
@@ -19,7 +20,6 @@ from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.fusion import fusion_for
 from wavescale.models.objectives import count_labels, summed_loss
 from wavescale.models.registry import build_model
-from wavescale.runs.claim import Claim
 from wavescale.runs.model import TrainedModel
 from wavescale.store import Store
 from wavescale.store.examples import Examples

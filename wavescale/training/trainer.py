@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 from torch import Tensor
 
+from wavescale.common.claims import Claim, differences
 from wavescale.common.errors import UserError
 from wavescale.common.memory import Allowance
 from wavescale.common.progress import log
@@ -20,8 +21,7 @@ from wavescale.inference.outputs import model_outputs
 from wavescale.models import metrics
 from wavescale.models.config import DataShape
 from wavescale.models.objectives import Units, missing_like
-from wavescale.runs.checkpoint import Checkpoint, differences
-from wavescale.runs.claim import Claim
+from wavescale.runs.checkpoint import Checkpoint
 from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import RECIPES, STAGES
 from wavescale.store import Store

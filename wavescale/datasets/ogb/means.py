@@ -6,15 +6,18 @@ The work goes through files of a few columns each, so that memory holds only one
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-from wavescale.datasets.chunks import edge_chunks, row_chunks
+from wavescale.common.spans import spans
+from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
 from wavescale.datasets.ogb.layout import Layout, Relation
 from wavescale.datasets.ogb.matrices import Matrix
-from wavescale.datasets.source import Edges, GraphShape
+from wavescale.datasets.source import GraphShape
 
 PIECE_ROWS = 2**18
 
@@ -23,8 +26,8 @@ PIECE_ROWS = 2**18
 class NeighbourMeans:
     layout: Layout
     shape: GraphShape
-    read_edges: Callable[[Relation], Iterator[Edges]]
-    read_features: Callable[[Matrix, int, str], Iterator[np.ndarray]]
+    edges_of: Callable[[Relation], Iterator[Edges]]
+    features_of: Callable[[Matrix, int, str], Iterator[np.ndarray]]
 
     def rows(self, chunk: int, scratch: Path, memory: int) -> Iterator[np.ndarray]:
         """The features of all nodes, `chunk` rows at a time."""
@@ -38,20 +41,20 @@ class NeighbourMeans:
             means = self._over_types(blocks, folder) if typed else self._over_edges(blocks)
             for block, values in zip(blocks, means, strict=True):
                 values.astype(np.float32).tofile(folder / str(block.start))
-            for start in range(0, nodes, chunk):
-                rows = range(start, min(start + chunk, nodes))
+            for rows in spans(nodes, chunk):
                 yield np.hstack([_read_block(folder, block, rows) for block in blocks])
 
     def _over_edges(self, blocks: list[slice]) -> Iterator[np.ndarray]:
         (relation,) = self.layout.relations
         assert relation.features is not None
+        whole, pieces = range(relation.count), spans(relation.count, PIECE_ROWS)
+        ends = Fragment(whole, partial(self.edges_of, relation))
+        features = partial(self.features_of, relation.features, relation.count, "edges")
         for block in blocks:
             sums, counts = self._zeros(block)
-            features = self.read_features(relation.features, relation.count, "edges")
+            columns = Fragment(whole, partial(map, itemgetter(np.s_[:, block]), features()))
             for edges, values in zip(
-                edge_chunks(self.read_edges(relation), relation.count, PIECE_ROWS),
-                row_chunks((piece[:, block] for piece in features), relation.count, PIECE_ROWS),
-                strict=True,
+                read_edges([ends], pieces), read_rows([columns], pieces), strict=True
             ):
                 own_rows = np.arange(len(values), dtype=np.int32)
                 _add_rows(sums, counts, edges.src, values, own_rows)
@@ -85,10 +88,10 @@ class NeighbourMeans:
     def _spill(self, blocks: list[slice], folder: Path) -> None:
         for index, relation in enumerate(self.layout.relations):
             if not (relation.head.features and relation.tail.features):
-                pairs = (np.stack(edges[:2], axis=1) for edges in self.read_edges(relation))
+                pairs = (np.stack(edges[:2], axis=1) for edges in self.edges_of(relation))
                 _append(folder / f"edges{index}", pairs)
         for kind in self.layout.types:
-            pieces = self.read_features(kind.features, kind.count, "nodes") if kind.features else ()
+            pieces = self.features_of(kind.features, kind.count, "nodes") if kind.features else ()
             for piece in pieces:
                 for block in blocks:
                     _append(folder / str(block.start), [piece[:, block]])

@@ -1,7 +1,8 @@
 """A folder in OGB's raw layout as a source."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ import numpy as np
 from wavescale.common.errors import UserError
 from wavescale.common.threads import ordered_map
 from wavescale.datasets.checks import Where, checked_features, checked_nodes
-from wavescale.datasets.chunks import edge_chunks, row_chunks
 from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, OgbFolderConfig
 from wavescale.datasets.downloads import dataset_root, fetch_folder
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split_codes
 from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
 from wavescale.datasets.ogb.matrices import Matrix, stream_bytes
-from wavescale.datasets.source import Edges, GraphShape, Labels, Source
+from wavescale.datasets.source import GraphShape, Labels, Source
 
 OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 
@@ -90,9 +91,13 @@ class OgbSource(Source):
         means = averaged * min(self.memory // 5, 24 * values)
         return means + min(2 * stream_bytes(self.memory), 16 * (values + 2 * shape.edges))
 
-    def edges(self, chunk: int) -> Iterator[Edges]:
-        pieces = (piece for each in self.layout.relations for piece in self._edges_of(each))
-        return edge_chunks(pieces, self.shape.edges, chunk)
+    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
+        relations = self.layout.relations
+        stops = accumulate(relation.count for relation in relations)
+        return [
+            Fragment(range(stop - relation.count, stop), partial(self._edges_of, relation))
+            for relation, stop in zip(relations, stops, strict=True)
+        ]
 
     def _edges_of(self, relation: Relation) -> Iterator[Edges]:
         ends = relation.ends
@@ -103,20 +108,21 @@ class OgbSource(Source):
             )
             yield Edges(src, dst, None)
 
-    def features(self, chunk: int) -> Iterator[np.ndarray]:
-        if all(kind.features for kind in self.layout.types):
-            pieces = (
-                piece
-                for kind in self.layout.types
-                if kind.features
-                for piece in self._features_of(kind.features, kind.count, "nodes")
-            )
-            yield from row_chunks(pieces, self.shape.nodes, chunk)
-        elif self._feature_files:
+    def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
+        files = [(kind, kind.features) for kind in self.layout.types if kind.features]
+        if self._feature_files and len(files) < len(self.layout.types):
             from wavescale.datasets.ogb.means import NeighbourMeans
 
             means = NeighbourMeans(self.layout, self.shape, self._edges_of, self._features_of)
-            yield from means.rows(chunk, self.scratch, self.memory)
+            read = partial(means.rows, size, self.scratch, self.memory)
+            return [Fragment(range(self.shape.nodes), read)]
+        return [
+            Fragment(
+                range(kind.start, kind.start + kind.count),
+                partial(self._features_of, matrix, kind.count, "nodes"),
+            )
+            for kind, matrix in files
+        ]
 
     def _features_of(self, matrix: Matrix, rows: int, what: str) -> Iterator[np.ndarray]:
         for start, block in matrix.exactly(rows, what, np.float32, self.memory):

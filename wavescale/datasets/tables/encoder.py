@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wavescale.datasets.checks import checked_features
+from wavescale.datasets.moments import standardise
 from wavescale.datasets.tables.cells import Cells, matrix, numbers, word_key, words
 
 Column = dict[str, Any]
@@ -45,7 +46,6 @@ def encode(batch: list[Cells], columns: list[Column]) -> np.ndarray:
         if (missing := np.isnan(values)).any():
             values = np.where(missing, np.asarray(column["fill"], np.float64), values)
         if (column["centre"], column["scale"]) != (0, 1):
-            values = np.subtract(values, column["centre"], dtype=np.float64)
-            values /= column["scale"]
+            values = standardise(values, column["centre"], column["scale"])
         out[:] = checked_features(values, cells.where, lambda _, name=cells.name: name).T  # type: ignore[misc]
     return np.ascontiguousarray(encoded.T)

@@ -1,9 +1,7 @@
 """The files that a path, a folder, a glob or an object store's URI stands for."""
 
 import re
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -12,10 +10,7 @@ from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.datasets.fingerprints import File
 
-LITTER = ("_", ".", "~$")
-"""How the names of files that writers leave beside the data begin, such as `_SUCCESS`."""
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_NOT_FOUND = fs.FileType.NotFound
 
 
 def find_files(key: str, location: str) -> list[tuple[File, dict[str, str]]]:
@@ -24,44 +19,28 @@ def find_files(key: str, location: str) -> list[tuple[File, dict[str, str]]]:
     filesystem, path = folder.filesystem, folder.path()
     scheme = "" if folder.local else location.partition("://")[0] + "://"
     try:
-        base, found = _matches(filesystem, path)
+        found = _matches(filesystem, path)
     except OSError as error:
         raise UserError(f"Cannot read {key}={scheme}{path}: {error}") from error
     if not found:
         raise UserError(f"{key}={scheme}{path} is missing: no file is there. Check the path.")
-    return [
-        (File(filesystem, each, scheme + each), _partition(each[len(base) :])) for each in found
-    ]
+    return [(File(filesystem, each, scheme + each), columns) for each, columns in found.items()]
 
 
-def _matches(filesystem: fs.FileSystem, path: str) -> tuple[str, list[str]]:
-    kind = filesystem.get_file_info(path).type
+def _matches(filesystem: fs.FileSystem, path: str) -> dict[str, dict[str, str]]:
+    base, kind = path, filesystem.get_file_info(path).type
     if kind == fs.FileType.File:
-        return path, [path]
-    if kind == fs.FileType.Directory:
-        return path, sorted(_glob(filesystem, path, []))
-    parts = path.split("/")
-    for index, part in enumerate(parts):
-        # A name such as `data [old]` is a pattern only if nothing has that very name.
-        literal = "/".join(parts[: index + 1])
-        if re.search(r"[*?[]", part) and filesystem.get_file_info(literal).type == _NOT_FOUND:
-            base = "/".join(parts[:index]) or Path(path).anchor
-            return base, sorted(set(_glob(filesystem, base, parts[index:])))
-    return path, []
+        return {path: {}}
+    # A name such as `data [old]` is a pattern only if nothing has that very name.
+    while kind == fs.FileType.NotFound and re.search(r"[*?[]", base) and "/" in base:
+        base = base.rpartition("/")[0]
+        kind = filesystem.get_file_info(base or "/").type
+    pattern = path[len(base) + 1 :] or "*"
+    if kind != fs.FileType.Directory or not re.search(r"[*?[]", pattern.partition("/")[0]):
+        return {}
+    from wavescale.datasets.tables.globbing import glob  # One file is not worth its imports.
 
-
-def _glob(filesystem: fs.FileSystem, folder: str, patterns: list[str]) -> Iterator[str]:
-    """The files that match, and all those under a folder that does."""
-    pattern, rest = (patterns or ["*"])[0], patterns[1:]
-    if pattern == "**":
-        yield from _glob(filesystem, folder, rest)
-    for entry in filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True)):
-        if entry.base_name.startswith(LITTER) or not fnmatchcase(entry.base_name, pattern):
-            continue
-        if entry.type == fs.FileType.Directory:
-            yield from _glob(filesystem, entry.path, patterns if pattern == "**" else rest)
-        elif entry.is_file and not rest:
-            yield entry.path
+    return {f"{base}/{name}": _partition(name) for name in glob(filesystem, base or "/", pattern)}
 
 
 def _partition(relative: str) -> dict[str, str]:

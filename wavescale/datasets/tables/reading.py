@@ -1,8 +1,10 @@
 """A table of one or more parts, read a batch at a time."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,10 +13,13 @@ import pyarrow as pa
 from wavescale.common.errors import UserError
 from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_numeric, is_text
 
 BATCH_CELLS = 2**21
 MAX_BATCH_ROWS = 2**17
+FRAGMENT_BATCHES = 32
+"""Threads idle at a fragment's start and end, so it has at least this many batches."""
 CELL_BYTES = 24
 READER_BYTES = 2**25
 COLUMN_BYTES = 2**22
@@ -23,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class Part(ABC):
-    """One file of a table."""
+    """One file of a table, or some of its row groups."""
 
     name: str
     columns: list[str]
@@ -47,6 +52,10 @@ class Part(ABC):
         if self.rows is None:
             self.rows = sum(len(batch) for batch in self.batches([], MAX_BATCH_ROWS))
         return self.rows
+
+    def cut(self, rows: int) -> Sequence["Part"]:
+        """The same rows in parts of at least `rows`, if the format can be entered midway."""
+        return [self]
 
 
 def numbered(columns: Iterable[pa.Array], rows: np.ndarray) -> pa.RecordBatch:
@@ -127,14 +136,20 @@ class Table:
         """The first of `names` that the table has, in the table's own spelling."""
         return next(filter(None, (self._by_key.get(column_key(name)) for name in names)), None)
 
-    def require(self, key: str, pattern: str) -> list[str]:
-        """The column `pattern`, or else all that match it; `key` is the setting that names it."""
+    def matching(self, pattern: str) -> list[str]:
+        """The column `pattern`, or else all that match it."""
         if found := self.find(pattern):
             return [found]
-        wanted = column_key(pattern)
-        if matches := [name for name in self.columns if fnmatchcase(column_key(name), wanted)]:
+        return [name for name in self.columns if fnmatchcase(column_key(name), column_key(pattern))]
+
+    def require(self, key: str, pattern: str) -> list[str]:
+        """`matching`, which must find some; `key` is the setting that gives the pattern."""
+        if matches := self.matching(pattern):
             return matches
-        raise UserError(
+        raise self.no_column(key, pattern)
+
+    def no_column(self, key: str, pattern: str) -> UserError:
+        return UserError(
             f"{self.name} has no column {pattern}; its columns are {listing(self.columns)}. "
             f"Name the right one with {key}."
         )
@@ -161,6 +176,20 @@ class Table:
         yield from ordered_map(work, read_ahead(batches), ahead)
         pa.default_memory_pool().release_unused()
 
+    def fragments(
+        self, work: Callable[[list[Cells]], Result], columns: Sequence[str], size: int, cells: int
+    ) -> list[Fragment[Result]]:
+        """`map` in fragments of at least `size` rows: runs of row groups, or of whole files."""
+        size = max(size, FRAGMENT_BATCHES * self._batching(max(cells, len(columns)))[0])
+        parts = [piece for part in self.parts for piece in part.cut(size)]
+        fragments, start = [], 0
+        for run in runs_of([part.count_rows() for part in parts], size):
+            table = copy.copy(self)
+            table.parts = parts[run.start : run.stop]
+            span = range(start, start := start + table.count_rows())
+            fragments.append(Fragment(span, partial(table.map, work, columns, cells)))
+        return fragments
+
     def stream_bytes(self, cells: int) -> int:
         """What `map` holds for rows of `cells` values."""
         rows, ahead = self._batching(max(1, cells))
@@ -171,6 +200,15 @@ class Table:
         """The rows of a batch, and how many batches may be in work."""
         rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // cells))
         return rows, buffer_count(self.memory, CELL_BYTES * rows * cells)
+
+
+def runs_of(counts: Sequence[int], least: int) -> Iterator[range]:
+    """Consecutive indices whose `counts` add up to at least `least`, and then the rest."""
+    start, total = 0, 0
+    for stop, count in enumerate(counts, 1):
+        if (total := total + count) >= least or stop == len(counts):
+            yield range(start, stop)
+            start, total = stop, 0
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -203,7 +241,8 @@ def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells
             Cells(name, values[key], where, part.decimal, part.schema is None)
             for name, key in zip(columns, keys, strict=True)
         ]
-    part.rows = count
+    if part.rows is None:
+        part.rows = count
 
 
 def recut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:

@@ -1,8 +1,8 @@
 """An edge table and a node table as a source."""
 
-from collections.abc import Iterator
+import threading
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,17 +12,18 @@ import pyarrow as pa
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
 from wavescale.datasets.checks import checked_weights
-from wavescale.datasets.chunks import edge_chunks, row_chunks
 from wavescale.datasets.config import ColumnsConfig, TablesConfig
 from wavescale.datasets.fingerprints import File, digest, remembered
+from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import labels_digest
-from wavescale.datasets.source import Edges, GraphShape, Labels, Source
+from wavescale.datasets.source import GraphShape, Labels, Source
 from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.cells import Cells, column_key, numbers
 from wavescale.datasets.tables.encoder import column_width, encode
 from wavescale.datasets.tables.files import find_files
 from wavescale.datasets.tables.ids import SHOWN_ROWS, NodeIds, id_bytes, id_values, shown_rows
 from wavescale.datasets.tables.parquet import ParquetPart
+from wavescale.datasets.tables.parsed_copy import ParsedCopy
 from wavescale.datasets.tables.reading import (
     CELL_BYTES,
     ArrowPart,
@@ -39,6 +40,8 @@ VERSION = 1
 """Part of the fingerprints: raise it whenever the same files come to be read differently."""
 ID_NAMES = ("id", "node_id", "node")
 END_NAMES = (("src", "dst"), ("source", "target"), ("source", "destination"), ("from", "to"))
+_INDEXING = threading.Lock()
+"""Of a fragment's threads, only one reads the ids in a process that lacks them."""
 
 
 class TableSource(Source):
@@ -58,13 +61,15 @@ class TableSource(Source):
         self._given = (encoding or {}).get("columns")
         self._files: list[File] = []
         if tables is None:
-            self.nodes = self._open("nodes", Header(self._names_ids))
+            self.nodes = self._open("nodes", Header(self._names_ids), ParsedCopy(scratch))
         else:
             self.nodes = Table("the node table", [ArrowPart(tables[1], "the node table")], memory)
         self._id = self.nodes.find(*self._id_names) or self._one(self.nodes, "id_column", "id")
         self._label_columns = self._find_labels()
         if tables is None:
-            self.links = self._open("edges", Header(self._names_ends, self._is_edge))
+            self.links = self._open(
+                "edges", Header(self._names_ends, self._is_edge), ParsedCopy(None)
+            )
         else:
             self.links = Table("the edge table", [ArrowPart(tables[0], "the edge table")], memory)
         self._edge_columns = self._find_edge_columns()
@@ -73,7 +78,7 @@ class TableSource(Source):
         """Workers rebuild what is as large as the graph."""
         return {key: value for key, value in vars(self).items() if key not in ("_ids", "_labels")}
 
-    def _open(self, key: str, header: Header) -> Table:
+    def _open(self, key: str, header: Header, kept: ParsedCopy) -> Table:
         assert isinstance(self.config, TablesConfig)
         if not (location := getattr(self.config, key)):
             raise UserError("data=tables needs both data.edges=FILE and data.nodes=FILE.")
@@ -84,7 +89,7 @@ class TableSource(Source):
             parts.append(
                 ParquetPart(file, self.scratch, self.memory)
                 if _is_parquet(file)
-                else TextPart(file, self.config, header)
+                else TextPart(file, self.config, header, kept)
             )
             parts[-1].constants = constants
             self._files.append(file)
@@ -121,14 +126,14 @@ class TableSource(Source):
         return found[0]
 
     def _find_labels(self) -> list[str]:
-        try:
-            return self.nodes.require("data.label_column", self.config.label_column or "label")
-        except UserError as error:
-            if self._given is None:  # A new snapshot needs no labels.
-                if self.config.label_column:
-                    raise
-                log.warning("%s Without it, all nodes are unlabelled.", error)
-            return []
+        pattern = self.config.label_column or "label"
+        found = self.nodes.matching(pattern)
+        if not found and self._given is None:  # A new snapshot needs no labels.
+            error = self.nodes.no_column("data.label_column", pattern)
+            if self.config.label_column:
+                raise error
+            log.warning("%s Without it, all nodes are unlabelled.", error)
+        return found
 
     def _find_edge_columns(self) -> list[str]:
         """The columns of an edge's start and end, and of its weight if it has one."""
@@ -189,8 +194,11 @@ class TableSource(Source):
     def _summary(self) -> dict[str, Any]:
         """All that takes a pass over the tables to learn."""
         settings = asdict(self.config) | {"split": None, "edges": None, "nodes": None}
-        question = [VERSION, settings, self._given, self.nodes.columns, self.links.columns]
-        summary = remembered(self._files, question, self._summarise)
+        parts = [*self.nodes.parts, *self.links.parts]
+        layout = self.nodes.columns, self.links.columns, len(self.nodes.parts)
+        summary = remembered(self._files, [VERSION, settings, self._given, layout], self._summarise)
+        for part, rows in zip(parts, summary["rows"], strict=True):
+            part.rows = rows
         for note in summary["notes"]:
             log.warning(note)
         return summary
@@ -209,6 +217,7 @@ class TableSource(Source):
         unused = [name for name in self.links.columns if name not in self._edge_columns]
         return {
             "shape": [len(ids), self.links.count_rows(), width, len(self._edge_columns) == 3],
+            "rows": [part.count_rows() for part in (*self.nodes.parts, *self.links.parts)],
             "graph": digest(VERSION, edges, self._edge_columns, nodes),
             "labels": labels,
             "id_bytes": id_bytes(ids),
@@ -241,12 +250,13 @@ class TableSource(Source):
     def labels(self) -> Labels | None:
         return self._labels
 
-    def edges(self, chunk: int) -> Iterator[Edges]:
-        ids = self._ids
-        pieces = self.links.map(lambda batch: self._edges_in(batch, ids), self._edge_columns)
-        return edge_chunks(pieces, self.shape.edges, chunk)
+    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
+        cells = 2 + self.shape.weighted
+        return self.links.fragments(self._edges_in, self._edge_columns, size, cells)
 
-    def _edges_in(self, batch: list[Cells], ids: NodeIds) -> Edges:
+    def _edges_in(self, batch: list[Cells]) -> Edges:
+        with _INDEXING:
+            ids = self._ids
         src, dst = (ids.find(id_values(cells)) for cells in batch[:2])
         where = batch[0].where
         if min(src.min(), dst.min()) < 0:
@@ -262,11 +272,11 @@ class TableSource(Source):
             )
         return Edges(src, dst, checked_weights(numbers(batch[2]), where) if batch[2:] else None)
 
-    def features(self, chunk: int) -> Iterator[np.ndarray]:
-        if columns := self._summary["columns"]:
-            names, width = [column["name"] for column in columns], self.shape.features
-            pieces = self.nodes.map(lambda batch: encode(batch, columns), names, width)
-            yield from row_chunks(pieces, self.shape.nodes, chunk)
+    def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
+        if not (columns := self._summary["columns"]):
+            return []
+        names, work = [column["name"] for column in columns], partial(encode, columns=columns)
+        return self.nodes.fragments(work, names, size, self.shape.features)
 
 
 def arrow_tables(edges: Any, nodes: Any) -> tuple[pa.Table, pa.Table]:

@@ -13,6 +13,7 @@ from wavescale.common.errors import UserError
 from wavescale.common.progress import Progress
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.moments import Moments
 from wavescale.datasets.tables.cells import (
     Cells,
     as_text,
@@ -52,9 +53,7 @@ class _Tally:
     """One batch's numbers or category codes, of which a sum keeps only the `digest`."""
     digest: Any = None
     empty: int = 0
-    count: np.ndarray = field(default_factory=lambda: np.zeros(1))
-    mean: np.ndarray = field(default_factory=lambda: np.zeros(1))
-    squares: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    moments: Moments = field(default_factory=Moments)
     fractions: bool = False
     others: int = 0
     """Cells that hold something else than a number, or than a known category."""
@@ -65,9 +64,7 @@ class _Tally:
 
     def add(self, more: "_Tally") -> None:
         self.digest.update(np.ascontiguousarray(more.values).data)
-        share, step = more.count / np.maximum(self.count + more.count, 1), more.mean - self.mean
-        self.squares = self.squares + more.squares + step**2 * self.count * share
-        self.mean, self.count = self.mean + step * share, self.count + more.count
+        self.moments += more.moments
         self.empty, self.others = self.empty + more.empty, self.others + more.others
         self.fractions |= more.fractions
         self.formatted += more.formatted
@@ -96,7 +93,7 @@ def fit(table: Table, names: list[str], config: ColumnsConfig) -> Survey:
         tally, found = tallies[name], counts.get(name, Counter())
         if name in forced and len(found) > MAX_DISTINCT:
             raise UserError(f"{name} has over {MAX_DISTINCT:,} values: take it out of {key}.")
-        if not (tally.others or tally.count.any()):
+        if not (tally.others or tally.moments.count.any()):
             left_out[name] = "empty"
         elif name not in forced and _is_unique(found, name in textual):
             left_out[name] = "free text or unique ids"
@@ -179,12 +176,12 @@ def _tally(cells: Cells, column: Column, width: int) -> _Tally:
         return _Tally(codes, empty=int((codes == -1).sum()), others=int((codes == -2).sum()))
     if column["kind"] != "any":
         values = matrix(cells, width) if column["kind"] == "list" else numbers(cells)[:, None]
-        tally = _moments(cells, values)
+        tally = _tally_numbers(cells, values)
         if tally.problem:
             raise tally.problem
         return tally
     values, others = parse_numbers(cells)
-    tally = _moments(cells, values[:, None])
+    tally = _tally_numbers(cells, values[:, None])
     if len(others):
         tally.others, tally.empty = len(others), tally.empty - len(others)
         tally.formatted = count_formatted_numbers(as_text(cells).take(others))
@@ -192,26 +189,21 @@ def _tally(cells: Cells, column: Column, width: int) -> _Tally:
     return tally
 
 
-def _moments(cells: Cells, values: np.ndarray) -> _Tally:
+def _tally_numbers(cells: Cells, values: np.ndarray) -> _Tally:
     tally = _Tally(values, fractions=bool((values != np.floor(values))[values == values].any()))
     usable = np.abs(values) <= np.finfo(np.float32).max
-    deviations = values.astype(np.float64)
-    tally.count = np.full(values.shape[1], len(values))
     if not (complete := usable.all()):
         if (infinite := ~usable & ~np.isnan(values)).any():
             row = int(infinite.any(axis=1).argmax())
             tally.problem = cells.error(row, "features must be finite. Correct it or empty it.")
-        deviations[~usable] = 0
-        tally.count, tally.empty = usable.sum(axis=0), int(np.isnan(values).any(axis=1).sum())
-    tally.mean = deviations.sum(axis=0) / np.maximum(tally.count, 1)
-    np.subtract(deviations, tally.mean, out=deviations, where=True if complete else usable)
-    tally.squares = np.einsum("ij,ij->j", deviations, deviations)
+        tally.empty = int(np.isnan(values).any(axis=1).sum())
+    tally.moments = Moments.of(values, None if complete else usable)
     return tally
 
 
 def _is_text(tally: _Tally) -> bool:
     """A column mostly of numbers is numeric, and its other cells are mistakes."""
-    return tally.others - tally.formatted > tally.count[0] + tally.formatted
+    return tally.others - tally.formatted > tally.moments.count[0] + tally.formatted
 
 
 def _is_unique(counts: Counter[str], textual: bool) -> bool:
@@ -248,11 +240,11 @@ def _category_column(name: str, counts: Counter[str], match_case: bool) -> Colum
 def _number_column(name: str, tally: _Tally, width: int, normalize: str | None) -> Column:
     if tally.problem:
         raise tally.problem
+    means = tally.moments.mean.tolist()
     if width:
-        return {"name": name, "kind": "list", "fill": tally.mean.tolist(), "centre": 0, "scale": 1}
-    mean, deviation = float(tally.mean[0]), float(np.sqrt(tally.squares[0] / tally.count[0]))
-    # What rounding leaves of a constant column's deviation must not be scaled up.
-    centre, scale = mean, deviation if deviation > 1e-14 * abs(mean) else max(1.0, abs(mean))
+        return {"name": name, "kind": "list", "fill": means, "centre": 0, "scale": 1}
+    (mean,) = means
+    centre, scale = mean, tally.moments.scale(if_constant=max(1.0, abs(mean))).item()
     if normalize in ("none", "row"):
         centre, scale = 0, 1
     return {"name": name, "kind": "number", "fill": mean, "centre": centre, "scale": scale}

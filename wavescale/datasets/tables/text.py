@@ -20,6 +20,7 @@ from wavescale.common.errors import UserError
 from wavescale.datasets.config import TablesConfig
 from wavescale.datasets.fingerprints import File, digest, file_digest
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
+from wavescale.datasets.tables.parsed_copy import ParsedCopy
 from wavescale.datasets.tables.reading import Part, unreadable
 
 SEPARATORS = ",\t;| "
@@ -46,8 +47,8 @@ class Header(NamedTuple):
 
 
 class TextPart(Part):
-    def __init__(self, file: File, config: TablesConfig, header: Header) -> None:
-        self.file, self.name, self.encoding = file, file.name, config.encoding
+    def __init__(self, file: File, config: TablesConfig, header: Header, kept: ParsedCopy) -> None:
+        self.file, self.name, self.encoding, self._kept = file, file.name, config.encoding, kept
         lines = self._head()
         longest = max(map(len, lines), default=0)
         self._block_bytes = max(2**20, 16 * longest, min(2**22, 256 * longest))
@@ -129,6 +130,11 @@ class TextPart(Part):
         return digest(file_digest(self.file), self.encoding, self.decimal, self.columns, self._skip)
 
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        for batch in self._kept.batches(self.name, self._parse):
+            yield batch.select([*columns, len(self.columns)])
+
+    def _parse(self) -> Iterator[pa.RecordBatch]:
+        """All columns as text, then the rows' numbers."""
         if self._empty:
             return
         odd, done = _OddRows(), self._skip + 1
@@ -152,8 +158,7 @@ class TextPart(Part):
                 for batch in reader:
                     numbers = odd.row_numbers(np.arange(done, done + len(batch)))
                     done += len(batch)
-                    rows_kept = _without_blanks(batch.append_column("row", pa.array(numbers)))
-                    yield rows_kept.select([*columns, len(names)])
+                    yield _without_blanks(batch.append_column("row", pa.array(numbers)))
         except pa.ArrowInvalid as error:
             raise self._explained(error, odd.wrong) from error
 

@@ -1,10 +1,10 @@
 """`wavescale leaderboard`: OGB's protocol of several runs on one store."""
 
-import re
 import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from wavescale.common.claims import Output
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log, track
 from wavescale.distributed import open_executor
@@ -19,14 +19,17 @@ from wavescale.training import RunSpec, train_run
 
 MARKER = "leaderboard.json"
 _SEEDS, _SEEDS_OF_PAPERS100M = 10, 3
-_RESULTS = ("metrics.json", "submission.json", "results.md")
-_OWN_RUN = re.compile(r"seed-\d+")
+_LEADERBOARD = Output("leaderboard", MARKER, r"(metrics|submission)\.json|results\.md|seed-\d+")
 
 
 def run(config: LeaderboardConfig) -> dict[str, Any]:
     folder = Folder(str(config.run))
-    series.check_folder(folder, MARKER)
     ranges = submission_form.tuned_ranges(config.tuning)
+    with _LEADERBOARD.reserve(folder):
+        return _fill(folder, config, ranges)
+
+
+def _fill(folder: Folder, config: LeaderboardConfig, ranges: dict[str, str]) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
         store = training_store(config, executor)
         hardware = _begin(folder, config, executor)
@@ -46,12 +49,10 @@ def run(config: LeaderboardConfig) -> dict[str, Any]:
 
 
 def _begin(folder: Folder, config: LeaderboardConfig, executor: Executor) -> str:
-    """Claim the folder, and return the hardware that its runs were begun on."""
+    """Mark the folder, and return the hardware that its runs were begun on."""
     if config.overwrite:
-        for name in folder.names():
-            if name in (MARKER, *_RESULTS) or _OWN_RUN.fullmatch(name):
-                folder.remove(name)
-    if not folder.exists(MARKER):
+        _LEADERBOARD.clear(folder)
+    if config.overwrite or not folder.exists(MARKER):
         (hardware,) = executor.map(submission_form.describe_hardware, [executor.device])
         folder.write_json(MARKER, {"hardware": hardware})
     return folder.read_json(MARKER)["hardware"]

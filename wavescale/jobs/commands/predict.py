@@ -1,7 +1,7 @@
 """`wavescale predict`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,13 @@ from wavescale.distributed import open_executor
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.inference.predict import predict_rows
-from wavescale.jobs.commands.stores import as_trained, ensure_store, open_graph, run_store
+from wavescale.jobs.commands.stores import (
+    as_trained,
+    ensure_store,
+    open_graph,
+    own_store,
+    run_store,
+)
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import PredictConfig
 from wavescale.jobs.tablefile import TableFile
@@ -95,13 +101,11 @@ def _snapshot_store(
 ) -> Store:
     """The run's own store if `source` says nothing new; otherwise another, encoded like it."""
     location = config.store
-    with suppress(UserError):
-        store = run_store(trained, location, trained.reads_labels)
-        if store.is_made_from(source):
-            same = source.label_fingerprint() == trained.label_fingerprint
-            if same or not trained.reads_labels or source.labels() is None:
-                return store
-            location = None
+    if (store := own_store(trained, location)) and store.is_made_from(source):
+        same = source.label_fingerprint() == trained.label_fingerprint
+        if same or not trained.reads_labels or source.labels() is None:
+            return store
+        location = None
     settings = replace(
         config,
         store=location,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from wavescale.common.errors import UserError
-from wavescale.common.folders import Folder
 from wavescale.common.options import format_size
 from wavescale.common.progress import log
 from wavescale.common.resources import memory_budget
@@ -18,27 +17,6 @@ from wavescale.store import Store
 from wavescale.training import RunSpec, train_run
 
 _DRIVER_BYTES = 300_000_000
-
-
-def check_folder(folder: Folder, marker: str) -> None:
-    """Refuse a folder that holds anything but this command's output, which `marker` is part of."""
-    if folder.local and folder.local.is_file():
-        raise UserError(f"run={folder} is a file. Name a new or empty folder.")
-    names = [name for name in folder.names() if not name.startswith(".")]
-    if names and marker not in names:
-        raise UserError(
-            f"{folder} holds files that this command did not write, such as {names[-1]}. "
-            "Name a new or empty folder."
-        )
-
-
-def refuse_changes(folder: Folder, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for key in sorted(before.keys() | now.keys()):
-        if before.get(key) != now.get(key):
-            raise UserError(
-                f"{folder} was begun with {key}={before.get(key, 'its default')}, not "
-                f"{now.get(key, 'its default')}. Name another run=, or add overwrite=true."
-            )
 
 
 def pick(settings: Mapping[str, Any], groups: Collection[str]) -> dict[str, Any]:

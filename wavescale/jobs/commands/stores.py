@@ -2,14 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from wavescale import datasets, partitioning
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.resources import cache_folder, memory_budget, scratch_folder
 from wavescale.executor import Executor
@@ -50,11 +50,11 @@ def ensure_store(
     cache = Folder(config.cache or cache_folder() / "stores")
     location = config.store or str(cache / partitioning.store_key(source, config, like))
     build = partial(partitioning.build_store, source, config, location, executor, like=like)
-    try:
+    if not (config.overwrite and Folder(location).exists(MANIFEST)):
         return build(overwrite=False)
-    except UserError:
-        if not (config.overwrite and Folder(location).exists(MANIFEST)):
-            raise
+    with suppress(UnreadableError):  # Some damage shows only when new labels are written.
+        if not partitioning.store_changes(open_store(location), source, config, like):
+            return build(overwrite=False)
     return build(overwrite=True)
 
 
@@ -85,6 +85,18 @@ def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:
     if needs_labels and run.label_fingerprint not in store.labellings:
         raise UserError(f"{location} no longer has the labels of {run.folder}. {remedy}")
     return as_trained(run, store)
+
+
+def own_store(run: Run, moved_to: str | None) -> Store | None:
+    """`run_store` for predicting, or None if that is gone, damaged or replaced."""
+    location = moved_to or run.store
+    with suppress(UnreadableError):
+        if Folder(location).exists(MANIFEST):
+            store = open_store(location)
+            labelled = run.label_fingerprint in store.labellings or not run.reads_labels
+            if store.fingerprint == run.store_fingerprint and labelled:
+                return as_trained(run, store)
+    return None
 
 
 def as_trained(run: Run, store: Store) -> Store:

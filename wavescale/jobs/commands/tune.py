@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from wavescale.common.claims import Claim, Output, differences
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.common.progress import Progress, log
@@ -21,7 +22,7 @@ from wavescale.jobs.commands.stores import training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
 from wavescale.jobs.commands.train import run_spec
 from wavescale.jobs.config import search_spaces
-from wavescale.jobs.config.compose import compose, flatten
+from wavescale.jobs.config.compose import compose
 from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
 from wavescale.jobs.config.words import as_words, changed_settings, command_line, nested
 from wavescale.models.metrics import better
@@ -29,20 +30,27 @@ from wavescale.runs.run import Run
 from wavescale.store import Store
 
 _TRIALS, _BEST = "trials.json", "best.yaml"
+_SEARCH = Output("search", SEARCH_FILE, r"(trials|metrics)\.json|best\.yaml")
 _SEARCHABLE = ("model", "train", "recipe")
 _STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
 
 
 def run(config: TuneConfig) -> dict[str, Any]:
     folder = Folder(str(config.run))
-    series.check_folder(folder, SEARCH_FILE)
     base = changed_settings(config, TrainCommandConfig)
     demanding = _most_demanding(config, base)
+    with _SEARCH.reserve(folder):
+        return _search(folder, config, base, demanding)
+
+
+def _search(
+    folder: Folder, config: TuneConfig, base: dict[str, Any], demanding: TuneConfig
+) -> dict[str, Any]:
     with open_ray(config, config.memory) as executor:
         store = training_store(demanding, executor)
         ranges = _ranges(config, base, store)
         outcomes = _begin(folder, config, _identity(config, base, store), ranges)
-        labels = series.labels_of(store)
+        claim, labels = Claim.take(folder), series.labels_of(store)
         metric = labels.task.metric
         trial = partial(
             _score,
@@ -57,6 +65,7 @@ def run(config: TuneConfig) -> dict[str, Any]:
         with Progress("Trials", config.trials, "trial", len(outcomes)) as progress:
 
             def record(outcome: Outcome) -> None:
+                claim.check()
                 outcomes.append(outcome)
                 folder.write_json(_TRIALS, [outcome._asdict() for outcome in outcomes])
                 log.info(f"Trial {len(outcomes)} {_described(outcome)}")
@@ -113,16 +122,17 @@ def _identity(config: TuneConfig, base: dict[str, Any], store: Store) -> dict[st
 def _begin(
     folder: Folder, config: TuneConfig, identity: dict[str, Any], ranges: dict[str, str]
 ) -> list[Outcome]:
-    """Claim the folder, and return the trials that an earlier command finished."""
-    search = {"settings": identity, "ranges": ranges}
+    """Mark the folder, and return the trials that an earlier command finished."""
     if config.overwrite:
-        for name in (_TRIALS, _BEST, "metrics.json"):
-            folder.remove(name)
+        _SEARCH.clear(folder)
     elif folder.exists(SEARCH_FILE):
         before = folder.read_json(SEARCH_FILE)
-        series.refuse_changes(folder, before["settings"], identity)
-        series.refuse_changes(folder, *(flatten({"search": s["ranges"]}) for s in (before, search)))
-    folder.write_json(SEARCH_FILE, search)
+        saved, now = (
+            before["settings"] | {"search": before["ranges"]},
+            identity | {"search": ranges},
+        )
+        _SEARCH.refuse(folder, differences(saved, now, absent="its default"))
+    folder.write_json(SEARCH_FILE, {"settings": identity, "ranges": ranges})
     return (
         [Outcome(**trial) for trial in folder.read_json(_TRIALS)] if folder.exists(_TRIALS) else []
     )

@@ -10,9 +10,9 @@ import numpy as np
 from numba import njit
 
 from wavescale.common.resources import threads
+from wavescale.common.spans import spans
 from wavescale.common.threads import thread_map
 from wavescale.partitioning.ordering.sample import Sample
-from wavescale.partitioning.spill import spans
 
 _BATCHES = 16
 _NODES_PER_TASK = 1 << 13
