@@ -83,7 +83,7 @@ def test_each_recipe_on_each_feed_follows_the_cpu(tmp_path, task, recipe):
 def test_the_fused_layers_of_a_long_job_follow_the_cpu(
     tmp_path, monkeypatch, task, features, words
 ):
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
     words = (*WITHOUT_CHANCE, "train.epochs=2", *words.split())
     graph = tables(task, features=features)
     run, plain = (train(tmp_path, device, *words, **graph) for device in ("cuda", "cpu"))

@@ -38,7 +38,7 @@ def raising(text):
 
 def break_triton(monkeypatch):
     monkeypatch.setattr(type(triton_hop._finish_rows), "run", raising(NO_COMPILER))
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
 
 
 def remove_triton(monkeypatch):
@@ -50,7 +50,7 @@ def remove_triton(monkeypatch):
         monkeypatch.delattr(package, name, raising=False)
         monkeypatch.delitem(sys.modules, f"{package.__name__}.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
 
 
 def skew_hop(monkeypatch):
@@ -162,7 +162,7 @@ def test_a_layer_in_a_users_own_code_tries_the_kernels_too(monkeypatch, warned):
 
 
 def test_a_sound_kernel_passes_under_the_callers_modes(monkeypatch, warned):
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
     layer, edge_index = GSANConv(5, 8).cuda(), random_graph(9, seed=0)[0].cuda()
     with torch.inference_mode(), torch.autocast("cuda"):
         assert layer(torch.randn(9, 5, device="cuda"), edge_index).isfinite().all()

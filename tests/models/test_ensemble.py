@@ -5,7 +5,6 @@ from tests.models.test_gsan_plus import calibrated
 from wavescale.common.errors import UserError
 from wavescale.models.config import GsanPlusConfig
 from wavescale.models.ensemble import SubspaceLinear
-from wavescale.models.fusion import fusion
 from wavescale.models.objectives import summed_loss
 
 SETTINGS = {"hidden": 4, "dropout": 0.0, "ranks": True, "concatenate": True}
@@ -33,13 +32,11 @@ def member(ensemble, head):
     return plain
 
 
-@pytest.mark.parametrize("fused", [False, True])
-def test_an_ensemble_is_its_heads_run_apart_and_averaged(fused):
+def test_an_ensemble_is_its_heads_run_apart_and_averaged():
     ensemble, groups = calibrated(5, ensemble=True, subspace=0.5, **SETTINGS)
     apart = torch.stack([member(ensemble, head)(*groups) for head in range(2)], dim=1)
-    with fusion(fused):
-        torch.testing.assert_close(ensemble(*groups), apart.mean(1))
-        torch.testing.assert_close(ensemble.train()(*groups), apart)
+    torch.testing.assert_close(ensemble(*groups), apart.mean(1))
+    torch.testing.assert_close(ensemble.train()(*groups), apart)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import torch
 from tests.filters.graphs import random_graph
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, build_model
-from wavescale.models.fusion import fusion
 
 ROWS, LABELS = 200, ["label1", "label2"]
 STORED = {
@@ -81,8 +80,7 @@ def exported(model, example):
 @pytest.mark.parametrize("form", STORED)
 def test_a_recorded_model_gives_equal_outputs_for_any_batch(form, record):
     model, draw = calibrated(form)
-    with fusion(True):  # As for a large example.
-        recorded = record(model, draw(9))
+    recorded = record(model, draw(9))
     for rows in (1, 2, 9, 301):
         groups = [group[1:] for group in draw(rows + 1)]
         torch.testing.assert_close(recorded(*groups), model(*groups))

@@ -1,13 +1,14 @@
-"""The fused heads against the plain module in float64: values and every gradient."""
+"""The fast heads against the plain module in float64: values and every gradient."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wavescale.models import ScatteringAttention
+from wavescale.models import ScatteringAttention, attention
 from wavescale.models.fusion import fusion
 from wavescale.models.kernels import head_gpu
 
@@ -116,28 +117,25 @@ def test_head_never_stores_its_activations():
     assert torch.cuda.max_memory_allocated() - before < activations / 2
 
 
-@settings(max_examples=20)
+@settings(max_examples=60)
 @given(
     rows=st.integers(1, 150),
     heads=st.integers(1, 4),
     modulus=st.lists(st.booleans(), min_size=1, max_size=8),
     options=st.fixed_dictionaries(dict.fromkeys(EXTRAS, st.booleans())),
-    by_channel=st.booleans(),
+    projected=st.booleans(),
 )
-def test_cpu_head_equals_plain(rows, heads, modulus, options, by_channel):
+def test_cpu_head_equals_plain(rows, heads, modulus, options, projected):
     def run(head, x):
-        z = head.project(x.transpose(0, 1).contiguous()).transpose(0, 1)
-        with fusion(True):
-            out = head.combine(z if by_channel else z.contiguous())
-        assert "Attend" in out.grad_fn.name()
-        return out
+        with mock.patch.object(attention, "TILE_ACTIVATIONS", 40 * head.activations):
+            return head.combine(head.project(x)) if projected else head(x)
 
     head, x = make_head(rows, 5, heads, 37, modulus, options)
     assert all(e < 1e-4 for e in errors(head, x, run, input_gradient=True))
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("run", [fused_module, triton_whole])
+@pytest.mark.parametrize("run", [ScatteringAttention.forward, triton_whole])
 def test_nan_reaches_the_output(run):
     head, x = make_head(4, 8, 1, 37, (False, True), {})
     x[2, 1, 3] = torch.nan

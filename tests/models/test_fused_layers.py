@@ -106,14 +106,15 @@ def test_autocast_does_not_round_the_scores(fused):
         assert (ours - exact).norm() < 0.01 * exact.norm()
 
 
+@pytest.mark.gpu
 def test_only_long_jobs_compile():
-    head, x = ScatteringAttention(100, 8, 64, [True] * 6), torch.zeros(1)
+    head, x = ScatteringAttention(100, 8, 64, [True] * 6).cuda(), torch.zeros(1).cuda()
     with fusion_for(head, rows=2_000):
         assert not should_fuse(x, 10**12)
-    with fusion_for(head, rows=2_000_000):
+    with fusion_for(head, rows=20_000_000):
         assert should_fuse(x, 1)
         assert not should_fuse(x.double(), 1)
-    with fusion(False), fusion_for(head, rows=2_000_000):
+    with fusion(False), fusion_for(head, rows=20_000_000):
         assert not should_fuse(x, 1)
     assert should_fuse(x, 10**8)
     assert not should_fuse(x, 10**4)

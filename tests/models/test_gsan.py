@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from tests import reference
 from wavescale.common.errors import UserError
 from wavescale.models import MODELS, DataShape, ScatteringAttention, build_model
-from wavescale.models.fusion import fusion
 
 NODES, FEATURES, OUTPUTS = 30, 6, 4
 CHANNELS = ["x", "low1", "low2", "low3", "psi0", "psi1", "psi2", "psi3", "phi"]
@@ -36,12 +35,11 @@ def whole_graph_gsan(parameters, config, w, x):
     return residual @ h @ parameters["output.weight"].T + parameters["output.bias"]
 
 
-@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(
     "settings",
     [{"alpha": 0.4, "hidden": 0}, {"alpha": 0.0, "hidden": 11, "low": [2], "paths": [[3], [0]]}],
 )
-def test_stored_gsan_equals_the_whole_graph_formula(settings, fused):
+def test_stored_gsan_equals_the_whole_graph_formula(settings):
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     # The last node is isolated.
@@ -55,8 +53,7 @@ def test_stored_gsan_equals_the_whole_graph_formula(settings, fused):
 
     bank = reference.bank(w, x)
     rows = torch.tensor(np.stack([bank[channel] for channel in model.inputs[0]], 1)).float()
-    with fusion(fused):
-        out = model(rows)
+    out = model(rows)
     if config.alpha:
         out = model.output.mix(out, torch.tensor(reference.walk_matrix(w)).float() @ out)
 

@@ -7,7 +7,6 @@ from torch.nn.functional import leaky_relu, normalize
 from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig
 from wavescale.models.config import DataShape, GsanPlusConfig
-from wavescale.models.fusion import fusion
 from wavescale.models.registry import build_model
 
 BANK = BankConfig().channels
@@ -56,14 +55,12 @@ def by_the_formula(model, bank, labels):
     return embedding @ model.output.weight.T + model.output.bias, torch.stack(weights, 2)
 
 
-@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(("features", "focus", "concatenate"), CASES)
-def test_outputs_attention_and_gradients_follow_the_formula(features, focus, concatenate, fused):
+def test_outputs_attention_and_gradients_follow_the_formula(features, focus, concatenate):
     model, groups = calibrated(features, focus=focus, concatenate=concatenate)
     expected, weights = by_the_formula(model, *groups)
-    with fusion(fused):
-        found = model(*groups)
-        gradients = torch.autograd.grad(found.square().sum(), model.head.theta)[0]
+    found = model(*groups)
+    gradients = torch.autograd.grad(found.square().sum(), model.head.theta)[0]
     # The floor under a wide row's length moves it by a thousandth.
     torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)
     torch.testing.assert_close(model.attention(*groups), weights, atol=2e-3, rtol=0)

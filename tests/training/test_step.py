@@ -48,8 +48,7 @@ class Job:
 
 
 @pytest.mark.parametrize(("decoupled", "chunks"), [(False, 1), (True, ADAM_CHUNKS["cuda"])])
-@pytest.mark.parametrize("fused", [False, True])
-def test_tiled_step_equals_torch_optim(decoupled, chunks, fused, monkeypatch):
+def test_tiled_step_equals_torch_optim(decoupled, chunks, monkeypatch):
     monkeypatch.setitem(ADAM_CHUNKS, "cpu", chunks)
     monkeypatch.setattr("wavescale.training.step.TILE_ACTIVATIONS", 1)
     job = Job()
@@ -67,8 +66,7 @@ def test_tiled_step_equals_torch_optim(decoupled, chunks, fused, monkeypatch):
         total += loss.item()
 
     step = Step(job.model, job.objective, 0.1, decoupled, rowwise=True)
-    with fusion(fused):
-        job.train(step, job.batches)
+    job.train(step, job.batches)
     expected = parameters_to_vector(plain.parameters())
     assert (job.weights() - expected).norm() < 1e-4 * expected.norm()
     assert step.take_loss() == pytest.approx(total, rel=1e-5)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from wavescale.models.fusion import compute_dtype, should_fuse
+from wavescale.models.fusion import compute_dtype, is_traced, should_fuse
 from wavescale.models.kernels import head_plain
 from wavescale.models.kernels.head_plain import Channels
 
 WIDEST_ON_CHIP = 128
 """Wider heads leave `Θ` to cuBLAS: their tiles outgrow a small GPU's shared memory."""
 MOST_FUSED_CHANNELS = 63
+TILE_ACTIVATIONS = 2**21
+"""A CPU takes rows in tiles of about this many activations, which stay in its cache."""
 
 
 class ScatteringAttention(nn.Module):
@@ -45,7 +47,7 @@ class ScatteringAttention(nn.Module):
         relu: bool = True,
     ) -> None:
         super().__init__()
-        self.heads, self.width = heads, width
+        self.in_channels, self.heads, self.width = in_channels, heads, width
         self.channels = Channels((False, *modulus), 0 if attend_self else 1, relu)
         self.activations = (1 + len(modulus)) * heads * width
         self.theta = nn.Parameter(torch.empty(in_channels, heads * width))
@@ -65,7 +67,10 @@ class ScatteringAttention(nn.Module):
 
     def forward(self, responses: Tensor) -> Tensor:
         """`[rows, channels, in_channels]` signed responses to `[rows, heads * width]`."""
-        self._check(responses, self.theta.shape[0])
+        self._check(responses, self.in_channels)
+        # Summing channels before Θ pays unless they are much wider than after it.
+        if responses.is_cpu and self.in_channels <= 2 * self.heads * self.width:
+            return self._on_cpu(responses, self.theta)
         dtype = compute_dtype(responses)
         on_chip = responses.is_cuda and dtype.itemsize == 2 and self.width <= WIDEST_ON_CHIP
         if on_chip and self._fused(responses):
@@ -81,15 +86,13 @@ class ScatteringAttention(nn.Module):
     def combine(self, projected: Tensor) -> Tensor:
         """The output from signed, projected responses `[rows, channels, heads * width]`."""
         self._check(projected, self.heads * self.width)
+        if projected.is_cpu:
+            return self._on_cpu(projected, None)
         if not self._fused(projected):
             return self.plain(projected)[0]
-        if projected.is_cuda:
-            from wavescale.models.kernels import head_gpu
+        from wavescale.models.kernels.head_gpu import attend
 
-            return head_gpu.attend(projected, None, self.a, self.prior, self.channels)
-        from wavescale.models.kernels import head_cpu
-
-        return head_cpu.attend(projected, self.a, self.prior, self.channels)
+        return attend(projected, None, self.a, self.prior, self.channels)
 
     def weights(self, projected: Tensor) -> Tensor:
         """`α`, as `[rows, attended channels, heads]`."""
@@ -98,6 +101,13 @@ class ScatteringAttention(nn.Module):
     def plain(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """The output and `α`, by the formula."""
         return head_plain.attend(projected, self.a, self.prior, self.channels)
+
+    def _on_cpu(self, x: Tensor, theta: Tensor | None) -> Tensor:
+        weights = theta, self.a, self.prior, self.channels
+        tiles = 1 if is_traced() else len(x) * self.activations // TILE_ACTIVATIONS
+        if tiles <= 1:
+            return head_plain.attend_by_channel(x, *weights)
+        return torch.cat([head_plain.attend_by_channel(tile, *weights) for tile in x.chunk(tiles)])
 
     def _fused(self, x: Tensor) -> bool:
         few = len(self.channels.modulus) <= MOST_FUSED_CHANNELS

@@ -1,4 +1,4 @@
-"""When the compiled kernels run: only for work that earns back the seconds they take to build."""
+"""When the GPU kernels run: only for work that earns back the seconds they take to compile."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from wavescale.common.fast_paths import FastPath, passes
 from wavescale.models.kernels.trial import try_fused_layers
 
-JOB_ACTIVATIONS = {"cpu": 2e8, "cuda": 3e10}
+JOB_ACTIVATIONS = 3e10
 """Activations on which the plain layers lose about as much time as compiling takes."""
-EXPECTED_CALLS = {"cpu": 100, "cuda": 2000}
+EXPECTED_CALLS = 2000
 """How often a layer is taken to be called when nobody has said how long the job is."""
 
 # One for the process: autograd recomputes checkpointed layers on threads of its own.
@@ -38,23 +38,15 @@ def fusion_for(model: nn.Module, rows: float) -> AbstractContextManager[None]:
 
 def should_fuse(x: Tensor, activations: int) -> bool:
     """Whether a layer that makes this many activations from `x` uses its kernel."""
-    if is_traced() or not activations:
+    if is_traced() or not activations or not has_tensor_cores(x.device) or x.dtype == torch.float64:
         return False
-    if x.is_cuda:
-        supported = has_tensor_cores(x.device) and x.dtype != torch.float64
-    else:
-        supported = x.is_cpu and compute_dtype(x) == torch.float32
-    if not supported or _choice is not None:
-        return supported and bool(_choice)
-    return _worthwhile(activations * EXPECTED_CALLS[x.device.type], x.device)
+    return _worthwhile(activations * EXPECTED_CALLS, x.device) if _choice is None else _choice
 
 
 def _worthwhile(activations: float, device: torch.device) -> bool:
-    if activations < JOB_ACTIVATIONS[device.type]:
+    if activations < JOB_ACTIVATIONS or not has_tensor_cores(device):
         return False
-    if device.type == "cpu":
-        return True
-    return has_tensor_cores(device) and passes(FastPath.LAYERS, device, try_fused_layers)
+    return passes(FastPath.LAYERS, device, try_fused_layers)
 
 
 def is_traced() -> bool:

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from wavescale.common.cuda_graphs import captured
+from wavescale.models.attention import TILE_ACTIVATIONS
 from wavescale.training.precision import products_in
 
-TILE_ACTIVATIONS = 2**21
-"""A CPU takes a batch in tiles of about this many activations, which stay in its cache."""
 ADAM_CHUNKS = {"cpu": 1, "cuda": 32}
 """Fused Adam gives a GPU block to each tensor, or to each 65,536 values; so cut the buffer up."""
 

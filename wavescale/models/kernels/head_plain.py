@@ -1,4 +1,4 @@
-"""The attention head by its formula, which `ScatteringAttention` gives."""
+"""The attention head in torch's own operations; `ScatteringAttention` gives the formula."""
 
 from typing import NamedTuple
 
@@ -32,3 +32,38 @@ def attend(
     weights = (scores if prior is None else scores + prior).softmax(dim=1)
     out = (weights.unsqueeze(-1) * values).sum(1).flatten(1)
     return out.relu() / len(attended) if relu else out, weights
+
+
+def attend_by_channel(
+    x: Tensor, theta: Tensor | None, a: Tensor, prior: Tensor | None, channels: Channels
+) -> Tensor:
+    """The same output with fewer passes over memory, for a CPU; `x` is projected without `theta`.
+
+    Channels without a modulus are linear in `Θ`, so they are weighed and summed first, and only
+    their sum is projected.
+    """
+    modulus, first, relu = channels
+    responses, attended = x.unbind(1), range(first, len(modulus))
+    # With a row for each head, one matrix product gives all heads' scores.
+    own, other = (torch.block_diag(*half.unbind()).T for half in a.unbind())
+    if theta is None:
+        z = {c: responses[c].abs() if modulus[c] else responses[c] for c in attended}
+        direct = other
+    else:
+        z = {c: (responses[c] @ theta).abs() for c in attended if modulus[c]}
+        own, direct = theta @ own, theta @ other
+    scores = torch.stack([z[c] @ other if c in z else responses[c] @ direct for c in attended])
+    scores = F.leaky_relu(responses[0] @ own + scores, SLOPE)
+    scores = scores if prior is None else scores + prior.unsqueeze(1)
+    weights = dict(zip(attended, scores.softmax(0).unsqueeze(-1).unbind(), strict=True))
+
+    terms = [(weights[c], values.unflatten(1, a.shape[1:])) for c, values in z.items()]
+    if theta is not None and (linear := [c for c in attended if c not in z]):
+        shares = torch.cat([weights[c] for c in linear], dim=2)
+        mixed = shares @ torch.stack([responses[c] for c in linear], dim=1)
+        out = torch.einsum("rhf,fhw->rhw", mixed, theta.unflatten(1, a.shape[1:]))
+    else:
+        out = torch.mul(*terms.pop())
+    for weight, values in terms:
+        out = torch.addcmul(out, weight, values)
+    return out.flatten(1).relu() / len(attended) if relu else out.flatten(1)
