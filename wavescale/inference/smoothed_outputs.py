@@ -1,90 +1,73 @@
-"""Correct and Smooth for a run: trying its settings, and applying the kept one."""
+"""Correct and Smooth for a run: propagating a model's outputs, and keeping the result with the run.
+
+Each way of smoothing is a channel of a float32 store that borrows the graph of the user's.
+"""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from wavescale.common.errors import NoRoomError, UserError
 from wavescale.common.folders import Folder
+from wavescale.common.gpu_memory import upload
 from wavescale.common.memory import Capacity
-from wavescale.common.progress import Progress, log
+from wavescale.common.progress import log
 from wavescale.common.resources import scratch_folder
+from wavescale.datasets.source import Task
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
-from wavescale.inference.correct_and_smooth import (
-    BYTES_PER_VALUE,
-    Setting,
-    SmoothBlock,
-    Tiles,
-    write_outputs,
-)
+from wavescale.filters.operators import in_whole_vectors
+from wavescale.inference.correct_and_smooth import BYTES_PER_VALUE, Smoothing, smooth
 from wavescale.inference.label_inputs import training_labels
 from wavescale.inference.outputs import model_outputs
-from wavescale.partitioning.column_blocks import (
-    ColumnCosts,
-    ColumnPlan,
-    blocks_a_task,
-    plan_columns,
-)
+from wavescale.partitioning.attempt import Attempt, open_attempt
+from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
+from wavescale.partitioning.kept_rows import write_rows
+from wavescale.partitioning.plan import disk_shortage
+from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import RECIPES, Run
+from wavescale.runs.tensorfiles import read_tensors
 from wavescale.store import Store
 from wavescale.store.examples import Examples
+from wavescale.store.files import is_intact
+from wavescale.store.manifest import Rows, read_sealed
 
-SMOOTH, _LAYOUT = "smooth", "layout.json"
+SMOOTH, RESULT = "smooth", "result.json"
 _LEAST_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True)
-class _Smoother:
-    trained: TrainedModel
-    store: Store
-    train: Examples
-    executor: Executor
-    memory: str | None
+class _Objective:
+    kind: str
 
-    def write(self, folder: Folder, settings: Sequence[Setting]) -> dict[Setting, Tiles]:
-        """Each setting's result for the store's targets, continuing from what `folder` holds."""
-        store, task, executor, plan = self.store, self.trained.task, self.executor, self._plan()
-        if not folder.exists(_LAYOUT):
-            scores = model_outputs(self.trained, store, store.targets, executor, self.memory)
-            stream = ((nodes, _to_values(task.kind, rows)) for nodes, (rows,) in scores)
-            tiles = write_outputs(folder / "model", task.outputs, plan.width, stream)
-            folder.write_json(_LAYOUT, tiles.layout)
-        layout = folder.read_json(_LAYOUT)
-        model = Tiles(folder / "model", **layout)
-        results = {setting: Tiles(folder / setting.name, **layout) for setting in settings}
-        smooth = SmoothBlock(store, self.train, model, results, executor.device, plan.resident)
-        blocks, size = model.blocks, blocks_a_task(executor, len(model.blocks))
-        tasks = [blocks[first : first + size] for first in range(0, len(blocks), size)]
-        with Progress("Correct and Smooth", len(blocks), "block") as progress:
-            for count in executor.map(partial(_on_each, smooth), tasks):
-                progress.advance(count)
-        return results
+    @property
+    def exclusive(self) -> bool:
+        return self.kind == "multiclass"
 
-    def _plan(self) -> ColumnPlan:
-        nodes, blocks = self.store.num_nodes, self.store.block_bytes
-        costs = ColumnCosts(
-            columns=self.trained.task.outputs,
-            column=BYTES_PER_VALUE * nodes,
-            fixed=(BYTES_PER_VALUE + BYTES_PER_NODE) * nodes + 2 * max(blocks),
-            host_column=8 * nodes,
-            host_fixed=16 * nodes,
-            adjacency=sum(blocks),
-            carried=1,
-        )
-        return plan_columns(Capacity.measure(self.executor, self.memory), costs)
+    def values(self, scores: Tensor) -> Tensor:
+        """Scores in the units of the labels."""
+        if self.kind == "regression":
+            return scores
+        return scores.softmax(1) if self.exclusive else scores.sigmoid()
+
+    def scores(self, values: Tensor) -> Tensor:
+        if self.kind == "regression":
+            return values
+        if self.exclusive:
+            return values.clamp(min=_LEAST_PROBABILITY).log()
+        return torch.logit(values, _LEAST_PROBABILITY)
 
 
-def _on_each(smooth: SmoothBlock, blocks: range) -> int:
-    for block in blocks:
-        smooth(block)
-    return len(blocks)
+def objective_of(task: Task) -> _Objective:
+    return _Objective(task.kind)
 
 
 @contextmanager
@@ -103,11 +86,17 @@ def smoothed_scores(
     if not (kept := run.report.get("smooth")):
         yield None
         return
-    setting, kind = Setting(**kept["setting"]), trained.task.kind
+    smoothing, scores = Smoothing(**kept["setting"]), objective_of(trained.task).scores
     own_graph = store.fingerprint == run.store_fingerprint
     if own_graph and store.label_fingerprint == run.label_fingerprint:
-        tiles = Tiles(run.folder / RECIPES / SMOOTH / kept["key"] / setting.name, **kept["layout"])
-        yield lambda nodes: _to_scores(kind, tiles.rows(nodes))
+        folder = run.folder / RECIPES / SMOOTH / kept["key"]
+        if "layout" in kept:
+            yield lambda nodes: scores(
+                _read_format_1(folder / smoothing.name, nodes, **kept["layout"])
+            )
+        else:
+            read = _open_result(store, folder)
+            yield lambda nodes: scores(read(nodes))
         return
     train = training_labels(run, store)
     if train is None or not (store.complete or np.isin(train.nodes, store.targets).all()):
@@ -117,23 +106,137 @@ def smoothed_scores(
     parent = Folder(scratch_folder(scratch)) if executor.local else run.folder / RECIPES
     name = f".smooth-{uuid.uuid4().hex}"
     try:
-        smoother = _Smoother(trained, store, train, executor, memory)
-        tiles = smoother.write(parent / name, [setting])[setting]
-        yield lambda nodes: _to_scores(kind, tiles.rows(nodes))
+        with open_attempt(parent / name, parent / name, None) as attempt:
+            work = attempt, trained, store, train, [smoothing], executor, memory
+            results = propagate_outputs(*work)
+            yield lambda nodes: scores(results.gather(smoothing.name, nodes))
     finally:
         parent.remove(name)
 
 
-def _to_values(kind: str, scores: Tensor) -> Tensor:
-    """Scores in the units of the labels."""
-    if kind == "regression":
-        return scores
-    return scores.softmax(1) if kind == "multiclass" else scores.sigmoid()
+def propagate_outputs(
+    attempt: Attempt,
+    trained: TrainedModel,
+    store: Store,
+    train: Examples,
+    smoothings: Sequence[Smoothing],
+    executor: Executor,
+    memory: str | None,
+) -> Propagation:
+    """A channel for each smoothing of the model's outputs for the store's targets."""
+    nodes, blocks, width = store.num_nodes, store.block_bytes, trained.task.outputs
+    costs = ColumnCosts(
+        columns=width,
+        column=BYTES_PER_VALUE * nodes,
+        fixed=(BYTES_PER_VALUE + BYTES_PER_NODE) * nodes + 2 * max(blocks),
+        host_column=8 * nodes,
+        host_fixed=16 * nodes,
+        adjacency=sum(blocks),
+        carried=1,
+    )
+    plan = plan_columns(Capacity.measure(executor, memory), costs)
+    rows, spill = store.manifest["rows"], attempt.spill
+    if not store.complete:
+        targets = store.targets.astype(np.int32)
+        write = partial(write_rows, attempt.folder, targets, np.ones(len(targets), bool))
+        rows = attempt.once("rows", write)
+    size = 4 * rows["count"] * width
+    if shortage := disk_shortage(attempt.folder, 0, spill.folder, (len(smoothings) + 2) * size):
+        raise NoRoomError(f"Cannot smooth the model's outputs. {shortage}")
+    results = Propagation(
+        attempt, _result_store(store, attempt.folder, rows), SMOOTH,
+        [smoothing.name for smoothing in smoothings], width, plan, executor.device,
+    )  # fmt: skip
+
+    lengths = attempt.receipt("outputs") or []
+    if not lengths or not spill.names() >= set(map(_outputs_name, range(len(lengths)))):
+        lengths, values = [], objective_of(trained.task).values
+        for part, (scores,) in model_outputs(trained, store, store.targets, executor, memory):
+            # Transposed, so that a block of any width is one range of the array.
+            spill.put(_outputs_name(len(lengths)), values(scores).T.contiguous().numpy())
+            lengths.append(len(part))
+        attempt.record("outputs", lengths)
+    results.run(executor, _SmoothingTask(results, smoothings, train, lengths), "smoothing")
+    return results
 
 
-def _to_scores(kind: str, values: Tensor) -> Tensor:
-    if kind == "regression":
-        return values
-    if kind == "multiclass":
-        return values.clamp(min=_LEAST_PROBABILITY).log()
-    return torch.logit(values, _LEAST_PROBABILITY)
+def _outputs_name(index: int) -> str:
+    return f"outputs-{index}"
+
+
+@dataclass(frozen=True)
+class _SmoothingTask:
+    """What a worker does with a block of the model's outputs."""
+
+    results: Propagation
+    smoothings: Sequence[Smoothing]
+    train: Examples
+    lengths: list[int]
+    """Of the slices of nodes in which the outputs were spilled."""
+
+    def __call__(self, block: ColumnBlock) -> None:
+        results, columns, width = self.results, block.columns, len(block.columns)
+        graph, device = results.graph, results.graph.device
+        nodes = upload(torch.from_numpy(results.store.nodes), device)
+        # The last column marks the nodes that have an output, to divide by afterwards.
+        outputs = torch.zeros(graph.num_nodes, in_whole_vectors(width + 1), device=device)
+        outputs[:, -1].index_fill_(0, nodes, 1)
+        for index, part in enumerate(nodes.split(self.lengths)):
+            span = columns.start * len(part), columns.stop * len(part)
+            flat = results.attempt.spill.get(_outputs_name(index), np.float32, *span)
+            outputs[part, :width] = upload(torch.from_numpy(flat), device).view(width, -1).T
+        train = upload(torch.tensor(self.train.nodes), device)
+        labels = upload(F.pad(self._labels(columns), (0, outputs.shape[1] - 1 - width)), device)
+        rows = slice(None) if results.store.complete else nodes
+        smoothed = smooth(graph, outputs, train, labels, self.smoothings)
+        results.keep(columns, ((way.name, values[rows, :width]) for way, values in smoothed))
+
+    def _labels(self, columns: range) -> Tensor:
+        values = torch.tensor(self.train.values)
+        if values.ndim == 2:
+            return values[:, columns.start : columns.stop]
+        one_hot = (values.unsqueeze(1) == torch.arange(columns.start, columns.stop)).float()
+        return one_hot.masked_fill(values.unsqueeze(1) < 0, torch.nan)
+
+
+def _result_store(store: Store, folder: Folder, rows: Rows) -> Store:
+    """A float32 store in `folder`, on the graph of `store`. Its `features` are to be set."""
+    manifest = store.manifest.copy()
+    bank = manifest["settings"]["bank"] | {"dtype": "float32"}
+    manifest.update({"settings": manifest["settings"] | {"bank": bank}, "rows": rows})
+    return Store(folder, manifest, base=store.base)
+
+
+def _open_result(store: Store, folder: Folder) -> Callable[[np.ndarray], Tensor]:
+    """A lookup of the rows that a run keeps. Each file is checked before it is first read."""
+    result = read_sealed(folder, RESULT)
+    kept = _result_store(store, folder, result["rows"])
+    kept.manifest["features"] = group = result["group"]
+
+    @cache
+    def check(shard: int) -> None:
+        file = group["shards"][shard]
+        if not (folder.exists(file["path"]) and is_intact(folder, file)):
+            remedy = "restore it, or train again with overwrite=true"
+            raise UserError(f"{folder / file['path']} is damaged: {remedy}.")
+
+    def read(nodes: np.ndarray) -> Tensor:
+        for shard in np.unique(np.searchsorted(kept.manifest["bounds"], nodes, "right") - 1):
+            check(shard)
+        return kept.read(kept.channels, nodes)[:, 0]
+
+    return read
+
+
+def _read_format_1(
+    folder: Folder, nodes: np.ndarray, outputs: int, width: int, firsts: list[int]
+) -> Tensor:
+    """Such runs keep a file for each slice of nodes, from `firsts` on, and `width` columns."""
+    result, slices = torch.empty(len(nodes), outputs), np.searchsorted(firsts, nodes, "right") - 1
+    for index in np.unique(slices):
+        wanted = torch.from_numpy(slices == index)
+        for start in range(0, outputs, width):
+            file = read_tensors(folder, f"{index}-{start}")[0]
+            places = torch.searchsorted(file["nodes"], torch.tensor(nodes)[wanted])
+            result[wanted, start : start + width] = file["values"][places]
+    return result

@@ -8,17 +8,11 @@ from wavescale.common.memory import (
     Capacity,
 )
 from wavescale.common.options import format_size
-from wavescale.executor import Executor
 from wavescale.filters.operators import CPU_BLOCK_WIDTH, in_whole_vectors
 
 _HOP_COLUMNS = 8
 """Walking the adjacency costs a hop about as much as this many columns."""
 _CACHED_COLUMN_BYTES = 2_000_000
-
-
-def blocks_a_task(executor: Executor, blocks: int) -> int:
-    """A GPU takes its whole share in one task, since each task uploads the adjacency."""
-    return max(math.ceil(blocks / executor.workers), 1) if executor.device == "cuda" else 1
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from wavescale.store.reader import Store
 
 SECONDS_AT_RISK = 30.0
 """Finished blocks that took longer than this are not left in memory alone."""
+_GATHERED_VALUES = 1 << 22
 
 
 class ColumnBlock(NamedTuple):
@@ -46,7 +47,7 @@ class Propagation:
     """A group of channels, each [stored rows, width], held by blocks of columns in the spill.
 
     `run` calls a task on each unfinished block, which computes on `graph` and calls `keep`.
-    After that, `read` gives the channels by rows.
+    After that, `read` and `gather` give the channels by rows.
     """
 
     attempt: Attempt
@@ -138,6 +139,18 @@ class Propagation:
             flat = self.attempt.spill.get(name, dtype, rows.start * width, rows.stop * width)
             parts.append(flat.reshape(len(rows), width))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+
+    def gather(self, channel: str, nodes: np.ndarray) -> Tensor:
+        """As `read`, for stored nodes in any order."""
+        rows = nodes if self.store.complete else np.searchsorted(self.store.nodes, nodes)
+        result = np.empty((len(rows), self.width), self.store.bank.dtype)
+        pieces = rows // max(_GATHERED_VALUES // self.width, 1)
+        order = np.argsort(pieces, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(pieces[order])) + 1)[: len(rows)]:
+            wanted = rows[places]
+            span = range(int(wanted.min()), int(wanted.max()) + 1)
+            result[places] = self.read(channel, span)[wanted - span.start]
+        return torch.from_numpy(result)
 
     def exponents(self, channel: str) -> list[int]:
         """For each column, the true value is the one read times 2 to this power."""

@@ -85,9 +85,12 @@ def apply_recipes(session: Trainer) -> tuple[Fitted, dict[str, Any]]:
     fitted, smooth = best.fitted, None
     if recipe.smooth:
         with _optional("smooth", asked.smooth is None):
-            valid, result = try_smoothing(session, fitted)
+            valid, result = try_smoothing(
+                fitted.model, fitted.stage.store or session.store, session.train, session.valid,
+                session.executor, session.spec.memory, session.spec.scratch, session.folder,
+            )  # fmt: skip
             smooth = result if best.judge("smooth", valid, fitted.valid) else None
-        discard_unused(session, smooth)
+        discard_unused(session.folder, smooth)
     if plain and best.plan.hops:
         plain.model.save(session.folder)
     return fitted, {
