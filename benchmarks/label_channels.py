@@ -10,14 +10,16 @@ from pathlib import Path
 
 from benchmarks.datafiles import generated
 from benchmarks.harness import print_hardware
+from wavescale.channels.plan import ChannelPlan
+from wavescale.common.options import format_size
+from wavescale.common.resources import set_threads, usable_cores
 from wavescale.datasets import TRAIN
 from wavescale.executor import InProcess
-from wavescale.options import format_size
-from wavescale.partitioning import Store, StoreConfig, build_store
-from wavescale.resources import set_threads, usable_cores
-from wavescale.training.recipes import RecipeConfig
-from wavescale.training.recipes.channels import ChannelPlan
-from wavescale.training.stage import Examples
+from wavescale.partitioning import StoreConfig, build_store
+from wavescale.store import Store
+from wavescale.store.examples import Examples
+from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.label_channels import with_labels
 
 TARGET = 3.0
 
@@ -31,7 +33,7 @@ def measure(scale: float, folder: Path, device: str, memory: str | None) -> tupl
     labels = store.labels()
     chosen = labels.splits[0] == TRAIN
     train = Examples(labels.nodes[chosen], labels.values[chosen])
-    plan = ChannelPlan().with_labels(RecipeConfig(), store, labels.task, train)
+    plan = with_labels(ChannelPlan(), RecipeConfig(), store, labels.task, train)
     started = time.perf_counter()
     store, _ = plan.add_to(store, labels.task, train, executor, memory, config.scratch)
     seconds = time.perf_counter() - started

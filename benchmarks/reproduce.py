@@ -14,14 +14,13 @@ import yaml
 
 import wavescale
 from benchmarks.trials import GRAPHS, Trial, run_trials, trial_parser
-from wavescale.jobs.compose import flatten
+from wavescale.jobs.config.compose import flatten
 
 MODELS = {"gcn": "GCN", "gat": "GAT", "scgcn": "Sc-GCN", "gsan": "GSAN"}
 NAMES = dict(zip(GRAPHS, ("Cora", "CiteSeer", "PubMed", "DBLP", "Texas", "Chameleon"), strict=True))
 PUBLISHED = {
     "GCN, published": {"cora": "81.5", "citeseer": "70.3", "pubmed": "79.0"},
     "Sc-GCN, published": {"cora": "83.6"},
-    "Target for Sc-GCN and GSAN": {"cora": "83.0", "citeseer": "71.0", "pubmed": "79.0"},
 }
 
 

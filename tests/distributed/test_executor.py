@@ -20,10 +20,10 @@ from optuna.distributions import FloatDistribution
 
 import wavescale
 from tests.distributed.processes import PATIENCE, titled, wait_until, weights
+from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.progress import Progress, log, track
 from wavescale.distributed import ClusterConfig, failures, gang, open_executor, ray_dataset
-from wavescale.distributed.search import Search
-from wavescale.errors import ClusterError, UserError
-from wavescale.progress import Progress, log, track
+from wavescale.distributed.tuning import Search
 
 GRAPH = ("data=synthetic", "data.scale=0.005")
 QUICK = ("model=sign", "model.width=8", "model.hidden=8", "device=cpu")
@@ -35,7 +35,11 @@ def executor():
     with open_executor(ClusterConfig(workers=2, device="cpu", cpus_per_worker=1)) as executor:
         executor.connect()
         yield executor
-    assert not [child for child in psutil.Process().children() if "head" in child.cmdline()[-3]]
+    assert not [
+        child
+        for child in psutil.Process().children()
+        if "wavescale.distributed.head" in child.cmdline()
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -309,8 +313,8 @@ def test_tune_prunes_continues_and_writes_a_config_that_others_accept(executor, 
     assert {("1e-09", "pruned"), ("1e+30", "failed")} <= states
     assert result["best"]["train.lr"] == 0.03 and result["test"] is None
     assert result["valid"] >= first["valid"]
-    assert {file.suffix for file in run.iterdir()} == {".json", ".yaml"}
-    with pytest.raises(UserError, match=r"begun with train\.epochs=12, not 13"):
+    assert {file.suffix for file in run.glob("[!.]*")} == {".json", ".yaml"}
+    with pytest.raises(UserError, match=r"made with train\.epochs=12, not 13"):
         wavescale.tune(*words, "train.epochs=13")
 
     board = tmp_path / "board"

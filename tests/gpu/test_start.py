@@ -11,14 +11,15 @@ from tests.gpu.commands import assert_predicts_alike, tables, train
 from tests.partitioning.graphs import assert_matches_reference
 from tests.partitioning.graphs import random_graph as random_source
 from wavescale import filters
+from wavescale.common import cuda_graphs
+from wavescale.common.errors import UserError
+from wavescale.common.fast_paths import FastPath
 from wavescale.distributed import ClusterConfig, open_executor
-from wavescale.errors import UserError
-from wavescale.fast_paths import FastPath
-from wavescale.filters import WaveletBank, triton_hop
-from wavescale.models import GSANConv, fused, fusion
-from wavescale.models.fused import head_gpu
+from wavescale.filters import WaveletBank
+from wavescale.filters.kernels import triton_hop
+from wavescale.models import GSANConv, fusion, kernels
+from wavescale.models.kernels import head_gpu
 from wavescale.partitioning import StoreConfig, build_store
-from wavescale.training import step_capture
 from wavescale.training.gpu_check import check_gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("untried")]
@@ -37,15 +38,19 @@ def raising(text):
 
 def break_triton(monkeypatch):
     monkeypatch.setattr(type(triton_hop._finish_rows), "run", raising(NO_COMPILER))
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
 
 
 def remove_triton(monkeypatch):
-    for package, name in ((filters, "triton_hop"), (fused, "head_gpu"), (fused, "layers_gpu")):
+    for package, name in (
+        (filters.kernels, "triton_hop"),
+        (kernels, "head_gpu"),
+        (kernels, "layers_gpu"),
+    ):
         monkeypatch.delattr(package, name, raising=False)
         monkeypatch.delitem(sys.modules, f"{package.__name__}.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
 
 
 def skew_hop(monkeypatch):
@@ -64,14 +69,14 @@ def skew_head_gradient(monkeypatch):
 
 def freeze_replays(monkeypatch):
     """A replay that does not see its new batch."""
-    capture = step_capture.Captured._capture
+    capture = cuda_graphs.Captured._capture
 
     def stale(self, key, buffers):
         capture(self, key, buffers)
         graph, _, result = self.graphs[key]
         self.kept, self.graphs[key] = buffers, (graph, [b.clone() for b in buffers], result)
 
-    monkeypatch.setattr(step_capture.Captured, "_capture", stale)
+    monkeypatch.setattr(cuda_graphs.Captured, "_capture", stale)
 
 
 def break_capture(monkeypatch):
@@ -157,7 +162,7 @@ def test_a_layer_in_a_users_own_code_tries_the_kernels_too(monkeypatch, warned):
 
 
 def test_a_sound_kernel_passes_under_the_callers_modes(monkeypatch, warned):
-    monkeypatch.setitem(fusion.JOB_ACTIVATIONS, "cuda", 0)
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0)
     layer, edge_index = GSANConv(5, 8).cuda(), random_graph(9, seed=0)[0].cuda()
     with torch.inference_mode(), torch.autocast("cuda"):
         assert layer(torch.randn(9, 5, device="cuda"), edge_index).isfinite().all()

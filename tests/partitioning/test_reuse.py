@@ -8,10 +8,11 @@ import pytest
 
 from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
-from wavescale.errors import UserError
+from wavescale.common.errors import UserError
 from wavescale.filters import BankConfig
-from wavescale.partitioning import describe_store, open_store, store_key
-from wavescale.partitioning.manifest import listed_files
+from wavescale.partitioning import store_key
+from wavescale.store import describe_store, open_store
+from wavescale.store.manifest import listed_files
 
 
 def test_the_same_request_reads_nothing(build):
@@ -104,7 +105,7 @@ def test_a_failed_overwrite_keeps_the_old_store(build, tmp_path):
     def refuse(chunk):
         raise UserError("An infinite feature.")
 
-    bad.features = refuse
+    bad.feature_fragments = refuse
     with graphs.in_pieces(), pytest.raises(UserError, match="infinite"):
         build(bad, overwrite=True)
     assert open_store(first.location).manifest == first.manifest

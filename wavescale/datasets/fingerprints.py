@@ -11,9 +11,9 @@ import numpy as np
 import xxhash
 from pyarrow import fs
 
-from wavescale.errors import UserError
-from wavescale.folders import Folder
-from wavescale.resources import cache_folder
+from wavescale.common.errors import UnreadableError
+from wavescale.common.folders import Folder
+from wavescale.common.resources import cache_folder
 
 REMEMBER_FROM_BYTES = 32 * 2**20
 # Within a tick of the file system's clock, a second edit would leave the same time stamp.
@@ -63,7 +63,7 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
     if small or any(time.time() - stamp.changed < SETTLED_SECONDS for stamp in stamps):
         return answer()
     cache, name = Folder(cache_folder() / "files"), f"{digest(stamps, question)}.json"
-    with suppress(OSError, UserError):
+    with suppress(OSError, UnreadableError):
         return cache.read_json(name)
     result = answer()
     with suppress(OSError):

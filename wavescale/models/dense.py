@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wavescale.models.fusion import compute_dtype, should_fuse
+from wavescale.models.fusion import compute_dtype, is_traced, should_fuse
 
 
 def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -15,7 +15,7 @@ def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (x.is_cuda and x.dim() == 2 and should_fuse(x, x.numel())):
         with torch.autocast(x.device.type, enabled=False):
             return F.linear(x.to(weight.dtype), weight, bias)
-    from wavescale.models.fused.layers_gpu import Scores
+    from wavescale.models.kernels.layers_gpu import Scores
 
     # cuBLAS keeps its fast kernels for rows that are multiples of 16 bytes.
     padded = F.pad(weight, (0, 0, 0, -len(weight) % 8))
@@ -27,7 +27,7 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     """Dropout that follows torch's seed; on a CPU its masks come several times faster."""
     if not (rate and training):
         return x
-    if not x.is_cpu or torch.compiler.is_compiling():
+    if not x.is_cpu or is_traced():
         return F.dropout(x, rate)
     return x * _keep_mask(x, rate).to(x.dtype).mul_(1 / (1 - rate))
 
@@ -55,8 +55,8 @@ class HiddenLayer(nn.Linear):
         self.activations = out_channels
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda and x.dim() == 2 and should_fuse(x, len(x) * self.activations):
-            from wavescale.models.fused.layers_gpu import Hidden
+        if x.is_cuda and x.dim() == 2 and should_fuse(x, x.shape[0] * self.activations):
+            from wavescale.models.kernels.layers_gpu import Hidden
 
             rate = float(self.dropout * self.training)
             return Hidden.apply(x.to(compute_dtype(x)), self.weight, self.bias, rate)

@@ -1,42 +1,41 @@
 """From a source to a finished store: reusing, continuing, relabelling or refusing what is there."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from wavescale.common.claims import differences
+from wavescale.common.folders import Folder
+from wavescale.common.progress import log
 from wavescale.datasets import Labels, Source
 from wavescale.datasets.fingerprints import digest
-from wavescale.errors import UserError
 from wavescale.executor import Executor
-from wavescale.folders import Folder
+from wavescale.partitioning.attempt import Attempt, open_attempt, spill_folder
 from wavescale.partitioning.config import StoreConfig
-from wavescale.partitioning.features import check_like, feature_count
-from wavescale.partitioning.files import check_present
-from wavescale.partitioning.job import Job, locked, open_job, spill_folder
-from wavescale.partitioning.manifest import (
+from wavescale.partitioning.feature_pieces import check_like, feature_count
+from wavescale.partitioning.kept_rows import split_nodes, write_labels
+from wavescale.partitioning.ownership import (
+    STORE,
+    UNTIDY,
+    clear_abandoned,
+    discard,
+    sweep,
+)
+from wavescale.partitioning.pipeline import Pipeline
+from wavescale.partitioning.plan import Plan, default_parts, make_plan
+from wavescale.store.files import DATA_FILE, check_present
+from wavescale.store.manifest import (
     CHANNELS,
+    GROUP_SUFFIX,
     MANIFEST,
     VERSION,
     Manifest,
     listed_files,
     write_sealed,
 )
-from wavescale.partitioning.ownership import (
-    UNTIDY,
-    check_destination,
-    clear_abandoned,
-    discard,
-    sweep,
-)
-from wavescale.partitioning.plan import Plan, default_parts, make_plan
-from wavescale.partitioning.rows import split_nodes, write_labels
-from wavescale.partitioning.stages import Stages
-from wavescale.partitioning.store import Store, open_store
-from wavescale.progress import log
+from wavescale.store.reader import Store, open_store
 
 _ALWAYS_WHOLE_VALUES = 1 << 28
 """A cached store with fewer values is taken to fit any disk, so that `halo` makes no difference."""
@@ -70,6 +69,23 @@ def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None =
     return f"{name}-{digest(VERSION, store_settings(source, config, like), rows)[:16]}"
 
 
+def store_changes(
+    store: Store, source: Source, config: StoreConfig, like: dict[str, Any] | None = None
+) -> list[str]:
+    """What keeps `store` from serving the request. Other labels do not: it can take those."""
+    saved, asked = store.manifest["settings"], store_settings(source, config, like)
+    if any(saved["data"][key] != asked["data"][key] for key in ("graph", "encoding")):
+        return ["other edges or features"]
+    rows, halo = store.manifest["rows"], int(store.has_halo)
+    held = {"keep": rows["keep"], "halo": halo, "unlabelled": rows["unlabelled"]}
+    needed = {
+        "keep": config.keep or rows["keep"],
+        "halo": config.halo or halo,
+        "unlabelled": max(rows["unlabelled"], 0 if store.complete else config.unlabelled),
+    }
+    return differences(saved | held, asked | needed, absent="unset")
+
+
 def build_store(
     source: Source,
     config: StoreConfig,
@@ -84,7 +100,7 @@ def build_store(
     """
     folder = Folder(location)
     check_like(source, like)
-    check_destination(folder)
+    STORE.check(folder)
     request = _Request(source, config, folder, executor, like)
     if not overwrite and (store := request.existing()) and request.is_met_by(store):
         log.info("Reusing the store %s", folder)
@@ -92,7 +108,7 @@ def build_store(
             return store
     if not folder.names():
         request.plan()  # A job that cannot fit leaves nothing behind.
-    with locked(folder, config.scratch):
+    with STORE.locked(folder, config.scratch):
         try:
             return request.fulfil(overwrite)
         except FileNotFoundError:
@@ -128,29 +144,8 @@ class _Request:
         if not self.folder.exists(MANIFEST):
             return None
         store = open_store(self.folder.location)
-        if difference := next(self._differences(store), None):
-            raise UserError(
-                f"{self.folder} holds a store that was made {difference}. "
-                "Name another folder, or replace it with overwrite=true."
-            )
+        STORE.refuse(self.folder, store_changes(store, self.source, self.config, self.like))
         return store
-
-    def _differences(self, store: Store) -> Iterator[str]:
-        stored, config = store.manifest["settings"], self.config
-        for section, keys in self.settings.items():
-            for key, value in keys.items():
-                if stored[section].get(key) == value:
-                    continue
-                if key in ("graph", "encoding"):
-                    yield "from other edges or features"
-                yield f"with {section}.{key}={stored[section].get(key)}, not {value}"
-        rows = store.manifest["rows"]
-        if config.keep not in (None, rows["keep"]):
-            yield f"with keep={rows['keep']}, not {config.keep}"
-        if config.halo and not store.has_halo:
-            yield "with halo=0, not 1"
-        if not store.complete and rows["unlabelled"] < config.unlabelled:
-            yield f"with unlabelled={rows['unlabelled']}, not {config.unlabelled}"
 
     def is_met_by(self, store: Store) -> bool:
         return store.label_fingerprint == self.source.label_fingerprint()
@@ -160,9 +155,9 @@ class _Request:
         old = None if overwrite else self.existing()
         if old is None or not self.is_met_by(old):
             key = self.settings, self.source.label_fingerprint(), before
-            with open_job(self.folder, self.spills, key) as job:
+            with open_attempt(self.folder, self.spills, key) as attempt:
                 covered = old is not None and self._covers(old)
-                manifest = self._relabel(old) if old and covered else self._compute(job, old)
+                manifest = self._relabel(old) if old and covered else self._compute(attempt, old)
                 if not overwrite and self._published() != before:
                     old = self.existing()
                 if old is None or not self.is_met_by(old):
@@ -174,6 +169,13 @@ class _Request:
     def _published(self) -> str | None:
         there = self.folder.exists(MANIFEST)
         return digest(np.frombuffer(self.folder.read_bytes(MANIFEST), np.uint8)) if there else None
+
+    def _published_files(self) -> list[str]:
+        """The manifests and the files that they name. Searched as text: they may be damaged."""
+        groups = [n for n in (self.folder / CHANNELS).names() if n.endswith(GROUP_SUFFIX)]
+        manifests = [MANIFEST] * self.folder.exists(MANIFEST) + [f"{CHANNELS}/{n}" for n in groups]
+        text = b"".join(map(self.folder.read_bytes, manifests)).decode("unicode_escape", "ignore")
+        return manifests + [match[0] for match in DATA_FILE.finditer(text)]
 
     def _covers(self, store: Store) -> bool:
         needed = store.order.positions()[split_nodes(self.labels)]
@@ -187,7 +189,7 @@ class _Request:
         manifest.update({"labels": labels, "label_fingerprint": wanted, "earlier_labels": held})
         return manifest
 
-    def _compute(self, job: Job, old: Store | None) -> Manifest:
+    def _compute(self, attempt: Attempt, old: Store | None) -> Manifest:
         if old:
             log.info("The splits name nodes that %s lacks: computing its rows again", self.folder)
             rows = old.manifest["rows"]
@@ -195,17 +197,14 @@ class _Request:
                 self.config, keep=rows["keep"], halo=rows["halo"], unlabelled=rows["unlabelled"]
             )
         plan = self.plan()
-        clear_abandoned(job, self.spills)
+        clear_abandoned(attempt, self.spills)
         log.info("Precomputing %s into %s", self.source.name, self.folder)
-        job.spill.limit(plan.hold)
-        stages = Stages(job, self.source, self.config, plan, self.executor, self.like)
-        return stages.run(self.settings, self.labels, old)
+        attempt.spill.limit(plan.hold)
+        pipeline = Pipeline(attempt, self.source, self.config, plan, self.executor, self.like)
+        return pipeline.run(self.settings, self.labels, old)
 
     def _publish(self, manifest: Manifest) -> Store:
-        replaced = [f"{CHANNELS}/{name}" for name in (self.folder / CHANNELS).names()]
-        with suppress(UserError):
-            old = open_store(self.folder.location)
-            replaced += [file["path"] for file in listed_files([old.manifest, old.added])]
+        replaced = [] if self.folder.local else self._published_files()
         check_present(self.folder, listed_files(manifest))
         if self.folder.local:
             self.folder.write_bytes(UNTIDY, b"")

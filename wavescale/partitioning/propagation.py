@@ -1,185 +1,178 @@
-"""Label propagation under capacities, which both forms clusters and refines parts.
+"""Taking blocks of columns through the graph on the workers, and spilling their responses."""
 
-Nodes choose in parallel, a fixed batch at a time, and then move one by one if there is room.
-The result therefore does not depend on the number of threads.
-"""
-
-from functools import partial
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import zip_longest
+from typing import NamedTuple, TypedDict
 
 import numpy as np
-from numba import njit
+import torch
+from torch import Tensor
 
-from wavescale.datasets.threads import ordered_map
-from wavescale.partitioning.sample import Sample
-from wavescale.partitioning.spill import spans
-from wavescale.resources import threads
+from wavescale.common.spans import spans
+from wavescale.datasets.fingerprints import digest
+from wavescale.executor import Executor
+from wavescale.filters.graph import Graph
+from wavescale.filters.half_precision import to_half
+from wavescale.partitioning.attempt import Attempt
+from wavescale.partitioning.column_blocks import ColumnPlan
+from wavescale.store.reader import Store
 
-_BATCHES = 16
-_NODES_PER_TASK = 1 << 13
-_VOTERS = 256
-"""Neighbours of a hub that are heard."""
-_SLOTS = 1024
-_STRIDE = 128
+SECONDS_AT_RISK = 30.0
+"""Finished blocks that took longer than this are not left in memory alone."""
+_GATHERED_VALUES = 1 << 22
 
 
-def propagate_labels(
-    sample: Sample, labels: np.ndarray, weights: np.ndarray, capacity: np.ndarray, rounds: int
-) -> None:
-    """Move each node to its neighbours' commonest label, keeping every label within `capacity`.
+class ColumnBlock(NamedTuple):
+    columns: range
+    following: range | None
+    """The block that the same copy of the task takes next."""
 
-    In the first round ties go to the heaviest label, which gathers single nodes around hubs.
 
-    Args:
-        labels: int32 [n], changed in place.
-        weights: int32 [n, k]: what a node adds to each of its label's k loads.
-        capacity: int64 [k].
+class _Finished(TypedDict):
+    """The receipt of a block of columns."""
+
+    start: int
+    stop: int
+    prefix: str
+    """Of its arrays in the spill, one for each channel."""
+    exponents: list[list[int]]
+
+
+@dataclass
+class Propagation:
+    """A group of channels, each [stored rows, width], held by blocks of columns in the spill.
+
+    `run` calls a task on each unfinished block, which computes on `graph` and calls `keep`.
+    After that, `read` and `gather` give the channels by rows.
     """
-    nodes = len(labels)
-    loads = sum_loads(labels, weights, int(labels.max()) + 1)
-    batches = spans(nodes, -(-nodes // _BATCHES))
-    choices = np.empty(len(batches[0]), np.int32)
 
-    def choose(first: int, salt: int, span: range) -> None:
-        out = choices[span.start : span.stop]
-        _choose(*sample, labels, weights, loads, capacity, first + span.start, salt, out)
+    attempt: Attempt
+    store: Store
+    name: str
+    channels: list[str]
+    width: int
+    plan: ColumnPlan
+    device: str
+    directions: bool = False
+    """Whether `graph` has its edges' directions."""
+    _blocks: list[_Finished] = field(init=False, default_factory=list)
+    _secured: float = field(init=False, default=0.0)
 
-    for salt in range(rounds):
-        for batch in batches:
-            work = partial(choose, batch.start, salt)
-            tasks = spans(len(batch), max(_NODES_PER_TASK, len(batch) // (4 * threads())))
-            list(ordered_map(work, tasks, len(tasks)) if len(tasks) > 1 else map(work, tasks))
-            _move(labels, weights, loads, capacity, batch.start, choices[: len(batch)])
+    @cached_property
+    def key(self) -> str:
+        return digest(self.name, self.store.fingerprint)[:12]
 
+    def pending(self) -> list[range]:
+        """The blocks still to be propagated, whatever width earlier attempts used."""
+        blocks, done = [], 0
+        for start, stop in [
+            *((b["start"], b["stop"]) for b in self._finished()),
+            (self.width,) * 2,
+        ]:
+            gap = range(done, start)
+            blocks += [gap[span.start : span.stop] for span in spans(len(gap), self.plan.width)]
+            done = stop
+        return blocks
 
-@njit(nogil=True, cache=True)
-def sum_loads(labels: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    loads = np.zeros((count, weights.shape[1]), np.int64)
-    for node in range(len(labels)):
-        for kind in range(weights.shape[1]):
-            loads[labels[node], kind] += weights[node, kind]
-    return loads
+    def run(
+        self, executor: Executor, task: Callable[[ColumnBlock], None], stage: str = "propagation"
+    ) -> None:
+        pending, on_gpu = self.pending(), self.device == "cuda"
+        # A GPU takes its whole share at once, since each copy of the task uploads the adjacency.
+        together = max(-(-len(pending) // executor.workers), 1) if on_gpu else 1
+        shares = (pending[span.start : span.stop] for span in spans(len(pending), together))
+        blocks = [ColumnBlock(*pair) for share in shares for pair in zip_longest(share, share[1:])]
+        self._secured = time.monotonic()
+        self.attempt.run(stage, executor, partial(self._take, task), blocks, 1, together)
+        vars(self).pop("graph", None)
+        if on_gpu:
+            torch.cuda.empty_cache()
+        self._blocks = self._finished()
+        if self.pending():
+            folder = self.attempt.spill.folder
+            raise FileNotFoundError(f"Finished blocks have vanished from {folder}.")
 
+    def _take(self, task: Callable[[ColumnBlock], None], block: ColumnBlock) -> None:
+        if self.attempt.spill.held and time.monotonic() - self._secured > SECONDS_AT_RISK:
+            self.attempt.spill.persist(self._arrays(self._finished()))
+            self._secured = time.monotonic()
+        task(block)
 
-@njit(nogil=True, cache=True)
-def shed_overload(
-    order: np.ndarray, labels: np.ndarray, weights: np.ndarray, loads: np.ndarray, limit: np.ndarray
-) -> None:
-    """Move nodes, in `order`, out of parts above `limit` wherever that lessens the total excess."""
-    for node in order:
-        own = labels[node]
-        relief = _excess(weights, node, loads, own, limit, 0)
-        relief -= _excess(weights, node, loads, own, limit, -1)
-        if relief <= 0:
-            continue
-        best, least = own, relief
-        for part in range(len(loads)):
-            added = _excess(weights, node, loads, part, limit, 1)
-            added -= _excess(weights, node, loads, part, limit, 0)
-            if part != own and added < least:
-                best, least = part, added
-                if added == 0:
-                    break
-        _transfer(labels, weights, loads, node, best)
+    @cached_property
+    def graph(self) -> Graph:
+        """On the worker's device, shared by the blocks that one copy of the task takes."""
+        graph = self.store.graph(self.device, self.directions)
+        return graph.to(graph.device) if self.plan.resident else graph
 
+    @property
+    def rows(self) -> Tensor | None:
+        """The stored nodes, or None if all are."""
+        return None if self.store.complete else torch.from_numpy(self.store.nodes)
 
-@njit(inline="always")
-def _excess(
-    weights: np.ndarray, node: int, loads: np.ndarray, part: int, limit: np.ndarray, sign: int
-) -> float:
-    total = 0.0
-    for kind in range(len(limit)):
-        total += max(loads[part, kind] + sign * weights[node, kind] - limit[kind], 0) / limit[kind]
-    return total
-
-
-@njit(inline="always")
-def _fits(
-    weights: np.ndarray, node: int, loads: np.ndarray, label: int, capacity: np.ndarray
-) -> bool:
-    fits = True
-    for kind in range(len(capacity)):
-        weight = weights[node, kind]
-        fits &= (weight == 0) | (loads[label, kind] + weight <= capacity[kind])
-    return fits
-
-
-@njit(inline="always")
-def _transfer(
-    labels: np.ndarray, weights: np.ndarray, loads: np.ndarray, node: int, label: int
-) -> None:
-    for kind in range(weights.shape[1]):
-        loads[labels[node], kind] -= weights[node, kind]
-        loads[label, kind] += weights[node, kind]
-    labels[node] = label
-
-
-@njit(nogil=True, cache=True)
-def _choose(
-    offsets: np.ndarray,
-    neighbours: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    loads: np.ndarray,
-    capacity: np.ndarray,
-    first: int,
-    salt: int,
-    choices: np.ndarray,
-) -> None:
-    heard = np.empty(_STRIDE * _VOTERS, np.uint32)
-    starts, slots = np.zeros(_STRIDE + 1, np.uint32), np.empty(_VOTERS, np.uint32)
-    names, votes = np.empty(_SLOTS, np.uint32), np.zeros(_SLOTS, np.int32)
-    for stride in range(0, len(choices), _STRIDE):
-        count = min(_STRIDE, len(choices) - stride)
-        _listen(
-            offsets[first + stride : first + stride + count + 1], neighbours, labels, starts, heard
+    def keep(self, columns: range, responses: Iterable[tuple[str, Tensor]]) -> None:
+        """Spill each channel's float32 [stored rows, len(columns)], in the stored precision."""
+        prefix, exponents = f"responses-{uuid.uuid4().hex[:12]}", {}
+        for channel, values in responses:
+            if self.store.dtype == torch.float16:
+                values, scale = to_half(values)
+                exponents[channel] = (torch.frexp(scale.cpu()).exponent - 1).tolist()
+            else:
+                exponents[channel] = [0] * len(columns)
+            stored = values.to("cpu", copy=values.dtype == torch.float32).contiguous().numpy()
+            self.attempt.spill.put(self._array(prefix, channel), stored)
+            del values, stored
+        ordered = [exponents[channel] for channel in self.channels]
+        receipt = _Finished(
+            start=columns.start, stop=columns.stop, prefix=prefix, exponents=ordered
         )
-        for index in range(count):
-            node, voters = first + stride + index, heard[starts[index] : starts[index + 1]]
-            for at, label in enumerate(voters):
-                slot = np.uint32(label & (_SLOTS - 1))
-                while (votes[slot] > 0) & (names[slot] != label):
-                    slot = np.uint32((slot + 1) & (_SLOTS - 1))
-                names[slot], slots[at] = label, slot
-                votes[slot] += 1
-            own, luck = labels[node], (node * 64 + salt) * 0x9E3779B97F4A7C1 >> 20 | 1
-            best, top = own, 0
-            for at, label in enumerate(voters):
-                tally, votes[slots[at]] = votes[slots[at]], 0
-                bonus = (label + 1) * luck >> 16 & 0xFFFF if salt else loads[label, 0]
-                score = ((tally << 40) + bonus) * (tally > 0)
-                if score > top and (label == own or _fits(weights, node, loads, label, capacity)):
-                    best, top = label, score
-            choices[stride + index] = best
+        self.attempt.record(f"columns-{self.key}-{columns.start}-{columns.stop}", receipt)
 
+    def read(self, channel: str, rows: range) -> np.ndarray:
+        """[len(rows), width] in the stored precision, which must not be written to."""
+        parts, dtype = [], self.store.bank.dtype
+        for block in self._blocks:
+            width, name = block["stop"] - block["start"], self._array(block["prefix"], channel)
+            flat = self.attempt.spill.get(name, dtype, rows.start * width, rows.stop * width)
+            parts.append(flat.reshape(len(rows), width))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
-@njit(inline="always")
-def _listen(
-    offsets: np.ndarray,
-    neighbours: np.ndarray,
-    labels: np.ndarray,
-    starts: np.ndarray,
-    heard: np.ndarray,
-) -> None:
-    """Fetch several nodes' neighbours' labels in one loop, so that the cache misses overlap."""
-    for index in range(len(offsets) - 1):
-        voters = neighbours[offsets[index] : min(offsets[index + 1], offsets[index] + _VOTERS)]
-        starts[index + 1] = starts[index] + len(voters)
-        for at in range(len(voters)):
-            heard[np.uint32(starts[index] + at)] = voters[at]
-    for at in range(starts[len(offsets) - 1]):
-        heard[at] = labels[heard[at]]
+    def gather(self, channel: str, nodes: np.ndarray) -> Tensor:
+        """As `read`, for stored nodes in any order."""
+        rows = nodes if self.store.complete else np.searchsorted(self.store.nodes, nodes)
+        result = np.empty((len(rows), self.width), self.store.bank.dtype)
+        pieces = rows // max(_GATHERED_VALUES // self.width, 1)
+        order = np.argsort(pieces, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(pieces[order])) + 1)[: len(rows)]:
+            wanted = rows[places]
+            span = range(int(wanted.min()), int(wanted.max()) + 1)
+            result[places] = self.read(channel, span)[wanted - span.start]
+        return torch.from_numpy(result)
 
+    def exponents(self, channel: str) -> list[int]:
+        """For each column, the true value is the one read times 2 to this power."""
+        index = self.channels.index(channel)
+        return [value for block in self._blocks for value in block["exponents"][index]]
 
-@njit(nogil=True, cache=True)
-def _move(
-    labels: np.ndarray,
-    weights: np.ndarray,
-    loads: np.ndarray,
-    capacity: np.ndarray,
-    first: int,
-    choices: np.ndarray,
-) -> None:
-    for index in range(len(choices)):
-        node, label = first + index, choices[index]
-        if label != labels[node] and _fits(weights, node, loads, label, capacity):
-            _transfer(labels, weights, loads, node, label)
+    def discard(self) -> None:
+        self.attempt.spill.drop(self._arrays(self._blocks))
+
+    def _finished(self) -> list[_Finished]:
+        """Blocks that do not overlap, ascending, whose results are still there."""
+        attempt = self.attempt
+        steps = [s for s in attempt.receipts.names() if s.startswith(f"columns-{self.key}")]
+        present, finished = attempt.spill.names(), list[_Finished]()
+        for block in sorted(map(attempt.receipt, steps), key=lambda block: block["start"]):
+            follows = not finished or finished[-1]["stop"] <= block["start"]
+            if follows and present.issuperset(self._arrays([block])):
+                finished.append(block)
+        return finished
+
+    def _array(self, prefix: str, channel: str) -> str:
+        return f"{prefix}-{self.channels.index(channel)}"
+
+    def _arrays(self, blocks: list[_Finished]) -> list[str]:
+        return [self._array(b["prefix"], channel) for b in blocks for channel in self.channels]

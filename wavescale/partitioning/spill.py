@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from wavescale.folders import Folder
+from wavescale.common.folders import Folder
 
 
 class Spill:
@@ -97,7 +97,3 @@ class Spill:
     def _check(self) -> None:
         if self._cancelled:
             raise CancelledError
-
-
-def spans(total: int, size: int) -> list[range]:
-    return [range(start, min(start + size, total)) for start in range(0, total, size)]

@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 
 from tests import reference
 from tests.training.recipes.graphs import NODES, planted
-from wavescale.errors import UserError
+from wavescale.channels import crossfit
+from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
+from wavescale.channels.labels import KnownLabels, LabelChannels
+from wavescale.channels.plan import ChannelPlan
+from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters.graph import Graph
-from wavescale.training.recipes import RecipeConfig, crossfit
-from wavescale.training.recipes.channels import ChannelPlan, affordable
-from wavescale.training.recipes.crossfit import Route, Seeds, cross_fit, deal_folds
-from wavescale.training.recipes.labels import KnownLabels, LabelChannels
+from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.label_channels import affordable, with_labels
 
 EVERYTHING = RecipeConfig(hops=[1, 2, 5], folds=4)
 
@@ -38,7 +40,7 @@ def without_own_fold(matrix, nodes, values, fold, folds):
 def grow(graph, folder, config=EVERYTHING, device="cpu", **settings):
     store = graph.store(folder, **settings)
     task, train = store.labels().task, graph.examples(store, "train")
-    plan = ChannelPlan(directed=store.complete).with_labels(config, store, task, train)
+    plan = with_labels(ChannelPlan(directed=store.complete), config, store, task, train)
     return plan.add_to(store, task, train, InProcess(device), None, None)
 
 

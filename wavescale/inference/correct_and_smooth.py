@@ -1,0 +1,96 @@
+"""Correct and Smooth (Huang et al., 2021), a block of classes at a time.
+
+The model's outputs `Z` are corrected by their spread training errors, the training rows are set
+to their labels, and the result is spread again. Spreading is `H ← α S H + (1 − α) H₀` with
+`S = D^-½ W D^-½`. Classes do not interact, so each block of them is a task of its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from wavescale.filters.graph import Graph
+from wavescale.filters.hops import hop
+from wavescale.filters.operators import Operator
+
+HOPS = 10
+CORRECTION_ALPHA = 0.8
+ALPHAS = (0.3, 0.5, 0.8)
+_UNINFORMED_VOTE = 0.1
+"""What every class gets in any case, so that a lone neighbour has no veto."""
+BYTES_PER_VALUE = 48
+"""Working memory of a task, for each node and column."""
+
+
+class Smoothing(NamedTuple):
+    """One setting of the method."""
+
+    correct: bool
+    alpha: float
+    vote: bool = False
+    """Let the unlabelled neighbours vote instead, with `alpha` as their exponent."""
+
+    @property
+    def name(self) -> str:
+        kind = "voted" if self.vote else "corrected" if self.correct else "smoothed"
+        return f"{kind}-{self.alpha}"
+
+
+SMOOTHINGS = [Smoothing(correct, alpha) for correct in (False, True) for alpha in ALPHAS]
+VOTES = [Smoothing(False, exponent, vote=True) for exponent in (0.5, 1.2)]
+"""Further settings, for classes that exclude each other."""
+
+
+def smooth(
+    graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor, smoothings: Sequence[Smoothing]
+) -> Iterator[tuple[Smoothing, Tensor]]:
+    """The result of each of `smoothings`. Training nodes keep the model's own outputs.
+
+    The last column of `outputs` is 1 at the nodes that have any; `labels` are NaN where missing.
+    """
+    for correct in {way.correct for way in smoothings if not way.vote}:
+        alphas = [way.alpha for way in smoothings if way.correct == correct and not way.vote]
+        yield from correct_and_smooth(graph, outputs, train, labels, correct, alphas)
+    if votes := [way for way in smoothings if way.vote]:
+        yield from vote(graph, outputs, train, votes)
+
+
+def correct_and_smooth(
+    graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor, correct: bool, alphas: list[float]
+) -> Iterator[tuple[Smoothing, Tensor]]:
+    own, start = outputs[train, :-1], outputs.clone()
+    labels = torch.where(labels.isnan(), own, labels)
+    if correct:
+        errors = torch.zeros_like(outputs)
+        errors[train, :-1] = labels - own
+        start += spread(graph, errors, [CORRECTION_ALPHA])[0] * outputs[:, -1:]
+    start[train, :-1] = labels
+    for alpha, total in zip(alphas, spread(graph, start, alphas), strict=True):
+        result = total[:, :-1] / total[:, -1:]
+        result[train] = own
+        yield Smoothing(correct, alpha), result
+
+
+def vote(
+    graph: Graph, outputs: Tensor, train: Tensor, smoothings: Sequence[Smoothing]
+) -> Iterator[tuple[Smoothing, Tensor]]:
+    """`Z ⊙ (S Z + ε)^α`, where only nodes outside the training set give or receive a vote.
+
+    A model with label channels has heard the training labels already; smoothing counts them twice.
+    """
+    votes = hop(graph, outputs.index_fill(0, train, 0), Operator.walk("symmetric"))
+    votes = votes.add_(_UNINFORMED_VOTE).index_fill_(0, train, 1)
+    for smoothing in smoothings:
+        yield smoothing, outputs * votes.pow(smoothing.alpha)
+
+
+def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:
+    """`HOPS` rounds of `H ← α S H + (1 − α) H₀` for each α, from one sequence of powers of S."""
+    power, totals = start, [start * (1 - alpha) for alpha in alphas]
+    for taken in range(1, HOPS + 1):
+        power = hop(graph, power, Operator.walk("symmetric"))
+        for alpha, total in zip(alphas, totals, strict=True):
+            total.add_(power, alpha=alpha**taken * (1 - alpha if taken < HOPS else 1))
+    return totals

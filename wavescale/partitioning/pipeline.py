@@ -1,0 +1,168 @@
+"""Precompute's five stages: read, order, adjacency, propagate, write.
+
+Each step leaves a receipt with the attempt, so a repeated command skips what is finished.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import call
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from wavescale.common.errors import UserError
+from wavescale.common.gpu_memory import fill_in_background
+from wavescale.datasets import TRAIN, Labels, Source
+from wavescale.executor import Executor, InProcess
+from wavescale.filters.bank import apply_bank, last_to_read_x
+from wavescale.filters.operators import allocate
+from wavescale.partitioning.adjacency import block_starts, build_adjacency
+from wavescale.partitioning.attempt import Attempt
+from wavescale.partitioning.config import StoreConfig
+from wavescale.partitioning.edge_pieces import EdgePieces
+from wavescale.partitioning.feature_pieces import FeaturePieces
+from wavescale.partitioning.kept_rows import choose_rows, write_labels
+from wavescale.partitioning.ordering.partition import partition_nodes
+from wavescale.partitioning.ordering.sample import count_ends
+from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
+from wavescale.partitioning.propagation import ColumnBlock, Propagation
+from wavescale.partitioning.shards import write_shards
+from wavescale.store.files import write_table
+from wavescale.store.manifest import FEATURES, Manifest
+from wavescale.store.order import NodeOrder
+from wavescale.store.reader import Store
+
+
+@dataclass
+class Pipeline:
+    attempt: Attempt
+    source: Source
+    config: StoreConfig
+    plan: Plan
+    executor: Executor
+    like: dict[str, Any] | None
+    """The encoding of another store, whose normalising is to be repeated."""
+
+    def run(self, settings: dict[str, Any], labels: Labels | None, old: Store | None) -> Manifest:
+        """Write every file of a store but its manifest. The graph of `old` is taken over."""
+        attempt, executor = self.attempt, self.executor
+        if old:
+            manifest = old.manifest.copy()
+        else:
+            # 1. Read, and 2. order the nodes, which needs only the edges. Both run here, where the
+            # files are known to be, and side by side, since each file inflates on one thread.
+            edges = EdgePieces(self.source, attempt.spill, self.plan.pieces.edges)
+            if (layout := attempt.receipt("layout")) is None:
+                both: list[Callable[[], Any]] = [
+                    partial(self._read_edges_and_order, edges, labels),
+                    self._features.load,
+                ]
+                layout, _ = attempt.run("reading and partition", InProcess(), call, both, 2)
+
+            # 3. Build the adjacency, in that order.
+            order, starts = NodeOrder(attempt.folder, layout["order"]), layout["starts"]
+            adjacency = build_adjacency(attempt, executor, edges, order, starts, self.plan.threads)
+            manifest = Manifest(
+                name=self.source.name,
+                settings=settings,
+                num_nodes=self.plan.nodes,
+                bounds=layout["bounds"],
+                order=layout["order"],
+                ids=layout["ids"],
+                adjacency=adjacency,
+            )
+        store = Store(attempt.folder, manifest)
+        self._add_labels_and_rows(store, labels)
+
+        # 4. Propagate: the filter bank, on a block of feature columns at a time.
+        responses = self.propagate(store)
+
+        # 5. Write the responses, regrouped by rows into shards.
+        manifest["features"] = write_shards(responses, executor, self.plan.capacity)
+        manifest["timings"] = attempt.timings
+        return manifest
+
+    @cached_property
+    def _features(self) -> FeaturePieces:
+        plan = self.plan
+        sizes = plan.features, plan.pieces.feature_rows, plan.columns.width
+        return FeaturePieces(self.attempt, self.source, *sizes, self.like)
+
+    def _read_edges_and_order(self, edges: EdgePieces, labels: Labels | None) -> dict[str, Any]:
+        """The layout: the nodes' order and ids, and where shards and adjacency blocks start."""
+        plan, folder = self.plan, self.attempt.folder
+        edges.load(edges.spans)
+        ends = count_ends(edges, plan.nodes)
+        training = labels.nodes[labels.splits[0] == TRAIN] if labels else np.empty(0, np.int64)
+        order, bounds = partition_nodes(plan.method, plan.parts, edges, ends, training)
+        ids = self.source.ids()
+        if ids is not None and ids.type == pa.string() and ids.nbytes >= 2**31:
+            ids = ids.cast(pa.large_string())  # Looking ids up needs them in one array.
+        layout = {
+            "bounds": bounds,
+            "starts": block_starts(ends[order], plan.pieces.entries),
+            "order": write_table(folder, "graph/order", {"source": order}),
+            "ids": None if ids is None else write_table(folder, "graph/ids", {"id": ids}),
+        }
+        return self.attempt.once("layout", lambda: layout)
+
+    def _add_labels_and_rows(self, store: Store, labels: Labels | None) -> None:
+        """Write the labels, and choose the nodes whose responses are stored."""
+        attempt, plan, manifest, key = self.attempt, self.plan, store.manifest, store.order.key
+        keep, halo, unlabelled = plan.keep, plan.halo, self.config.unlabelled
+        with attempt.stage("rows"):
+            manifest["label_fingerprint"] = self.source.label_fingerprint()
+            manifest["labels"] = attempt.once(f"labels-{key}", partial(write_labels, store, labels))
+            choose = partial(choose_rows, store, labels, keep, halo, unlabelled)
+            manifest["rows"] = attempt.once(f"rows-{key}-{keep}-{halo}-{unlabelled}", choose)
+        if (rows := store.num_rows) > plan.rows:  # The plan could only estimate a halo's size.
+            self.plan = plan_rows(self.source, self.config, plan.capacity, plan.device, keep, rows)
+            attempt.spill.limit(self.plan.hold)
+            needs = self.plan.store_bytes, attempt.spill.folder, self.plan.scratch_bytes
+            if shortage := disk_shortage(store.folder, *needs):
+                raise UserError(f"With the halo there are {rows:,} rows. {shortage} Use halo=0.")
+
+    def propagate(self, store: Store) -> Propagation:
+        """The bank's responses, for a store that has its graph and rows. Sets its `encoding`."""
+        plan, features = self.plan, self._features
+        responses = Propagation(
+            self.attempt, store, FEATURES, plan.channels, plan.features, plan.columns, plan.device,
+            directions=bool(store.bank.directed),
+        )  # fmt: skip
+        if responses.pending():
+            with self.attempt.stage("reading"):
+                features.load(store)  # Those made from degrees, or lost with an earlier attempt.
+        store.manifest["encoding"] = features.encoding()
+        responses.run(self.executor, _BankTask(features, responses))
+        return responses
+
+
+@dataclass
+class _BankTask:
+    """What a worker does with a block of feature columns."""
+
+    features: FeaturePieces
+    responses: Propagation
+    next_x: Callable[[], Tensor] | None = None
+
+    def __call__(self, block: ColumnBlock) -> None:
+        self.responses.keep(block.columns, self._filter(*block))
+
+    def _filter(self, columns: range, following: range | None) -> Iterator[tuple[str, Tensor]]:
+        store, graph = self.responses.store, self.responses.graph
+        nodes = store.num_nodes
+        if self.next_x:
+            x, self.next_x = self.next_x(), None
+        else:
+            x = self.features.fill(store, columns, allocate((nodes, len(columns)), graph.device))
+        fits = x.is_cuda and len(following or ()) <= len(columns)
+        for channel, values in apply_bank(graph, x, store.bank, self.responses.rows, reuse=True):
+            if following and fits and channel == last_to_read_x(store.bank):
+                # On a GPU, the next block is uploaded into x, which the later hops do not read.
+                target = x.view(-1)[: nodes * len(following)].view(nodes, -1)
+                fill = partial(self.features.fill, store, following)
+                self.next_x = fill_in_background(target, fill)
+            yield channel, values
