@@ -14,10 +14,10 @@ from wavescale.channels.plan import ChannelPlan
 from wavescale.common.options import format_size
 from wavescale.common.resources import set_threads, usable_cores
 from wavescale.datasets import TRAIN
+from wavescale.datasets.source import Examples
 from wavescale.executor import InProcess
 from wavescale.partitioning import StoreConfig, build_store
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.label_channels import with_labels
 

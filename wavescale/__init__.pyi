@@ -1,3 +1,4 @@
+from .common.errors import ClusterError as ClusterError
 from .common.errors import UserError as UserError
 from .distributed import ray_dataset as ray_dataset
 from .jobs.api import inspect as inspect

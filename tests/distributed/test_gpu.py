@@ -10,6 +10,8 @@ from wavescale.common.memory import Allowance, Budget, Capacity
 from wavescale.common.progress import log
 from wavescale.distributed import ClusterConfig, open_executor
 from wavescale.distributed.executors import open_ray
+from wavescale.distributed.layout import Layout
+from wavescale.distributed.worker import working
 from wavescale.executor import InProcess
 from wavescale.training.gpu_check import check_gpu
 
@@ -81,3 +83,16 @@ def test_what_fails_on_a_workers_gpu_is_avoided_by_all(monkeypatch, caplog, brok
             ("cpu", False) if broken == "torch.rand" else ("cuda", True)
         )
     assert len(caplog.messages) == 1 and "No kernel image" in caplog.messages[0]
+
+
+def test_a_gpu_that_a_worker_cannot_open_leaves_the_job_to_the_cpu(monkeypatch, caplog):
+    def open_again(trains):
+        busy = RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+        with mock.patch("torch.cuda.set_device", side_effect=busy), working(Layout(2, 1, 0.5)):
+            return check_gpu(trains)
+
+    monkeypatch.setattr("wavescale.training.gpu_check.check_gpu", open_again)
+    monkeypatch.setattr(log, "propagate", True)
+    with open_executor(ClusterConfig(workers=2), trains=False) as executor:
+        assert executor.device == "cpu"
+    assert len(caplog.messages) == 1 and "Free the GPU's memory" in caplog.messages[0]

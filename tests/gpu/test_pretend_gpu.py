@@ -10,7 +10,7 @@ import torch
 
 from tests.gpu.commands import tables, train
 from tests.pretend_gpu.timeline import PretendError
-from wavescale.training import replica
+from wavescale.models import objectives
 from wavescale.training.loading import feeds, prefetch
 
 pytestmark = pytest.mark.pretend_gpu
@@ -23,9 +23,9 @@ def default_train(folder, *words):
 
 
 def plant_in_loss(monkeypatch, fault):
-    loss = replica.summed_loss
+    loss = objectives.cross_entropy
     monkeypatch.setattr(
-        replica, "summed_loss", lambda kind, scores, *rest: loss(kind, fault(scores), *rest)
+        objectives, "cross_entropy", lambda scores, *rest: loss(fault(scores), *rest)
     )
 
 

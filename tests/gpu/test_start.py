@@ -1,6 +1,7 @@
 """What a job does about a GPU that fails, wholly or in part."""
 
 import sys
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from wavescale import filters
 from wavescale.common import cuda_graphs
 from wavescale.common.errors import UserError
 from wavescale.common.fast_paths import FastPath
+from wavescale.common.gpu_memory import fill_in_background
 from wavescale.distributed import ClusterConfig, open_executor
 from wavescale.filters import WaveletBank
 from wavescale.filters.kernels import triton_hop
@@ -83,6 +85,19 @@ def break_capture(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", raising("CUDA error: operation not supported"))
 
 
+def wait_inside_capture(monkeypatch):
+    """The capture begins, and CUDA itself invalidates it."""
+    graph = torch.cuda.graph
+
+    @contextmanager
+    def waiting(*arguments, **options):
+        with graph(*arguments, **options):
+            yield
+            torch.rand(1, device="cuda").item()
+
+    monkeypatch.setattr(torch.cuda, "graph", waiting)
+
+
 def test_a_sound_gpu_passes_in_silence(warned, monkeypatch):
     if "tests.pretend_gpu.launches" in sys.modules:
         monkeypatch.setattr("tests.pretend_gpu.launches.MOST_INTERPRETED_NODES", 1000)
@@ -102,6 +117,7 @@ def test_a_sound_gpu_passes_in_silence(warned, monkeypatch):
         (skew_head_gradient, "the fused layers: the gradient of the attention differs"),
         (freeze_replays, "CUDA graphs: a replayed step differs"),
         (break_capture, "CUDA graphs: CUDA error: operation not supported"),
+        (wait_inside_capture, "CUDA graphs: "),
     ],
 )
 def test_a_faulty_fast_path_gives_way_to_the_plain_form(tmp_path, monkeypatch, warned, fault, line):
@@ -184,6 +200,12 @@ def test_a_full_gpu_is_left_alone(card, warned):
     with open_executor(ClusterConfig()) as executor:
         assert executor.device == "cpu"
     assert len(warned) == 1 and "Free the GPU's memory" in warned[0]
+
+
+def test_a_background_upload_works_in_inference_mode():
+    with torch.inference_mode():
+        filled = fill_in_background(torch.zeros(3, device="cuda"), lambda target: target.fill_(2))
+        assert filled().tolist() == [2, 2, 2]
 
 
 def test_a_job_that_does_not_train_tries_only_the_hop(monkeypatch):

@@ -3,9 +3,10 @@ import torch
 
 from tests.models.test_gsan_plus import calibrated
 from wavescale.common.errors import UserError
+from wavescale.datasets import Task
 from wavescale.models.config import GsanPlusConfig
 from wavescale.models.ensemble import SubspaceLinear
-from wavescale.models.objectives import summed_loss
+from wavescale.models.objectives import objective_of
 
 SETTINGS = {"hidden": 4, "dropout": 0.0, "ranks": True, "concatenate": True}
 
@@ -43,15 +44,15 @@ def test_an_ensemble_is_its_heads_run_apart_and_averaged():
     ("kind", "targets"),
     [
         ("multiclass", [2, -1, 0]),
-        ("multiclass", [[0.5, 0.5, 0], [torch.nan] * 3, [0, 0, 1]]),
         ("multilabel", [[1, 0, torch.nan], [0, 0, 1], [1, 1, 0]]),
         ("regression", [[3, 0, torch.nan], [0, -2, 1], [1, 1, 0]]),
     ],
 )
 def test_an_ensembles_loss_is_the_mean_of_its_members(kind, targets):
     scores = torch.randn(3, 4, 3, generator=torch.Generator().manual_seed(0))
-    each = [summed_loss(kind, own, torch.tensor(targets), 0.1) for own in scores.unbind(1)]
-    torch.testing.assert_close(summed_loss(kind, scores, torch.tensor(targets), 0.1), sum(each) / 4)
+    loss = objective_of(Task(kind, 3, "", [])).loss
+    each = [loss(own, torch.tensor(targets), 0.1) for own in scores.unbind(1)]
+    torch.testing.assert_close(loss(scores, torch.tensor(targets), 0.1), sum(each) / 4)
 
 
 @pytest.mark.parametrize(("share", "readers"), [(0.01, 1), (0.4, 3), (0.9, 7)])

@@ -7,12 +7,12 @@ import pytest
 
 from benchmarks.harness import WAVESCALE, run_command
 from tests.partitioning import graphs
-from wavescale.common import resources
+from wavescale.common import memory, resources
 from wavescale.common.errors import UserError
 from wavescale.common.options import parse_size
 from wavescale.datasets import GraphShape
 from wavescale.executor import InProcess
-from wavescale.partitioning import StoreConfig, column_blocks, plan, plan_store
+from wavescale.partitioning import StoreConfig, plan, plan_store
 
 PAPERS = GraphShape(111_059_956, 1_615_685_872, 128, weighted=False)
 
@@ -20,7 +20,7 @@ PAPERS = GraphShape(111_059_956, 1_615_685_872, 128, weighted=False)
 @pytest.fixture
 def plan_papers(tmp_path, monkeypatch):
     """Plans for a source of papers100M's shape, on a large machine."""
-    monkeypatch.setattr(column_blocks, "usable_memory", lambda: 10**12)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 10**12)
     monkeypatch.setattr(graphs.ArraySource, "shape", PAPERS)
 
     def make(disk=10**12, executor=None, **fields):
@@ -65,9 +65,7 @@ def test_workers_on_one_host_share_its_memory(plan_papers):
 
 def test_the_gpu_sets_the_width(plan_papers):
     def on_gpu(free):
-        with mock.patch.object(
-            column_blocks, "_probe", lambda _: column_blocks._Host(32e9, 64e9, 16, free)
-        ):
+        with mock.patch.object(memory, "gpu_room", lambda: free):
             return plan_papers(executor=InProcess("cuda"), keep="labelled").columns
 
     large, small = on_gpu(70 * 10**9), on_gpu(12 * 10**9)
@@ -88,7 +86,7 @@ def test_a_refused_job_leaves_nothing(build, tmp_path):
 
 
 def test_a_command_stays_within_its_memory(tmp_path):
-    budget = column_blocks._PROCESS_BYTES + 320 * 10**6
+    budget = memory._PROCESS_BYTES + 320 * 10**6
     keys = "data=synthetic data.shape=products data.scale=0.1 data.normalize=standard device=cpu"
     command = [*WAVESCALE, "precompute", *keys.split(), f"store={tmp_path}"]
     assert run_command([*command, f"memory={budget // 10**6}MB"]).peak_bytes < budget

@@ -75,7 +75,7 @@ def test_plain_arrow_reads_the_documented_schema(build):
 
 
 def test_a_store_of_the_first_release_opens():
-    store = open_store(Path(__file__).parent / "version1")
+    store = open_store(Path(__file__).parent.with_name("released") / "weighted-store")
     assert describe_store(store.location)["partition"]["parts"] == 2
     edges = np.array([0, 1, 2, 0]), np.array([1, 2, 3, 2])
     x = np.arange(10, dtype=np.float32).reshape(5, 2)

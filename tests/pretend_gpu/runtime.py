@@ -111,6 +111,11 @@ def _cuda_functions():
         "manual_seed_all": generator.manual_seed,
         "get_rng_state": lambda device=0: generator.get_state(),
         "set_rng_state": lambda state, device=0: generator.set_state(state),
+        "default_generators": (
+            SimpleNamespace(
+                clone_state=generator.get_state, graphsafe_set_state=generator.set_state
+            ),
+        ),
         "Stream": timeline.Stream,
         "Event": timeline.Event,
         "stream": timeline.on_stream,

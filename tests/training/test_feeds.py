@@ -22,19 +22,19 @@ from wavescale.training.loading.sampler import Sampler, share
 def test_an_epoch_takes_each_row_once_in_batches_that_ignore_the_workers(
     rows, batch_size, workers, regroup
 ):
-    lanes = Sampler.plan(rows, batch_size, 3, regroup)
-    grids = [lanes.deal(share(lanes.count, rank, workers)) for rank in range(workers)]
-    np.testing.assert_array_equal(np.hstack(grids), lanes.deal(slice(None)))
-    batches = np.hstack(grids)[lanes.order(1)].reshape(lanes.steps, -1)
+    sampler = Sampler.plan(rows, batch_size, 3, regroup)
+    grids = [sampler.deal(share(sampler.strata, rank, workers)) for rank in range(workers)]
+    np.testing.assert_array_equal(np.hstack(grids), sampler.deal(slice(None)))
+    batches = np.hstack(grids)[sampler.order(1)].reshape(sampler.steps, -1)
     np.testing.assert_array_equal(np.sort(batches[batches < rows]), np.arange(rows))
-    assert batches.shape[1] < batch_size + lanes.pieces_a_step
+    assert batches.shape[1] < batch_size + sampler.microbatches_a_step
     # A worker's rows are neighbours in the store.
     assert all(np.ptp(grid) == grid.size - 1 for grid in grids if grid.size)
 
 
 def test_batches_mix_a_sorted_store_evenly_and_change_every_epoch():
-    lanes = Sampler.plan(40_960, 1024, 0, regroup=True)
-    first, second = (lanes.deal(slice(None))[lanes.order(e)].reshape(40, -1) for e in (1, 2))
+    sampler = Sampler.plan(40_960, 1024, 0, regroup=True)
+    first, second = (sampler.deal(slice(None))[sampler.order(e)].reshape(40, -1) for e in (1, 2))
     for batch in first:
         assert np.bincount(batch // 10_240).tolist() == [256] * 4
         assert max(np.isin(batch, other).mean() for other in second) < 0.7
@@ -87,7 +87,7 @@ def test_a_worker_may_have_no_validation_rows(source, pool, tmp_path):
 
 
 def test_too_little_memory_is_refused_with_the_size_that_would_do(store, tmp_path):
-    with pytest.raises(UserError, match=r"memory=50.0MB is too little .* at least \d"):
+    with pytest.raises(UserError, match=r"only 50.0MB may be used. Use memory=\d+MB"):
         trained(store, tmp_path, memory="50MB")
 
 

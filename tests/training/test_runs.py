@@ -33,8 +33,8 @@ from wavescale.training.replica import Replica
 NOISY = {"epochs": 8, "checkpoint_seconds": 0, "schedule": "cosine", "warmup": 2, "average": 0.8}
 
 
-def signal_at(number, last, epoch, valid):
-    if epoch == last:
+def signal_at(number, last, record):
+    if record["epoch"] == last:
         os.kill(os.getpid(), number)
 
 
@@ -45,7 +45,7 @@ def interrupted(store, folder, model=None, last=3, **keys):
 
 def epochs_trained(store, folder, model=None, **keys):
     epochs = []
-    trained(store, folder, model, on_epoch=lambda epoch, _: epochs.append(epoch), **keys)
+    trained(store, folder, model, on_epoch=lambda record: epochs.append(record["epoch"]), **keys)
     return epochs
 
 
@@ -119,7 +119,7 @@ def test_overwriting_deletes_only_the_runs_own_files(store, tmp_path):
 
 
 def test_a_second_command_on_a_local_run_is_refused(store, tmp_path):
-    def intrude(epoch, valid):
+    def intrude(record):
         with pytest.raises(UserError, match="Another command is writing"):
             trained(store, tmp_path, overwrite=True)
 
@@ -186,7 +186,7 @@ def test_damaged_and_newer_files_are_refused(store, tmp_path, monkeypatch):
         _ = open_run(tmp_path).model
 
 
-def test_format_1_keeps_its_names(store, tmp_path):
+def test_format_2_keeps_its_names(store, tmp_path):
     """Runs must open in every later release: names may join these, but none may change or go."""
     run = trained(store, tmp_path, gsan(0.5), average=0.5)
     layers = {
@@ -202,14 +202,14 @@ def test_format_1_keeps_its_names(store, tmp_path):
     kinds = "model/", "best/", "optimiser/mean.", "optimiser/square.", "optimiser/average."
     assert set(weights) == layers
     assert set(tensors) == {"optimiser/steps", *(kind + name for kind in kinds for name in layers)}
-    assert run.record["format"] == 1
+    assert run.record["format"] == 2
     for found, names in [
         (model, "model shape task units"),
         (model["model"], "name dropout heads width hidden input_dropout alpha low paths layers"),
-        (model["shape"], "widths outputs train_rows num_nodes halo task extra walk"),
+        (model["shape"], "widths outputs train_rows num_nodes halo task extra walk kinds"),
         (model["task"], "kind outputs metric names evaluator"),
         (header, "config epoch best_epoch best_score best_loss gain_epoch history"),
-        (header["config"], "model shape task units train seed examples notes"),
+        (header["config"], "model shape task units train seed examples"),
         (run.record, "kind format store encoding bank epochs settings"),
         (run.record["settings"], "store data seed test model train recipe"),
         (run.history[0], "epoch loss valid lr rows train_seconds eval_seconds load_seconds time"),

@@ -11,8 +11,8 @@ from torch.nn.utils import parameters_to_vector
 
 from wavescale.common.cuda_graphs import Captured
 from wavescale.models import MODELS, DataShape, build_model, gather_rows
+from wavescale.models.dense import cross_entropy
 from wavescale.models.fusion import fusion
-from wavescale.models.objectives import cross_entropy
 from wavescale.training.step import ADAM_CHUNKS, Step
 
 CHANNELS = ["x", "low1", "low2", "low3", "psi1", "psi2", "psi3"]

@@ -7,11 +7,10 @@ from unittest import mock
 import pytest
 import torch
 
-from wavescale.common.memory import Allowance, Budget
 from wavescale.inference.stored_rows import StoredRows
 from wavescale.training.loading import prefetch
 
-PIECES, LANES = 10, 7
+MICROBATCHES, STRATA = 10, 7
 ORDER = [[3, 9], [0, 4], [8, 1], [2, 7], [6, 5]]
 
 
@@ -25,28 +24,30 @@ def cuda():
 
 
 def in_buffers(tables):
-    pieces = prefetch.split_pieces(tables, LANES)
-    return [pieces[:2], pieces[2:]]
+    microbatches = prefetch.split_microbatches(tables, STRATA)
+    return [microbatches[:2], microbatches[2:]]
 
 
 @pytest.mark.parametrize("place", ["host", "disk"])
-def test_each_step_finds_its_pieces_in_its_buffer(store, tmp_path, cuda, place):
+def test_each_step_finds_its_microbatches_in_its_buffer(store, tmp_path, cuda, place):
     rows = StoredRows(store, [["x", "low1"], ["psi1"]], torch.device("cpu"))
-    expected = [t.unflatten(0, (PIECES, LANES)) for t in rows.read(store.nodes[: PIECES * LANES])]
-    tables = rows.allocate(4 * LANES, "cpu")
+    expected = [
+        t.unflatten(0, (MICROBATCHES, STRATA))
+        for t in rows.read(store.nodes[: MICROBATCHES * STRATA])
+    ]
+    tables = rows.allocate(4 * STRATA, "cpu")
     uploader, runtime = prefetch.Uploader(in_buffers(tables)), cuda["cudart"].return_value
     with ExitStack() as stack:
         if place == "host":
-            held = prefetch.pinned(rows, PIECES * LANES, stack)
+            held = prefetch.pinned(rows, MICROBATCHES * STRATA, stack)
             for table, values in zip(held, expected, strict=True):
                 table.copy_(values.flatten(0, 1))
-            filled = prefetch.from_host(ORDER, prefetch.split_pieces(held, LANES), uploader)
+            filled = prefetch.from_host(ORDER, prefetch.split_microbatches(held, STRATA), uploader)
         else:
-            budget = Budget(Allowance("cpu", None, 0, 1, str(tmp_path)))
-            file = prefetch.PieceFile(rows, PIECES, LANES, budget, stack)
-            for span in (slice(0, 3), slice(3, LANES)):
+            file = prefetch.MicrobatchFile(rows, MICROBATCHES, STRATA, str(tmp_path), stack)
+            for span in (slice(0, 3), slice(3, STRATA)):
                 file.write(span, [values[:, span].transpose(0, 1) for values in expected])
-            staging = in_buffers(prefetch.pinned(rows, 4 * LANES, stack))
+            staging = in_buffers(prefetch.pinned(rows, 4 * STRATA, stack))
             filled = prefetch.from_disk(ORDER, file, staging, uploader)
         for step, (buffer, wanted) in enumerate(zip(filled, ORDER, strict=True)):
             # The upload waited for the last step that read this buffer, and this one waits for it.

@@ -12,7 +12,7 @@ from tests.training.problems import gsan, predictions, store_of, trained
 from wavescale.common.errors import UserError
 from wavescale.datasets import Task
 from wavescale.models import metrics
-from wavescale.models.objectives import count_labels, summed_loss
+from wavescale.models.objectives import objective_of
 from wavescale.training import TrainConfig
 
 
@@ -50,8 +50,9 @@ def test_ogbs_evaluator_gives_the_final_score_and_agrees_with_validation(task, m
     random = np.random.default_rng(0)
     shape = 300 if task.kind == "multiclass" else (300, 112)
     values = random.integers(40, size=shape)
-    labels = metrics.truth(task, values if values.ndim == 1 else (values < 9).astype(np.float32))
-    verdicts = metrics.verdicts(task, torch.tensor(random.random((300, task.outputs))))
+    objective = objective_of(task)
+    labels = objective.truth(values if values.ndim == 1 else (values < 9).astype(np.float32))
+    verdicts = objective.verdicts(torch.tensor(random.random((300, task.outputs))))
     ours = metrics.measure(task.metric, verdicts, labels).item()
     monkeypatch.delattr(metrics, "measure")
     assert metrics.final_score(task, verdicts, labels) == pytest.approx(ours)
@@ -64,13 +65,14 @@ def test_missing_labels_add_nothing_to_the_loss_or_its_gradient(kind):
     known = ~targets.isnan()
     if kind == "multiclass":
         classes, known = torch.arange(50) % 4, known[:, 0]
-        targets = F.one_hot(classes).float().masked_fill(~known[:, None], torch.nan)
+        targets = classes.masked_fill(~known, -1)
         expected = F.cross_entropy(scores[known], classes[known], label_smoothing=0.1)
     elif kind == "multilabel":
         expected = F.binary_cross_entropy_with_logits(scores[known], targets[known] * 0.9 + 0.05)
     else:
         expected = F.mse_loss(scores[known], targets[known])
-    loss = summed_loss(kind, scores, targets, 0.1) / count_labels(kind, targets.numpy())
+    objective = objective_of(Task(kind, 4, "", []))
+    loss = objective.loss(scores, targets, 0.1) / objective.count(targets.numpy())
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each, scores) for each in (loss, expected)))
 

@@ -43,7 +43,7 @@ def in_float64(model):
 
 
 def view_of(model, store, chunk):
-    return open_scorer(model, store, Budget(Allowance("cpu", None, 0, 1)), chunk)
+    return open_scorer(model, store, Budget(Allowance("cpu", None)), chunk)
 
 
 def hub_and_others(store):

@@ -21,6 +21,7 @@ class DirectedChannels:
     """The channels that `bank.directed` would have stored."""
 
     store: Store
+    carried, needs_directions = 0, True
 
     @property
     def width(self) -> int:

@@ -11,10 +11,10 @@ from torch import Tensor
 from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
 from wavescale.channels.directed import read_columns
 from wavescale.common.gpu_memory import upload
-from wavescale.datasets.source import Task
+from wavescale.datasets.source import Examples, Task
 from wavescale.filters.graph import Graph
+from wavescale.models.objectives import objective_of
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 
 _FAINT = 1e-6
 """Less label mass than this reads as none."""
@@ -59,6 +59,12 @@ class LabelChannels:
     known: KnownLabels
     routes: list[Route]
     tag: str
+    carried = 1
+    """The mass goes through the hops beside every block of columns."""
+
+    @property
+    def needs_directions(self) -> bool:
+        return any(route.hops[0] != "s" for route in self.routes)
 
     @property
     def width(self) -> int:
@@ -83,7 +89,7 @@ class LabelChannels:
             for name, total in zip(self._names(route), totals, strict=True):
                 mass = total[:, -1:].clamp(min=0)
                 total /= mass + _FAINT
-                if self.known.task.kind != "regression":
+                if objective_of(self.known.task).classifies:
                     total.clamp_(min=0).sqrt_()
                 total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
                 yield name, total[:, : len(columns)].contiguous()
@@ -100,6 +106,7 @@ class RelayChannel:
     known: KnownLabels
     store: Store
     tag: str
+    carried, needs_directions = 0, False
 
     @property
     def width(self) -> int:

@@ -6,11 +6,10 @@ from wavescale.channels.crossfit import SIDE_BY_SIDE_BYTES, Route
 from wavescale.channels.directed import DirectedChannels
 from wavescale.channels.labels import KnownLabels, LabelChannels, RelayChannel
 from wavescale.common.errors import UserError
-from wavescale.datasets.source import Task
+from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
 from wavescale.partitioning import add_channels
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class ChannelPlan:
                 executor,
                 bytes_per_column=column,
                 fixed_bytes=column + SIDE_BY_SIDE_BYTES,
-                carried=int(isinstance(group, LabelChannels)),
-                directions=name.startswith("directed"),
+                carried=group.carried,
+                directions=group.needs_directions,
                 memory=memory,
                 scratch=scratch,
             )

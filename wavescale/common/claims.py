@@ -11,7 +11,7 @@ from typing import Any
 import xxhash
 from filelock import FileLock, Timeout
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import InfeasibleError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
 from wavescale.common.resources import scratch_folder
@@ -81,7 +81,7 @@ class Output:
             log.info("Waiting for another command that is writing %s", folder)
             lock.acquire()
         except OSError as error:
-            raise UserError(f"Cannot write to {self.key}={folder}: {error}") from error
+            raise InfeasibleError(f"Cannot write to {self.key}={folder}: {error}") from error
         try:
             yield
         finally:

@@ -61,7 +61,14 @@ class Captured:
 
     def _capture(self, key: tuple, buffers: list[Tensor]) -> None:
         graph = torch.cuda.CUDAGraph()
-        # Other threads go on using CUDA meanwhile: NCCL's watchdog, and feeds that prefetch.
-        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            result = self.function(*buffers)
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        spare = generator.clone_state()
+        try:
+            # Other threads go on using CUDA meanwhile: NCCL's watchdog, and feeds that prefetch.
+            with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+                result = self.function(*buffers)
+        except RuntimeError:
+            # A failed capture leaves the generator in a state that refuses ordinary draws.
+            generator.graphsafe_set_state(spare)
+            raise
         self.graphs[key] = graph, buffers, result

@@ -13,9 +13,17 @@ class ClusterError(UserError):
     """Workers keep dying, cannot start, or cannot reach each other."""
 
 
+class DeviceError(ClusterError):
+    """A worker cannot open its GPU."""
+
+
 class UnreadableError(UserError):
     """What an earlier command wrote is damaged, out of reach or of another format."""
 
 
-class NoRoomError(UserError):
-    """The work needs more memory or disk than there is. Smaller work may still fit."""
+class InfeasibleError(UserError):
+    """One way of doing the job fails with this data or on this machine. Another may work."""
+
+
+class NoRoomError(InfeasibleError):
+    """The work needs more memory or disk than there is."""

@@ -61,7 +61,7 @@ def fill_in_background(target: Tensor, fill: Callable[[Tensor], object]) -> Call
 
     def work() -> None:
         torch.cuda.set_device(target.device)  # A new thread starts on the first GPU.
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), torch.inference_mode(target.is_inference()):
             fill(target)
 
     pool = ThreadPoolExecutor(1)

@@ -4,7 +4,9 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import ClassVar, Self, TypeVar
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from tqdm import tqdm
 
@@ -12,6 +14,19 @@ log = logging.getLogger("wavescale")
 
 _SECONDS_BETWEEN_LINES = 10.0
 T = TypeVar("T")
+
+EpochListener = Callable[[dict[str, Any]], object]
+epoch_listener: ContextVar[EpochListener | None] = ContextVar("epoch_listener", default=None)
+"""Gets each epoch's record. In a worker it is what forwards them to the driver's."""
+
+
+@contextmanager
+def listening(listener: EpochListener | None) -> Iterator[None]:
+    token = epoch_listener.set(listener)
+    try:
+        yield
+    finally:
+        epoch_listener.reset(token)
 
 
 class Progress:

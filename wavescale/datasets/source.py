@@ -8,15 +8,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.options import require, require_choice
 from wavescale.common.spans import spans
 from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
 
 NO_SPLIT, TRAIN, VALID, TEST = range(4)
+PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,21 @@ class Labels:
     """Class indices, int64 [m]; for other tasks float32 [m, outputs], NaN where missing."""
     splits: np.ndarray
     """int8 [splits, m], each one of NO_SPLIT, TRAIN, VALID and TEST."""
+
+    def part(self, name: str, split: int) -> "Examples":
+        """The `train`, `valid` or `test` nodes of one of the splits."""
+        require_choice("split", name, PARTS)
+        last = len(self.splits) - 1
+        require("data.split", split, 0 <= split <= last, f"one of the splits 0 to {last}")
+        rows = self.splits[split] == PARTS[name]
+        return Examples(self.nodes[rows], self.values[rows])
+
+
+class Examples(NamedTuple):
+    """Some nodes with their labels, in the forms of `Labels`."""
+
+    nodes: np.ndarray
+    values: np.ndarray
 
 
 class Source(ABC):

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from wavescale.common import resources
-from wavescale.common.errors import UserError
+from wavescale.common.errors import DeviceError, UserError
 from wavescale.common.options import format_size, parse_size
 from wavescale.common.progress import log
 from wavescale.distributed import layout as layouts
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Ray's services on a host, and Ray Train's controller and its barrier.
 _SERVICE_BYTES = 350_000_000
+_SIGNS_OF_A_FULL_GPU = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "busy or unavailable")
 
 
 class RayExecutor:
@@ -109,10 +110,13 @@ def _tried_gpus(config: ClusterConfig, executor: Executor, trains: bool) -> "Gpu
     from wavescale.common import fast_paths
     from wavescale.training.gpu_check import GpuReport, check_gpu
 
-    reports = list(executor.map(check_gpu, [trains] * executor.workers))
+    try:
+        reports = list(executor.map(check_gpu, [trains] * executor.workers))
+    except DeviceError as error:
+        reports = [GpuReport(str(error), {}, 0)]
     if cause := next((report.unusable for report in reports if report.unusable), None):
         remedy = "Install a build of PyTorch that suits the GPU and its driver"
-        if "out of memory" in cause:
+        if any(sign in cause for sign in _SIGNS_OF_A_FULL_GPU):
             remedy = "Free the GPU's memory"
         if config.device == "cuda":
             raise UserError(

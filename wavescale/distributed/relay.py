@@ -1,4 +1,4 @@
-"""Workers' log lines and progress, shown by the driver as if they were its own.
+"""Workers' log lines, progress and epochs, shown by the driver as if they were its own.
 
 They travel through the cluster's key-value store, which costs no further process or port.
 """
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from ray.experimental import internal_kv
 
-from wavescale.common.progress import Progress, log
+from wavescale.common.progress import Progress, epoch_listener, listening, log
 
 _NAMESPACE = "wavescale"
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -24,13 +24,16 @@ class Channel(NamedTuple):
     name: str
     level: int
     """The least level that the driver shows."""
+    epochs: bool
+    """Whether the driver has a listener for them."""
 
 
 class Receiver:
     """Shows what is sent to `channel` for as long as it is entered."""
 
     def __init__(self) -> None:
-        self.channel = Channel(uuid.uuid4().hex, log.getEffectiveLevel())
+        self._listener, self._failures = epoch_listener.get(), list[Exception]()
+        self.channel = Channel(uuid.uuid4().hex, log.getEffectiveLevel(), bool(self._listener))
         self._bars: dict[str, Progress] = {}
         self._warnings: set[str] = set()
         self._lock = threading.Lock()
@@ -47,6 +50,8 @@ class Receiver:
         self.show_pending()
         for bar in self._bars.values():
             bar.__exit__()
+        if self._failures:
+            raise self._failures[0]
 
     def show_pending(self) -> None:
         with self._lock:
@@ -55,11 +60,18 @@ class Receiver:
             ):
                 event = json.loads(internal_kv._internal_kv_get(key, namespace=_NAMESPACE))
                 internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
-                (self._show_bar if "bar" in event else self._show_line)(**event)
+                getattr(self, f"_show_{event.pop('kind')}")(**event)
 
     def _listen(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_UPDATES):
             self.show_pending()
+
+    def _show_epoch(self, record: dict[str, Any]) -> None:
+        try:
+            if self._listener and not self._failures:
+                self._listener(record)
+        except Exception as error:  # The caller's own, to be raised on the caller's thread.
+            self._failures.append(error)
 
     def _show_line(self, level: int, text: str) -> None:
         if text not in self._warnings:
@@ -85,7 +97,7 @@ class _Sender(logging.Handler):
         self._last_sent: dict[int, float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._send(level=record.levelno, text=self.format(record))
+        self.send("line", level=record.levelno, text=self.format(record))
 
     def update(self, progress: Progress) -> None:
         now, last = time.monotonic(), self._last_sent.get(id(progress))
@@ -94,7 +106,8 @@ class _Sender(logging.Handler):
         self._last_sent[id(progress)] = now
         if progress.closed:
             del self._last_sent[id(progress)]
-        self._send(
+        self.send(
+            "bar",
             bar=f"{self._id}/{id(progress)}",
             start=[progress.label, progress.total and int(progress.total), progress.unit],
             done=int(progress.done),
@@ -102,25 +115,29 @@ class _Sender(logging.Handler):
             closed=progress.closed,
         )
 
-    def _send(self, **event: Any) -> None:
+    def send(self, kind: str, **event: Any) -> None:
         key = f"{self._channel.name}/{time.time_ns()}/{self._id}"
-        internal_kv._internal_kv_put(key, json.dumps(event), namespace=_NAMESPACE)
+        internal_kv._internal_kv_put(key, json.dumps(event | {"kind": kind}), namespace=_NAMESPACE)
 
 
 @contextmanager
 def sending(channel: Channel, warnings_only: bool = False) -> Iterator[None]:
-    """In a worker: send the log and the progress of the block to the driver."""
+    """In a worker: send the block's log, progress and epochs to the driver."""
     sender = _Sender(channel)
 
     def relay(progress: Progress) -> None:
         if log.isEnabledFor(logging.INFO):
             sender.update(progress)
 
+    def forward(record: dict[str, Any]) -> None:
+        sender.send("epoch", record=record)
+
     log.setLevel(max(channel.level, logging.WARNING if warnings_only else 0))
     log.addHandler(sender)
     Progress.relay = relay
     try:
-        yield
+        with listening(forward if channel.epochs else None):
+            yield
     finally:
         Progress.relay = None
         log.removeHandler(sender)

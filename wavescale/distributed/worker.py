@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import ray
 
 from wavescale.common import resources
+from wavescale.common.errors import DeviceError
 from wavescale.distributed.layout import Layout
 
 
@@ -30,9 +31,12 @@ def working(layout: Layout) -> Iterator[None]:
 
     # Ray names a GPU as CUDA_VISIBLE_DEVICES does, if that is set; torch counts the visible ones.
     name, visible = str(ray.get_gpu_ids()[0]), os.environ.get("CUDA_VISIBLE_DEVICES")
-    torch.cuda.set_device(visible.split(",").index(name) if visible else int(name))
-    if layout.gpus < 1:  # Plans follow this limit, and so does torch's cache.
-        torch.cuda.set_per_process_memory_fraction(layout.gpus * layout.free_gpu_memory)
+    try:
+        torch.cuda.set_device(visible.split(",").index(name) if visible else int(name))
+        if layout.gpus < 1:  # Plans follow this limit, and so does torch's cache.
+            torch.cuda.set_per_process_memory_fraction(layout.gpus * layout.free_gpu_memory)
+    except RuntimeError as error:
+        raise DeviceError(f"A worker cannot open its GPU: {str(error).splitlines()[0]}") from error
     avoid(layout.avoided)
     try:
         yield

@@ -1,6 +1,7 @@
 """Which channels the filter bank makes."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import combinations
 
 from wavescale.common.options import option, require, require_choice
@@ -10,6 +11,14 @@ WALKS = {"column": 1.0, "row": 0.0, "symmetric": 0.5}
 
 MAX_SCALES = 10
 MAX_FOURIER_NODES = 10_000
+
+
+class ChannelKind(StrEnum):
+    """What a channel shows of a node. Models attend to the modulus of a band-pass channel."""
+
+    LOW_PASS = "low-pass"
+    BAND_PASS = "band-pass"
+    OWN = "own features"
 
 
 @dataclass
@@ -31,14 +40,20 @@ class BankConfig:
     @property
     def channels(self) -> list[str]:
         """Every channel's name, in the order in which `apply_bank` yields them."""
-        return [
-            "x",
-            *numbered("low", self.low),
-            *self.wavelets,
-            *numbered("in", self.directed),
-            *numbered("out", self.directed),
-            *(path_channel(path) for path in self.second_order_paths),
-        ]
+        return list(self.kinds)
+
+    @property
+    def kinds(self) -> dict[str, ChannelKind]:
+        low, band = ChannelKind.LOW_PASS, ChannelKind.BAND_PASS
+        *wavelets, remainder = self.wavelets
+        return {
+            "x": ChannelKind.OWN,
+            **dict.fromkeys(numbered("low", self.low), low),
+            **dict.fromkeys(wavelets, band),
+            remainder: low,
+            **dict.fromkeys(numbered("in", self.directed) + numbered("out", self.directed), low),
+            **dict.fromkeys(map(path_channel, self.second_order_paths), band),
+        }
 
     @property
     def wavelets(self) -> list[str]:

@@ -3,12 +3,11 @@
 from wavescale.channels.plan import ChannelPlan
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
-from wavescale.datasets.source import TRAIN
+from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
 from wavescale.runs.model import MODEL_FILE, TrainedModel
 from wavescale.runs.run import RECIPES, Run
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 
 
 def prepare(
@@ -36,6 +35,5 @@ def training_labels(run: Run, store: Store) -> Examples | None:
     labels, task = store.labels(), run.model.task
     if labels is None or (labels.task.kind, labels.task.names) != (task.kind, task.names):
         return None
-    split = run.record["settings"]["data"]["split"]
-    chosen = labels.splits[split if split < len(labels.splits) else 0] == TRAIN
-    return Examples(labels.nodes[chosen], labels.values[chosen]) if chosen.any() else None
+    train = labels.part("train", run.split if run.split < len(labels.splits) else 0)
+    return train if len(train.nodes) else None

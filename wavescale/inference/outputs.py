@@ -44,9 +44,9 @@ def model_outputs(
     They are `forward`, which comes first if at all, `embed` and `attention`. It gives logits, or a
     regression's values in the labels' own units.
     """
-    scorer, scored = _Outputs(trained, store, executor, memory), methods[0] == "forward"
+    mapper, scored = _Outputs(trained, store, executor, memory), methods[0] == "forward"
     mixed = scored and trained.config.needs_halo
-    outputs = scorer.with_neighbours if mixed else scorer.by_themselves
+    outputs = mapper.with_neighbours if mixed else mapper.by_themselves
     for part, results in outputs(nodes, methods):
         if scored and trained.units:
             results[0] = trained.units.restore(results[0])
@@ -78,7 +78,7 @@ class _Outputs:
         size, row_bytes = max(len(nodes), 1), 0
         if isinstance(model := trained.build(), StoredModel):
             size = _nodes_a_slice(
-                trained.task.outputs + model.output.in_features * ("embed" in methods)
+                trained.task.outputs + model.embedding_width * ("embed" in methods)
             )
             row_bytes = StoredRows(store, model.inputs, torch.device("cpu")).row_bytes
         if executor.device == "cpu" and executor.local and len(nodes) * row_bytes < _WORTH_A_WORKER:
@@ -141,13 +141,13 @@ class _Task:
         if not self.trained.config.from_store:
             require_whole_graph(self.trained, self.store, budget)
         model = self.trained.build(budget.device)
-        view: Scorer
+        scorer: Scorer
         if isinstance(model, StoredModel):
-            view = RowScorer(model, self.store, budget, self._chunk(model, budget))
+            scorer = RowScorer(model, self.store, budget, self._chunk(model, budget))
         else:
-            view = GraphScorer(model, self.store, budget.device)
+            scorer = GraphScorer(model, self.store, budget.device)
         with fusion_for(model, self.total):
-            results = view.apply([getattr(model, method) for method in self.methods], nodes)
+            results = scorer.apply([getattr(model, method) for method in self.methods], nodes)
         return [result.float().cpu().numpy() for result in results]
 
     def _chunk(self, model: StoredModel, budget: Budget) -> int:

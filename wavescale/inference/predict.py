@@ -10,7 +10,7 @@ from torch import Tensor
 from wavescale.common.errors import UserError
 from wavescale.common.options import require
 from wavescale.common.progress import Progress
-from wavescale.datasets.source import Source, Task
+from wavescale.datasets.source import Source
 from wavescale.executor import Executor
 from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import model_outputs
@@ -22,7 +22,6 @@ from wavescale.runs.run import Run
 from wavescale.store import Store
 from wavescale.store.files import from_matrix
 
-Columns = dict[str, pa.Array]
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -43,11 +42,11 @@ def predict_rows(
     lacks are computed on the way; those come in the store's order, each once. `config` gives
     `memory` and `scratch`.
     """
-    config, task = config or StoreConfig(), run.model.task
+    config, objective = config or StoreConfig(), run.model.objective
     _require_same_columns(run, store)
     if top_k is not None:
         require("top_k", top_k, top_k >= 1, "at least 1")
-        require("top_k", top_k, task.kind != "regression", "left out for a regression")
+        require("top_k", top_k, objective.classifies, "left out for a regression")
     if attention and not run.model.build().attended:
         raise UserError(f"model={run.model.config.name} has no attention weights.")
     methods = ("embed",) * embeddings + ("attention",) * attention
@@ -60,7 +59,7 @@ def predict_rows(
                 run, trained, grown, wanted, executor, config.memory, methods, config.scratch
             )
             for part, (scores, *more) in outputs:
-                columns = {"id": store.ids(part), **_answers(task, scores, top_k)}
+                columns = {"id": store.ids(part), **objective.columns(scores, top_k)}
                 if embeddings:
                     columns["embedding"] = from_matrix(more[0].numpy())
                 for index, channel in enumerate(attended):
@@ -128,37 +127,3 @@ def _pieces(
             f"{store.location} lacks rows that these predictions need. Give the graph with data=, "
             "or precompute with keep=all."
         )
-
-
-def _answers(task: Task, scores: Tensor, top_k: int | None) -> Columns:
-    """`prediction`, then `probability_NAME` for each output, or the `top_k` of them."""
-    if task.kind == "regression":
-        if task.outputs == 1:
-            return {"prediction": pa.array(scores[:, 0].numpy())}
-        return _by_name("prediction", task, scores)
-    names = pa.array(task.names)
-    if task.kind == "multiclass":
-        probabilities = scores.softmax(1)
-        columns = {"prediction": names.take(scores.argmax(1).numpy())}
-    else:
-        probabilities, chosen = scores.sigmoid(), scores > 0
-        offsets = np.append(0, chosen.sum(1).cumsum(0).numpy()).astype(np.int32)
-        members = names.take(chosen.nonzero()[:, 1].numpy())
-        columns = {"prediction": pa.ListArray.from_arrays(offsets, members)}
-    if top_k is None:
-        return columns | _by_name("probability", task, probabilities)
-    # Stable, so that a tie puts the prediction first.
-    ranked = scores.argsort(dim=1, descending=True, stable=True)[:, :top_k]
-    for rank, outputs in enumerate(ranked.T.contiguous(), 1):
-        columns[f"top{rank}"] = names.take(outputs.numpy())
-        columns[f"top{rank}_probability"] = pa.array(
-            probabilities.gather(1, outputs[:, None])[:, 0].numpy()
-        )
-    return columns
-
-
-def _by_name(prefix: str, task: Task, values: Tensor) -> Columns:
-    columns = values.T.contiguous().numpy()
-    return {
-        f"{prefix}_{n}": pa.array(column) for n, column in zip(task.names, columns, strict=True)
-    }

@@ -1,6 +1,6 @@
 """The three ways in which a model scores a batch of nodes.
 
-A view turns nodes into a *batch*, a few small tensors, and a batch into scores. Training,
+A scorer turns nodes into a *batch*, a few small tensors, and a batch into scores. Training,
 validation and prediction share it.
 """
 
@@ -81,7 +81,8 @@ class RowScorer(Scorer):
 
     def _hold(self, nodes: np.ndarray, feed: str) -> None:
         self.rows = hold(self.rows, nodes, feed, self.budget)
-        self.place, self.capturable = self.rows.place, self.rows.place == "resident"
+        self.place = self.rows.place
+        self.capturable = self.place == "resident" and not self.model.opaque
 
     def batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
         return ((self.rows.locate(nodes),) for nodes in batches)
@@ -204,6 +205,6 @@ def open_scorer(
     """`chunk` is the most stored rows that may pass through the model at once."""
     if not isinstance(model, StoredModel):
         return GraphScorer(model, store, budget.device)
-    if model.output.alpha:
+    if model.alpha:
         return HaloScorer(model, store, budget, chunk, fanout)
     return RowScorer(model, store, budget, chunk)

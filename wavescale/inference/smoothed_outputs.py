@@ -20,7 +20,7 @@ from wavescale.common.gpu_memory import upload
 from wavescale.common.memory import Capacity
 from wavescale.common.progress import log
 from wavescale.common.resources import scratch_folder
-from wavescale.datasets.source import Task
+from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.operators import in_whole_vectors
@@ -36,38 +36,10 @@ from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import RECIPES, Run
 from wavescale.runs.tensorfiles import read_tensors
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 from wavescale.store.files import is_intact
 from wavescale.store.manifest import Rows, read_sealed
 
 SMOOTH, RESULT = "smooth", "result.json"
-_LEAST_PROBABILITY = 1e-7
-
-
-@dataclass(frozen=True)
-class _Objective:
-    kind: str
-
-    @property
-    def exclusive(self) -> bool:
-        return self.kind == "multiclass"
-
-    def values(self, scores: Tensor) -> Tensor:
-        """Scores in the units of the labels."""
-        if self.kind == "regression":
-            return scores
-        return scores.softmax(1) if self.exclusive else scores.sigmoid()
-
-    def scores(self, values: Tensor) -> Tensor:
-        if self.kind == "regression":
-            return values
-        if self.exclusive:
-            return values.clamp(min=_LEAST_PROBABILITY).log()
-        return torch.logit(values, _LEAST_PROBABILITY)
-
-
-def objective_of(task: Task) -> _Objective:
-    return _Objective(task.kind)
 
 
 @contextmanager
@@ -86,7 +58,7 @@ def smoothed_scores(
     if not (kept := run.report.get("smooth")):
         yield None
         return
-    smoothing, scores = Smoothing(**kept["setting"]), objective_of(trained.task).scores
+    smoothing, scores = Smoothing(**kept["setting"]), trained.objective.scores
     own_graph = store.fingerprint == run.store_fingerprint
     if own_graph and store.label_fingerprint == run.label_fingerprint:
         folder = run.folder / RECIPES / SMOOTH / kept["key"]
@@ -150,7 +122,7 @@ def propagate_outputs(
 
     lengths = attempt.receipt("outputs") or []
     if not lengths or not spill.names() >= set(map(_outputs_name, range(len(lengths)))):
-        lengths, values = [], objective_of(trained.task).values
+        lengths, values = [], trained.objective.values
         for part, (scores,) in model_outputs(trained, store, store.targets, executor, memory):
             # Transposed, so that a block of any width is one range of the array.
             spill.put(_outputs_name(len(lengths)), values(scores).T.contiguous().numpy())

@@ -3,12 +3,15 @@
 Each takes the command line's words, keyword settings, or both, and returns what `--json` prints:
 
     wavescale.train("model=gsan", data="cora", run="runs/cora", train={"epochs": 100})
+
+`data=` may be a graph in memory, `model=` a class, and `train` takes a function as `on_epoch=`.
 """
 
 import os
 from collections.abc import Callable
 from typing import Any
 
+from wavescale.common.options import require
 from wavescale.jobs.commands import COMMANDS
 from wavescale.jobs.config.compose import compose, flatten
 
@@ -18,12 +21,15 @@ def _function(name: str) -> Callable[..., dict[str, Any]]:
 
     def call(*words: str, **settings: Any) -> dict[str, Any]:
         values = flatten(settings)
-        graph = None
+        graph, on_epoch = None, values.pop("on_epoch", None) if name == "train" else None
+        require("on_epoch", on_epoch, on_epoch is None or callable(on_epoch), "a function")
         if not isinstance(values.get("data.name"), str | None):
             graph, values["data.name"] = values["data.name"], "memory"
         config = compose(command.schema, words, values)
         if graph is not None:
             config.graph = graph
+        if on_epoch is not None:
+            config.on_epoch = on_epoch
         return command.load().run(config)
 
     call.__name__ = call.__qualname__ = name

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from wavescale.jobs.commands import COMMANDS, Command
-from wavescale.jobs.config.keys import GROUPS, Key, declared_keys, offered, option_fields, presets
+from wavescale.jobs.config.keys import Key, declared_keys, is_group, offered, option_fields, presets
 
 _WIDTH, _INDENT = 100, 32
+_OWN_MODEL = "Arguments for a torch.nn.Module of your own, beside channels, features and outputs."
 
 
 def overview() -> str:
@@ -33,8 +34,10 @@ def command_help(command: Command) -> str:
         *_entries(declared_keys(command.schema, {})),
     ]
     for field in option_fields(command.schema):
-        if field.name in GROUPS:
+        if is_group(field):
             lines += _group_help(field.name)
+        if is_group(field) and field.name == "model":
+            lines += ["\nmodel=package.module:Class", _entry("model.KEY=VALUE", _OWN_MODEL)]
         if field.name == "preset":
             lines.append("\npreset=NAME, for each model:")
             lines += [_entry(m, ", ".join(presets(m))) for m in offered("model") if presets(m)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from wavescale.common.errors import UserError
+from wavescale.filters.config import ChannelKind
 from wavescale.models.config import DataShape
 from wavescale.models.residual import ResidualConvolution
 
@@ -17,6 +18,11 @@ class NodeModel(nn.Module):
 
     members = 1
     """In training mode an ensemble gives `[nodes, members, outputs]`."""
+    opaque = False
+    """Whether its layers are unknown: they may wait for the GPU, or mix the rows of a batch."""
+    attended: Sequence[str] = ()
+    """Names of the channels that `attention` weighs."""
+    attended_kinds: Sequence[ChannelKind] = ()
 
     def embed(self, *inputs: Tensor) -> Tensor:
         """The last hidden layer, `[nodes, width]`."""
@@ -25,11 +31,6 @@ class NodeModel(nn.Module):
     def attention(self, *inputs: Tensor) -> Tensor:
         """Weights `[nodes, channels, heads]` over `attended`, summing to 1 over the channels."""
         raise UserError("This model has no attention weights: use gsan or gsan_plus.")
-
-    @property
-    def attended(self) -> list[str]:
-        """Names of the channels that `attention` weighs; empty without attention."""
-        return []
 
 
 class StoredModel(NodeModel):
@@ -41,11 +42,20 @@ class StoredModel(NodeModel):
     normalises = False
     """Whether it centres and scales its rows. They must then reach it unrounded, in float32."""
 
+    @property
+    def alpha(self) -> float:
+        """The neighbours' weight in a node's output; at 0 each row is scored by itself."""
+        return self.output.alpha
+
+    @property
+    def embedding_width(self) -> int:
+        return self.output.in_features
+
     def calibrate(self, *groups: Tensor) -> None:
         """Set fixed statistics from a sample of training rows, once, before training."""
 
     def forward(self, *groups: Tensor) -> Tensor:
-        """Scores of each row by itself. With `output.alpha > 0`, pass them to `output.mix`."""
+        """Scores of each row by itself. With `alpha > 0`, pass them to `output.mix`."""
         return self.output.project(self.embed(*groups))
 
 

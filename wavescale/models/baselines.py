@@ -9,6 +9,7 @@ from torch_geometric.nn import ChebConv, GATConv, GCNConv
 
 from wavescale.models import config as configs
 from wavescale.models.base import NodeModel
+from wavescale.models.config.baselines import ResolvedGat
 from wavescale.models.dense import dropout
 from wavescale.models.layers import SpectralConv
 from wavescale.models.sparse import drop_features
@@ -34,12 +35,12 @@ class Baseline(NodeModel):
     def embed(self, *inputs: Tensor | None) -> Tensor:
         x, *edges = inputs
         assert x is not None
-        x = drop_features(x, self.config.input_dropout or 0.0, self.training)
+        x = drop_features(x, self.config.input_dropout, self.training)
         if not self.layers or isinstance(self.config, configs.ChebNetConfig):
             x = x.to_dense()
         for layer in self.layers:
             x = self.activation(self._convolve(layer, x, *edges))
-            x = dropout(x, self.config.dropout or 0.0, self.training)
+            x = dropout(x, self.config.dropout, self.training)
         return x
 
     def _convolve(self, layer: nn.Module, x: Tensor, *edges: Tensor | None) -> Tensor:
@@ -49,9 +50,9 @@ class Baseline(NodeModel):
 
 def _layer(config: configs.BaselineConfig, inputs: int, outputs: int, last: bool) -> nn.Module:
     match config:
-        case configs.GatConfig():
+        case ResolvedGat():
             heads = 1 if last else config.heads
-            return GATConv(inputs, outputs // heads, heads, dropout=config.attention_dropout or 0.0)
+            return GATConv(inputs, outputs // heads, heads, dropout=config.attention_dropout)
         case configs.ChebNetConfig():
             return ChebConv(inputs, outputs, K=config.order + 1)
         case configs.SpectralConfig():

@@ -1,4 +1,4 @@
-"""Dense layers and dropout."""
+"""Dense layers, dropout and the cross-entropy, each fused where that pays."""
 
 import numpy as np
 import torch
@@ -21,6 +21,18 @@ def output_layer(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     padded = F.pad(weight, (0, 0, 0, -len(weight) % 8))
     scores = Scores.apply(x.to(compute_dtype(x)), padded)[:, : len(weight)]
     return scores if bias is None else scores + bias
+
+
+def cross_entropy(scores: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The loss summed over the rows; a target of -1 is ignored."""
+    fits = scores.is_cuda and scores.stride(1) == 1 and scores.shape[1] <= 8192
+    if fits and not smoothing and should_fuse(scores, scores.numel()):
+        from wavescale.models.kernels.layers_gpu import CrossEntropy
+
+        return CrossEntropy.apply(scores, targets)
+    return F.cross_entropy(
+        scores.float(), targets, ignore_index=-1, reduction="sum", label_smoothing=smoothing
+    )
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

@@ -1,9 +1,10 @@
 """Whether a whole-graph model fits, judged before anything is allocated."""
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import NoRoomError, UserError
 from wavescale.common.options import format_size
 from wavescale.filters.config import MAX_FOURIER_NODES
 from wavescale.models import config as configs
+from wavescale.models.config.scattering import ResolvedGsan
 
 _BYTES_PER_ENTRY = 160
 """The edge list, its copies, and the sort that builds the adjacency."""
@@ -26,7 +27,7 @@ def require_whole_graph_fits(
             if stored
             else "Use model=gsan_plus, gsan, scgcn or sign"
         )
-        raise UserError(
+        raise NoRoomError(
             f"model={config.name} trains on the whole graph, which takes about "
             f"{format_size(needed)} here, but {format_size(available)} is available. {remedy}, "
             "to train in mini-batches from the store."
@@ -44,11 +45,11 @@ def _floats(config: configs.ModelConfig, shape: configs.DataShape) -> tuple[int,
     """Activations and their gradients, for each node and for each entry."""
     features = shape.widths["x"]
     match config:
-        case configs.GsanConfig():
-            width = config.heads * (config.width or 0)
+        case ResolvedGsan():
+            width = config.heads * config.width
             responses = 1 + len(config.low) + sum(map(len, config.paths))
             layer = responses * (width + min(features, width)) + 3 * width
-            return (config.layers + 2) * layer + 4 * (config.hidden or 0), 0
+            return (config.layers + 2) * layer + 4 * config.hidden, 0
         case configs.ScGcnConfig():
             longest = max(map(len, config.paths), default=1)
             return (config.layers + 1) * (5 + longest) * sum(config.widths), 0

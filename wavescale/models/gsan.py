@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
+from wavescale.filters.config import ChannelKind
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel, require_channels
 from wavescale.models.config import DataShape, GsanConfig
+from wavescale.models.config.scattering import ResolvedGsan
 from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.residual import ResidualConvolution
 
@@ -18,18 +20,13 @@ class Gsan(StoredModel):
     def __init__(self, config: GsanConfig, shape: DataShape) -> None:
         super().__init__()
         config = config.resolved(shape)
-        low = [f"low{power}" for power in config.low]
-        band = [f"psi{scale}" for (scale,) in config.paths]
-        self.inputs = [["x", *low, *band]]
+        self.attended, self.attended_kinds = config.channels, config.kinds
+        self.inputs = [["x", *self.attended]]
         require_channels(self.inputs[0], shape)
-        self.input_dropout = config.input_dropout or 0.0
-        modulus = [False] * len(low) + [True] * len(band)
-        self.head = ScatteringAttention(shape.widths["x"], config.heads, config.width or 0, modulus)
+        self.input_dropout = config.input_dropout
+        modulus = [kind == ChannelKind.BAND_PASS for kind in config.kinds]
+        self.head = ScatteringAttention(shape.widths["x"], config.heads, config.width, modulus)
         self.hidden, self.output = readout(config, shape.outputs)
-
-    @property
-    def attended(self) -> list[str]:
-        return self.inputs[0][1:]
 
     def embed(self, *groups: Tensor) -> Tensor:
         return self.hidden(self.head(dropout(groups[0], self.input_dropout, self.training)))
@@ -38,8 +35,8 @@ class Gsan(StoredModel):
         return self.head.weights(self.head.project(groups[0]))
 
 
-def readout(config: GsanConfig, outputs: int) -> tuple[nn.Module, ResidualConvolution]:
-    """The layers after the heads of a resolved config, shared with the whole-graph form."""
-    width, rate = config.heads * (config.width or 0), config.dropout or 0.0
+def readout(config: ResolvedGsan, outputs: int) -> tuple[nn.Module, ResidualConvolution]:
+    """The layers after the heads, shared with the whole-graph form."""
+    width, rate = config.heads * config.width, config.dropout
     hidden = HiddenLayer(width, config.hidden, rate) if config.hidden else Dropout(rate)
-    return hidden, ResidualConvolution(config.hidden or width, outputs, config.alpha or 0.0)
+    return hidden, ResidualConvolution(config.hidden or width, outputs, config.alpha)

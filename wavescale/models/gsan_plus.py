@@ -6,9 +6,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from wavescale.filters.config import ChannelKind
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel
-from wavescale.models.config import DataShape, GsanPlusConfig, has_wide_features
+from wavescale.models.config import DataShape, GsanPlusConfig
+from wavescale.models.config.gsan_plus import ResolvedGsanPlus
 from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.ensemble import MemberLayer, SubspaceLinear, member_scores
 from wavescale.models.normalisation import EqualRows, Ranks, Standardise, row_lengths
@@ -23,7 +25,7 @@ _OWN_PRIOR = 3.0
 class Side(nn.Module):
     """A linear map of a normalised group of channels."""
 
-    def __init__(self, channels: int, columns: int, config: GsanPlusConfig) -> None:
+    def __init__(self, channels: int, columns: int, config: ResolvedGsanPlus) -> None:
         super().__init__()
         self.standardise: Standardise | Ranks = (
             Ranks(channels, columns) if config.ranks else Standardise(channels, columns, True)
@@ -52,17 +54,19 @@ class GsanPlus(StoredModel):
         config = config.resolved(shape)
         bank, features = _focused_channels(config, shape), shape.widths["x"]
         self.inputs = [bank, *shape.extra]
-        self.input_dropout = config.input_dropout or 0.0
-        modulus, heads = [channel.startswith("psi") for channel in bank[1:]], config.heads
+        self.input_dropout = config.input_dropout
+        self.attended, self.attended_kinds = bank, [shape.kinds[channel] for channel in bank]
+        modulus = [kind == ChannelKind.BAND_PASS for kind in self.attended_kinds[1:]]
+        heads = config.heads
         self.members = heads if config.ensemble else 1
         self.head = ScatteringAttention(
-            features, heads, config.width or 0, modulus, True, channel_bias=True, relu=False
+            features, heads, config.width, modulus, True, channel_bias=True, relu=False
         )
         self.head.theta.data *= _FIRST_WEIGHTS
         if config.focus == "own" and self.head.prior is not None:
             self.head.prior.data[0] = _OWN_PRIOR
 
-        width, wide = heads * (config.width or 0), has_wide_features(shape)
+        width, wide = heads * config.width, shape.has_wide_features
         self.normalise: Standardise | EqualRows | Ranks = (
             EqualRows(len(bank), features, centred=config.focus == "all")
             if wide
@@ -75,16 +79,12 @@ class GsanPlus(StoredModel):
         self.sides = nn.ModuleList(Side(len(g), shape.widths[g[0]], config) for g in shape.extra)
         self.bias = nn.Parameter(torch.zeros(width))
 
-        rate = config.dropout or 0.0
-        widths = [width // self.members, *[config.hidden or 0] * (config.layers or 0)]
+        rate = config.dropout
+        widths = [width // self.members, *[config.hidden] * config.layers]
         layer = partial(MemberLayer, members=heads) if self.members > 1 else HiddenLayer
         layers = (layer(size, widths[-1], rate) for size in widths[:-1])
         self.hidden = nn.Sequential(nn.ReLU(), Dropout(rate), *layers)
         self.output = ResidualConvolution(self.members * widths[-1], shape.outputs)
-
-    @property
-    def attended(self) -> list[str]:
-        return self.inputs[0]
 
     def calibrate(self, *groups: Tensor) -> None:
         self.normalise.calibrate(groups[0])
@@ -118,15 +118,14 @@ class GsanPlus(StoredModel):
 
 
 def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
+    wavelets = [name for name, kind in shape.kinds.items() if kind == ChannelKind.BAND_PASS]
     if config.focus == "own":
-        return ["x", "psi0"]
-    extra = {channel for group in shape.extra for channel in group}
-    bank = [channel for channel in shape.widths if channel not in extra]
-    return [name for name in bank if config.focus == "all" or not name.startswith("psi")]
+        return ["x", wavelets[0]]
+    return [name for name in shape.kinds if config.focus == "all" or name not in wavelets]
 
 
-def _input_layer(inputs: int, config: GsanPlusConfig) -> nn.Linear:
-    heads, width, share = config.heads, config.width or 0, config.subspace or 1.0
+def _input_layer(inputs: int, config: ResolvedGsanPlus) -> nn.Linear:
+    heads, width, share = config.heads, config.width, config.subspace
     if share < 1:
         return SubspaceLinear(inputs, heads * width, heads, share)
     return nn.Linear(inputs, heads * width, bias=False)

@@ -1,78 +1,197 @@
-"""The loss of each kind of task. Missing labels, -1 or NaN, add nothing to it."""
+"""What differs between kinds of task: their labels, loss, metric and output columns.
 
+Labels are class indices `[rows]`, -1 where missing, or float32 `[rows, outputs]`, NaN where
+missing. *Scores* are what a model gives: logits, or a regression's values.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import functional
 
-from wavescale.models.fusion import should_fuse
+from wavescale.datasets.source import Task
+from wavescale.models import metrics
+from wavescale.models.dense import cross_entropy
+from wavescale.models.units import Units
+
+Columns = dict[str, pa.Array]
+Choice = TypeVar("Choice")
+
+_LEAST_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True)
-class Units:
-    """Regression targets are learned with mean 0 and deviation 1, whatever their own units."""
+class Objective(ABC):
+    task: Task
+    classifies: ClassVar[bool] = True
+    """Whether its values are the probabilities of classes."""
+    exclusive: ClassVar[bool] = False
+    """Whether a node has exactly one class."""
 
-    mean: list[float]
-    deviation: list[float]
+    def count(self, labels: np.ndarray) -> int:
+        """The number of terms in the summed loss."""
+        return int(np.isfinite(labels).sum())
 
-    @classmethod
-    def of(cls, values: np.ndarray) -> Self:
-        known = np.ma.masked_invalid(values.astype(np.float64))
-        deviation = known.std(0).filled(0)
-        return cls(known.mean(0).filled(0).tolist(), np.where(deviation, deviation, 1).tolist())
+    def missing(self, rows: int) -> np.ndarray:
+        """Labels that add nothing to the loss."""
+        return np.full((rows, self.task.outputs), np.nan, np.float32)
 
-    def standardise(self, values: np.ndarray) -> np.ndarray:
-        return ((values - np.array(self.mean)) / np.array(self.deviation)).astype(np.float32)
+    def units(self, labels: np.ndarray) -> Units | None:
+        """Those in which the model is to learn `labels`, if not their own."""
+        return None
 
-    def restore(self, scores: Tensor) -> Tensor:
-        return scores * scores.new_tensor(self.deviation) + scores.new_tensor(self.mean)
-
-
-def missing_like(values: np.ndarray, rows: int) -> np.ndarray:
-    """Labels of the same kind as `values`, all missing."""
-    return np.full((rows, *values.shape[1:]), -1 if values.ndim == 1 else np.nan, values.dtype)
-
-
-def count_labels(kind: str, values: np.ndarray) -> int:
-    """The number of terms in the summed loss."""
-    if values.ndim == 1:
-        return int((values >= 0).sum())
-    return int(np.isfinite(values[:, 0] if kind == "multiclass" else values).sum())
-
-
-def summed_loss(kind: str, scores: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-    """For an ensemble's `[rows, members, outputs]`, the mean of the members' losses."""
-    if scores.ndim == 3:
+    def loss(self, scores: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Summed over the rows. For an ensemble's `[rows, members, outputs]`, the members' mean."""
+        if scores.ndim == 2:
+            return self._loss(scores, labels, smoothing)
         members = scores.shape[1]
-        repeated = targets.unsqueeze(1).expand(-1, members, *targets.shape[1:]).flatten(0, 1)
-        return summed_loss(kind, scores.flatten(0, 1), repeated, smoothing) / members
-    if targets.ndim == 1:
-        if not smoothing:
-            return cross_entropy(scores, targets)
-        return functional.cross_entropy(
-            scores.float(), targets, ignore_index=-1, reduction="sum", label_smoothing=smoothing
-        )
-    known, filled, scores = ~targets.isnan(), targets.nan_to_num(), scores.float()
-    if kind == "multiclass":
-        terms = -scores.log_softmax(1) * (filled * (1 - smoothing) + smoothing / scores.shape[1])
-    elif kind == "multilabel":
-        smoothed = filled * (1 - smoothing) + smoothing / 2
-        terms = functional.binary_cross_entropy_with_logits(scores, smoothed, reduction="none")
-    else:
-        terms = (scores - filled).square()
-    return torch.where(known, terms, 0).sum()
+        repeated = labels.unsqueeze(1).expand(-1, members, *labels.shape[1:]).flatten(0, 1)
+        return self._loss(scores.flatten(0, 1), repeated, smoothing) / members
+
+    @abstractmethod
+    def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor: ...
+
+    def verdicts(self, scores: Tensor) -> Tensor:
+        """The part of the scores that the metric needs: float32 `[rows, columns]`."""
+        return (scores > 0).float() if self.task.metric == "accuracy" else scores.float()
+
+    def truth(self, labels: np.ndarray) -> Tensor:
+        """Labels in the shape of `verdicts`, NaN where missing."""
+        return torch.tensor(labels)
+
+    def measure(self, scores: Tensor, labels: np.ndarray) -> float:
+        return metrics.measure(self.task.metric, self.verdicts(scores), self.truth(labels)).item()
+
+    def is_measurable(self, labels: np.ndarray) -> bool:
+        truth = self.truth(labels)
+        return not metrics.measure(self.task.metric, torch.zeros_like(truth), truth).isnan()
+
+    def better(self, measured: float, other: float) -> bool:
+        return measured < other if self.task.metric == "rmse" else measured > other
+
+    def best(self, measured: Mapping[Choice, float]) -> Choice:
+        """The first of the choices whose metric is best."""
+        return (max if self.better(1, 0) else min)(measured, key=measured.__getitem__)
+
+    @abstractmethod
+    def values(self, scores: Tensor) -> Tensor:
+        """Scores on the labels' scale: probabilities, for classes."""
+
+    @abstractmethod
+    def scores(self, values: Tensor) -> Tensor:
+        """The inverse of `values`."""
+
+    @abstractmethod
+    def columns(self, scores: Tensor, top_k: int | None) -> Columns:
+        """What `predict` writes, apart from the ids."""
+
+    def _probabilities(self, scores: Tensor, top_k: int | None) -> Columns:
+        """`probability_NAME` for each class, or the `top_k` of them."""
+        probabilities = self.values(scores)
+        if top_k is None:
+            return self._by_name("probability", probabilities)
+        # Stable, so that a tie puts the prediction first.
+        ranked, columns = scores.argsort(dim=1, descending=True, stable=True)[:, :top_k], {}
+        for rank, classes in enumerate(ranked.T.contiguous(), 1):
+            columns[f"top{rank}"] = self._names(classes)
+            chances = probabilities.gather(1, classes[:, None])[:, 0]
+            columns[f"top{rank}_probability"] = pa.array(chances.numpy())
+        return columns
+
+    def _names(self, outputs: Tensor) -> pa.Array:
+        return pa.array(self.task.names).take(outputs.numpy())
+
+    def _by_name(self, prefix: str, values: Tensor) -> Columns:
+        pairs = zip(self.task.names, values.T.contiguous().numpy(), strict=True)
+        return {f"{prefix}_{name}": pa.array(column) for name, column in pairs}
 
 
-def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
-    """The loss summed over the rows; a target of -1 is ignored."""
-    classes = scores.shape[1]
-    fits = scores.is_cuda and scores.stride(1) == 1 and classes <= 8192
-    if fits and should_fuse(scores, scores.numel()):
-        from wavescale.models.kernels.layers_gpu import CrossEntropy
+class Multiclass(Objective):
+    exclusive = True
 
-        return CrossEntropy.apply(scores, targets)
-    return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum")
+    def count(self, labels: np.ndarray) -> int:
+        return int((labels >= 0).sum())
+
+    def missing(self, rows: int) -> np.ndarray:
+        return np.full(rows, -1)
+
+    def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        return cross_entropy(scores, labels, smoothing)
+
+    def verdicts(self, scores: Tensor) -> Tensor:
+        scores = scores.float()
+        if self.task.metric == "accuracy":
+            return scores.argmax(1, keepdim=True).float()
+        return scores[:, 1:] - scores[:, :1] if self.task.outputs == 2 else scores.log_softmax(1)
+
+    def truth(self, labels: np.ndarray) -> Tensor:
+        classes = torch.tensor(labels)[:, None]
+        one_column = self.task.metric == "accuracy" or self.task.outputs == 2
+        columns = classes if one_column else classes == torch.arange(self.task.outputs)
+        return columns.float().masked_fill(classes < 0, torch.nan)
+
+    def values(self, scores: Tensor) -> Tensor:
+        return scores.softmax(-1)
+
+    def scores(self, values: Tensor) -> Tensor:
+        return values.clamp(min=_LEAST_PROBABILITY).log()
+
+    def columns(self, scores: Tensor, top_k: int | None) -> Columns:
+        return {"prediction": self._names(scores.argmax(1))} | self._probabilities(scores, top_k)
+
+
+class Multilabel(Objective):
+    def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        smoothed = labels.nan_to_num() * (1 - smoothing) + smoothing / 2
+        terms = F.binary_cross_entropy_with_logits(scores.float(), smoothed, reduction="none")
+        return terms.masked_fill(labels.isnan(), 0).sum()
+
+    def values(self, scores: Tensor) -> Tensor:
+        return scores.sigmoid()
+
+    def scores(self, values: Tensor) -> Tensor:
+        return torch.logit(values, _LEAST_PROBABILITY)
+
+    def columns(self, scores: Tensor, top_k: int | None) -> Columns:
+        chosen = scores > 0
+        offsets = np.append(0, chosen.sum(1).cumsum(0).numpy()).astype(np.int32)
+        classes = pa.ListArray.from_arrays(offsets, self._names(chosen.nonzero()[:, 1]))
+        return {"prediction": classes} | self._probabilities(scores, top_k)
+
+
+class Regression(Objective):
+    classifies = False
+
+    def units(self, labels: np.ndarray) -> Units:
+        return Units.of(labels)
+
+    def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        return (scores.float() - labels.nan_to_num()).square().masked_fill(labels.isnan(), 0).sum()
+
+    def values(self, scores: Tensor) -> Tensor:
+        return scores
+
+    def scores(self, values: Tensor) -> Tensor:
+        return values
+
+    def columns(self, scores: Tensor, top_k: int | None) -> Columns:
+        if self.task.outputs == 1:
+            return {"prediction": pa.array(scores[:, 0].numpy())}
+        return self._by_name("prediction", scores)
+
+
+_OBJECTIVES: dict[str, type[Objective]] = {
+    "multiclass": Multiclass,
+    "multilabel": Multilabel,
+    "regression": Regression,
+}
+
+
+def objective_of(task: Task) -> Objective:
+    return _OBJECTIVES[task.kind](task)

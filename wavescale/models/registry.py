@@ -7,8 +7,11 @@ from wavescale.models.base import NodeModel
 
 def build_model(config: configs.ModelConfig, shape: configs.DataShape) -> NodeModel:
     """A freshly initialised model for data of this shape."""
-    config = config.resolved(shape)
     match config:
+        case configs.OwnModelConfig():
+            from wavescale.models.own import OwnModel
+
+            return OwnModel(config, shape)
         case configs.GsanPlusConfig():
             from wavescale.models.gsan_plus import GsanPlus
 

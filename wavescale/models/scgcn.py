@@ -48,9 +48,9 @@ class ScGcn(StoredModel):
         self.config = config = config.resolved(shape)
         self.inputs = [config.channels]
         require_channels(config.channels, shape)
-        self.head = HybridChannels(shape.widths["x"], config.widths, config.q or 1.0)
-        self.output = ResidualConvolution(sum(config.widths), shape.outputs, config.alpha or 0.0)
+        self.head = HybridChannels(shape.widths["x"], config.widths, config.q)
+        self.output = ResidualConvolution(sum(config.widths), shape.outputs, config.alpha)
 
     def embed(self, *groups: Tensor) -> Tensor:
-        hidden = self.head(dropout(groups[0], self.config.input_dropout or 0.0, self.training))
-        return dropout(hidden, self.config.dropout or 0.0, self.training)
+        hidden = self.head(dropout(groups[0], self.config.input_dropout, self.training))
+        return dropout(hidden, self.config.dropout, self.training)

@@ -15,13 +15,13 @@ class Sign(StoredModel):
     def __init__(self, config: SignConfig, shape: DataShape) -> None:
         super().__init__()
         config = config.resolved(shape)
-        extra = [channel for group in shape.extra for channel in group]
-        bank = [channel for channel in shape.widths if channel not in extra]
-        self.inputs = [bank, *shape.extra]
-        self.input_dropout = config.input_dropout or 0.0
-        width, hidden, rate = config.width or 0, config.hidden or 0, config.dropout or 0.0
+        self.inputs = [list(shape.kinds), *shape.extra]
+        self.input_dropout = config.input_dropout
+        width, hidden, rate = config.width, config.hidden, config.dropout
         self.branches = nn.ModuleList(
-            HiddenLayer(shape.widths[channel], width, rate) for channel in (*bank, *extra)
+            HiddenLayer(shape.widths[channel], width, rate)
+            for group in self.inputs
+            for channel in group
         )
         sizes = [len(self.branches) * width, *[hidden] * config.layers]
         self.hidden = nn.Sequential(*(HiddenLayer(size, hidden, rate) for size in sizes[:-1]))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from wavescale.models.base import NodeModel
-from wavescale.models.config import DataShape, GsanConfig, ScatteringConfig, ScGcnConfig
+from wavescale.models.config import DataShape, GsanConfig, ScGcnConfig
+from wavescale.models.config.scattering import ResolvedGsan, ResolvedScGcn
 from wavescale.models.dense import Dropout, dropout
 from wavescale.models.gsan import readout
 from wavescale.models.layers import GSANConv, HybridConv, ResidualConv
@@ -20,13 +21,13 @@ class _ScatteringNetwork(NodeModel):
 
     def __init__(
         self,
-        config: ScatteringConfig,
+        config: ResolvedGsan | ResolvedScGcn,
         layers: Sequence[nn.Module],
         hidden: nn.Module,
         output: ResidualConv,
     ) -> None:
         super().__init__()
-        self.input_dropout, self.dropout = config.input_dropout or 0.0, config.dropout or 0.0
+        self.input_dropout, self.dropout = config.input_dropout, config.dropout
         self.earlier, self.head = nn.ModuleList(layers[:-1]), layers[-1]
         self.hidden, self.output = hidden, output
 
@@ -52,7 +53,7 @@ class WholeGraphGsan(_ScatteringNetwork):
 
     def __init__(self, config: GsanConfig, shape: DataShape) -> None:
         config = config.resolved(shape)
-        width = config.width or 0
+        width = config.width
         inputs = [shape.widths["x"], *[config.heads * width] * (config.layers - 1)]
         layers = [
             GSANConv(columns, width, config.heads, config.low, config.paths, shape.walk)
@@ -61,11 +62,7 @@ class WholeGraphGsan(_ScatteringNetwork):
         hidden, last = readout(config, shape.outputs)
         output = ResidualConv(last.in_features, shape.outputs, last.alpha)
         super().__init__(config, layers, hidden, output)
-        self.channels = config.channels
-
-    @property
-    def attended(self) -> list[str]:
-        return self.channels
+        self.attended, self.attended_kinds = config.channels, config.kinds
 
     def attention(self, *inputs: Tensor) -> Tensor:
         """The last layer's weights."""
@@ -73,7 +70,7 @@ class WholeGraphGsan(_ScatteringNetwork):
 
     def _between(self, x: Tensor) -> Tensor:
         # Each layer divides by its number of filters, which over several would starve the last.
-        return x * len(self.channels)
+        return x * len(self.attended)
 
 
 class WholeGraphScGcn(_ScatteringNetwork):
@@ -81,8 +78,8 @@ class WholeGraphScGcn(_ScatteringNetwork):
         config = config.resolved(shape)
         width = sum(config.widths)
         layers = [
-            HybridConv(columns, config.widths, config.low, config.paths, config.q or 1, shape.walk)
+            HybridConv(columns, config.widths, config.low, config.paths, config.q, shape.walk)
             for columns in [shape.widths["x"], *[width] * (config.layers - 1)]
         ]
-        output = ResidualConv(width, shape.outputs, config.alpha or 0.0)
-        super().__init__(config, layers, Dropout(config.dropout or 0.0), output)
+        output = ResidualConv(width, shape.outputs, config.alpha)
+        super().__init__(config, layers, Dropout(config.dropout), output)

@@ -64,7 +64,7 @@ def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None =
     """A folder name for a cached store. Other labels or splits share it."""
     values = source.shape.nodes * feature_count(source, config.bank) * len(config.bank.channels)
     whole = config.keep == "all" or (config.keep is None and values < _ALWAYS_WHOLE_VALUES)
-    rows = None if whole else (config.keep, config.halo or 0, config.unlabelled)
+    rows = None if whole else (config.keep, config.halo_hops, config.unlabelled)
     name = "".join(letter if letter.isalnum() else "-" for letter in source.name)[-40:].strip("-")
     return f"{name}-{digest(VERSION, store_settings(source, config, like), rows)[:16]}"
 

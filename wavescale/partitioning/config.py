@@ -47,3 +47,8 @@ class StoreConfig:
         require("unlabelled", self.unlabelled, self.unlabelled >= 0, "a number of nodes")
         if self.memory is not None:
             parse_size("memory", self.memory)
+
+    @property
+    def halo_hops(self) -> int:
+        """`halo`, which stays unset unless the user or the model asks for one."""
+        return 0 if self.halo is None else self.halo

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import NoRoomError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import Capacity
 from wavescale.common.progress import log
@@ -44,7 +44,7 @@ def cover_nodes(
     config = replace(config, bank=store.bank, partition=PartitionConfig(store.parts, "ranges"))
     capacity, halo = (
         Capacity.measure(executor, config.memory, source.working_bytes()),
-        config.halo or 0,
+        config.halo_hops,
     )
     parent = Folder(scratch_folder(config.scratch)) if executor.local else store.folder
     name = f".rows-{uuid.uuid4().hex}"
@@ -84,6 +84,6 @@ def _slices(
         elif count > 1:
             count = min(count, len(wanted)) // 2 or 1
         else:
-            raise UserError(
+            raise NoRoomError(
                 "The scratch disk has no room for responses: name another with scratch=."
             )

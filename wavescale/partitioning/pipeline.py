@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import NoRoomError
 from wavescale.common.gpu_memory import fill_in_background
 from wavescale.datasets import TRAIN, Labels, Source
 from wavescale.executor import Executor, InProcess
@@ -123,7 +123,7 @@ class Pipeline:
             attempt.spill.limit(self.plan.hold)
             needs = self.plan.store_bytes, attempt.spill.folder, self.plan.scratch_bytes
             if shortage := disk_shortage(store.folder, *needs):
-                raise UserError(f"With the halo there are {rows:,} rows. {shortage} Use halo=0.")
+                raise NoRoomError(f"With the halo there are {rows:,} rows. {shortage} Use halo=0.")
 
     def propagate(self, store: Store) -> Propagation:
         """The bank's responses, for a store that has its graph and rows. Sets its `encoding`."""

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import NoRoomError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import Capacity
 from wavescale.common.options import format_size
@@ -30,8 +30,8 @@ _PARTITION_BYTES = {"ranges": (32, 0), "locality": (84, 0), "metis": (64, 190)}
 """For each node and each listed edge."""
 _SMALL_PARTITION_BYTES = 100_000_000
 _LIGHTER = {
-    "metis": ["partition.method=locality"],
-    "locality": ["partition.method=ranges"],
+    "metis": ["use partition.method=locality"],
+    "locality": ["use partition.method=ranges"],
     "ranges": [],
 }
 _DISK_SHARE = 0.97
@@ -124,13 +124,13 @@ def make_plan(
         if not shortage:
             return plan
         if config.keep == "all" or not targets:
-            raise UserError(f"{shortage} Free some, or use {_savings(config, bool(targets))}.")
+            raise NoRoomError(f"{shortage} Free some, or use {_savings(config, bool(targets))}.")
     # A halo is estimated as if edges ended at random.
-    reached = -math.expm1(-2 * shape.edges * targets / shape.nodes**2) * (config.halo or 0)
+    reached = -math.expm1(-2 * shape.edges * targets / shape.nodes**2) * config.halo_hops
     rows = targets + math.ceil((shape.nodes - targets) * reached)
     plan = plan_rows(source, config, capacity, executor.device, "labelled", rows)
     if shortage := disk_shortage(folder, plan.store_bytes, spills, plan.scratch_bytes):
-        raise UserError(f"{shortage} Free some, or use {_savings(config, False)}.")
+        raise NoRoomError(f"{shortage} Free some, or use {_savings(config, False)}.")
     return plan
 
 
@@ -178,11 +178,11 @@ def plan_rows(
     remedies = _LIGHTER[method] if reading > least else ()
     capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
     if not capacity.in_process and reading > usable_memory():
-        raise UserError(
+        raise NoRoomError(
             f"Reading and partitioning need {format_size(reading)} on the host that runs this "
             f"command, which has {format_size(usable_memory())} free. Run it on a larger one."
         )
-    columns, threads = plan_columns(capacity, costs), capacity.lanes(8 * nodes, per_thread)
+    columns, threads = plan_columns(capacity, costs), capacity.threads_for(8 * nodes, per_thread)
     busiest = max(columns.host_bytes, 8 * nodes + threads * per_thread) * capacity.workers_per_host
     working = max(reading, busiest)
 
@@ -201,7 +201,7 @@ def plan_rows(
         parts=parts,
         method=config.partition.method,
         keep=keep,
-        halo=(config.halo or 0) if keep == "labelled" else 0,
+        halo=config.halo_hops if keep == "labelled" else 0,
         rows=rows,
         device=device,
         capacity=capacity,

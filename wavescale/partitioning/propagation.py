@@ -97,6 +97,9 @@ class Propagation:
             raise FileNotFoundError(f"Finished blocks have vanished from {folder}.")
 
     def _take(self, task: Callable[[ColumnBlock], None], block: ColumnBlock) -> None:
+        # A task that is run again starts with the blocks that it had finished.
+        if self.attempt.receipt(self._step(block.columns)) and block.columns not in self.pending():
+            return
         if self.attempt.spill.held and time.monotonic() - self._secured > SECONDS_AT_RISK:
             self.attempt.spill.persist(self._arrays(self._finished()))
             self._secured = time.monotonic()
@@ -129,7 +132,7 @@ class Propagation:
         receipt = _Finished(
             start=columns.start, stop=columns.stop, prefix=prefix, exponents=ordered
         )
-        self.attempt.record(f"columns-{self.key}-{columns.start}-{columns.stop}", receipt)
+        self.attempt.record(self._step(columns), receipt)
 
     def read(self, channel: str, rows: range) -> np.ndarray:
         """[len(rows), width] in the stored precision, which must not be written to."""
@@ -170,6 +173,9 @@ class Propagation:
             if follows and present.issuperset(self._arrays([block])):
                 finished.append(block)
         return finished
+
+    def _step(self, columns: range) -> str:
+        return f"columns-{self.key}-{columns.start}-{columns.stop}"
 
     def _array(self, prefix: str, channel: str) -> str:
         return f"{prefix}-{self.channels.index(channel)}"

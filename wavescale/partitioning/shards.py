@@ -31,7 +31,7 @@ def write_shards(
         exponents={channel: propagation.exponents(channel) for channel in channels},
         shards=[],
     )
-    threads = capacity.lanes(attempt.spill.held + 16 * store.num_rows, SHARD_TASK_BYTES)
+    threads = capacity.threads_for(attempt.spill.held + 16 * store.num_rows, SHARD_TASK_BYTES)
     task = partial(_write_once, propagation, group)
     group["shards"] = attempt.run("writing", executor, task, range(store.parts), threads)
     propagation.discard()

@@ -31,8 +31,8 @@ class Checkpoint:
     optimiser: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
 
-    def finished(self, epochs: int, patience: int | None) -> bool:
-        stalled = 0 < (patience or 0) <= self.epoch - self.gain_epoch
+    def finished(self, epochs: int, patience: int) -> bool:
+        stalled = 0 < patience <= self.epoch - self.gain_epoch
         return self.epoch >= epochs or (stalled and self.history[-1]["valid"] is not None)
 
     def save(self, folder: Folder) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from wavescale.common.claims import Claim, Output, differences
 from wavescale.common.folders import Folder
+from wavescale.models.config import is_own_model
 from wavescale.runs.history import EVENTS_FOLDER, HISTORY_FILE
 from wavescale.runs.model import MODEL_FILE
 from wavescale.runs.run import CONFIG_FILE, METRICS_FILE, RECIPES, RUN_FILE, STAGES, Run
@@ -37,6 +38,9 @@ def claim_run(
         continues = saved and not overwrite and (run.finished or run.has_checkpoint)
         if continues:
             _RUN.refuse(folder, differences(saved["settings"], record["settings"]))
+            if is_own_model(record["settings"]["model"]["name"]):
+                models = ({"model": each["settings"]["model"]} for each in (saved, record))
+                _RUN.refuse(folder, differences(next(models), next(models), absent="its default"))
             if record["epochs"] < saved["epochs"]:
                 _RUN.refuse(folder, [f"train.epochs={saved['epochs']}, which can only grow"])
             if run.finished and record["epochs"] == saved["epochs"]:

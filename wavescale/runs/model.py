@@ -1,17 +1,19 @@
 """A trained model as plain data: what is saved in a run and sent to workers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.datasets.source import Task
 from wavescale.models.base import NodeModel
-from wavescale.models.config import MODELS, DataShape, ModelConfig
-from wavescale.models.objectives import Units
+from wavescale.models.config import DataShape, ModelConfig, OwnModelConfig, from_saved
+from wavescale.models.objectives import Objective, objective_of
 from wavescale.models.registry import build_model
+from wavescale.models.units import Units
 from wavescale.runs.tensorfiles import read_tensors, write_tensors
 
 MODEL_FILE = "model.safetensors"
@@ -26,11 +28,21 @@ class TrainedModel:
     units: Units | None
     weights: dict[str, Tensor]
 
+    @property
+    def objective(self) -> Objective:
+        return objective_of(self.task)
+
     def build(self, device: torch.device | str = "cpu") -> NodeModel:
         """The module, in evaluation mode."""
         with torch.random.fork_rng(devices=[]):
             module = build_model(self.config, self.shape)
-        module.load_state_dict(self.weights)
+        try:
+            module.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise UserError(
+                f"The weights do not fit model={self.config.name} as it now is: give the class "
+                f"that was trained, or train again. {' '.join(str(error).split())}"
+            ) from error
         return module.to(device).eval()
 
     @property
@@ -42,7 +54,7 @@ class TrainedModel:
 
     def header(self) -> dict[str, Any]:
         return {
-            "model": asdict(self.config),
+            "model": self.config.saved(),
             "shape": asdict(self.shape),
             "task": asdict(self.task),
             "units": self.units and asdict(self.units),
@@ -52,8 +64,13 @@ class TrainedModel:
         write_tensors(folder, MODEL_FILE, self.weights, self.header())
 
     @classmethod
-    def load(cls, folder: Folder) -> Self:
+    def load(cls, folder: Folder, given: type | str | None = None) -> Self:
+        """`given` is the caller's `model=`, without which a user's own model cannot be built."""
         weights, header = read_tensors(folder, MODEL_FILE)
-        config = type(MODELS[header["model"]["name"]])(**header["model"])
+        config = from_saved(header["model"])
+        if isinstance(config, OwnModelConfig):
+            config = replace(config, given=given)
+        elif given not in (None, config.name):
+            raise UserError(f"The run {folder} holds model={config.name}: leave model= out.")
         units = header["units"] and Units(**header["units"])
         return cls(config, DataShape(**header["shape"]), Task(**header["task"]), units, weights)

@@ -19,8 +19,8 @@ STAGES, RECIPES = "stages", "recipes"
 class Run:
     """A run's files. `metrics.json` is written last, and marks it as finished."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, model: type | str | None = None) -> None:
+        self.folder, self._given = folder, model
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -43,6 +43,10 @@ class Run:
     @property
     def label_fingerprint(self) -> str:
         return self.record["settings"]["store"]["labels"]
+
+    @property
+    def split(self) -> int:
+        return self.record["settings"]["data"]["split"]
 
     @property
     def reads_labels(self) -> bool:
@@ -78,7 +82,7 @@ class Run:
 
     @cached_property
     def model(self) -> TrainedModel:
-        return TrainedModel.load(self.folder)
+        return TrainedModel.load(self.folder, self._given)
 
     @property
     def has_checkpoint(self) -> bool:
@@ -86,9 +90,14 @@ class Run:
         return any((stages / name).exists(CHECKPOINT_FILE) for name in stages.names())
 
 
-def open_run(location: str | os.PathLike[str], finished: bool = True) -> Run:
-    """The run at a path or URI; with `finished`, only if its training has ended."""
-    run = Run(Folder(location))
+def open_run(
+    location: str | os.PathLike[str], finished: bool = True, model: type | str | None = None
+) -> Run:
+    """The run at a path or URI; with `finished`, only if its training has ended.
+
+    To build a model of the user's own, `model` must be its class, or its `package.module:Class`.
+    """
+    run = Run(Folder(location), model)
     if not run.folder.exists(RUN_FILE):
         raise UserError(f"There is no run at {run.folder}. `wavescale train` makes one.")
     if run.record and finished and not run.finished:

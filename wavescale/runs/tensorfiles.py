@@ -11,7 +11,7 @@ from torch import Tensor
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 
-FORMAT = 1
+FORMAT = 2
 """The version of every file in a run. Each release reads all versions up to its own."""
 
 

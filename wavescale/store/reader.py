@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
+from wavescale.common.options import require
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import Labels, Source, Task
 from wavescale.filters.config import BankConfig
@@ -40,6 +41,7 @@ from wavescale.store.manifest import (
 )
 from wavescale.store.mapped_adjacency import MappedBlocks
 from wavescale.store.order import NodeOrder, locate_ids
+from wavescale.store.torch_dataset import Batches
 
 
 class Store:
@@ -190,6 +192,11 @@ class Store:
         nodes = nodes.to_numpy().astype(np.int64)
         return Labels(task, nodes, values.copy(), to_matrix(splits).T.copy())
 
+    def required_labels(self) -> Labels:
+        if (labels := self.labels()) is None:
+            raise UserError(f"{self.name} has no labels to train on: see data.label_column.")
+        return labels
+
     def source_order(self, nodes: ArrayLike) -> np.ndarray:
         """Each node's index in the source."""
         return self.order.sources()[np.asarray(nodes, np.int64)].astype(np.int64)
@@ -296,10 +303,30 @@ class Store:
 
     def responses(self, channel: str, ids: Any) -> np.ndarray:
         """float32 [len(ids), F]: a channel's true values, a row for each of the user's own ids."""
-        return self._true_values(channel, self.find(ids))
+        return self.true_values([channel], self.find(ids))[:, 0].numpy()
 
-    def _true_values(self, channel: str, nodes: np.ndarray) -> np.ndarray:
-        return (self.read([channel], nodes)[:, 0].float() * self.scales([channel])).numpy()
+    def true_values(self, channels: Sequence[str], nodes: ArrayLike) -> Tensor:
+        """As `read`, in float32 and unscaled."""
+        return self.read(channels, nodes).float().mul_(self.scales(channels))
+
+    def torch_dataset(
+        self,
+        split: str = "train",
+        channels: Sequence[str] | None = None,
+        batch_size: int = 1024,
+        shuffle: bool | None = None,
+        index: int = 0,
+    ) -> Batches:
+        """Batches of the `train`, `valid` or `test` nodes' true values and labels.
+
+        By default of the bank's channels, and shuffled for `train`. `index` is `data.split`.
+        """
+        require("batch_size", batch_size, batch_size >= 1, "at least 1")
+        names = [channels] if isinstance(channels, str) else list(channels or self.bank.channels)
+        self.read(names, [])  # Refuses unknown channels now, not in the middle of a loop.
+        examples = self.required_labels().part(split, index)
+        shuffle = split == "train" if shuffle is None else shuffle
+        return Batches(partial(self.true_values, names), examples, batch_size, shuffle)
 
     def batches(
         self, shard: int, channels: Sequence[str] | None = None
@@ -309,7 +336,7 @@ class Store:
         for start in range(0, len(rows), step):
             nodes = self.nodes_at(rows[start : start + step])
             columns = {
-                channel: from_matrix(self._true_values(channel, nodes))
+                channel: from_matrix(self.true_values([channel], nodes)[:, 0].numpy())
                 for channel in (self.bank.channels if channels is None else channels)
             }
             yield pa.record_batch(

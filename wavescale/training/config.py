@@ -1,7 +1,7 @@
-"""The `train.*` keys, and the description of a run."""
+"""The `train.*` keys."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from wavescale.common.options import option, require, require_choice
@@ -45,7 +45,7 @@ class TrainConfig:
         value = getattr(self, key)
         require(f"train.{key}", value, value is None or least <= value < limit, expected)
 
-    def resolved(self, model: Optimisation, rows: int) -> "TrainConfig":
+    def resolved(self, model: Optimisation, rows: int) -> "ResolvedTrain":
         """This config with each `None` replaced by the model's default, or else the loop's."""
         defaults: dict[str, Any] = {
             "batch_size": _default_batch(rows),
@@ -57,7 +57,28 @@ class TrainConfig:
             "patience": 0,
             "eval_every": 1,
         } | {key: value for key, value in model._asdict().items() if value is not None}
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        return ResolvedTrain(**defaults | given)
+
+    def decisive(self) -> dict[str, Any]:
+        """The keys that a run must keep in order to be continued."""
+        free = ("epochs", "feed", "checkpoint_seconds")
+        return {key: value for key, value in asdict(self).items() if key not in free}
+
+
+@dataclass(kw_only=True)
+class ResolvedTrain(TrainConfig):
+    epochs: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    decoupled_decay: bool
+    schedule: str
+    warmup: int
+    average: float
+    label_smoothing: float
+    patience: int
+    eval_every: int
 
 
 def _default_batch(rows: int) -> int:

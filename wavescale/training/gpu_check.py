@@ -55,6 +55,7 @@ def _try_torch(device: torch.device, trains: bool) -> None:
     require_close("a matrix product", on_gpu @ upload(on_host, device), on_host @ on_host, 1e-2)
     if trains:
         _weight_change(device, capture=False)
+    torch.cuda.empty_cache()
 
 
 def _try_capture(device: torch.device) -> None:
@@ -67,12 +68,12 @@ def _weight_change(device: torch.device, capture: bool) -> Tensor:
     torch.default_generator.manual_seed(0)
     model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 8)).to(device)
 
-    def objective(batch: Tensor) -> Tensor:
+    def summed_loss(batch: Tensor) -> Tensor:
         # Random numbers are drawn, as for dropout, but a replay's need not be an ordinary step's.
         return model(batch + 0 * torch.rand_like(batch)).float().square().sum()
 
     dtype = torch.bfloat16 if has_tensor_cores(device) else torch.float32
-    step = Step(model, objective, average=0.9, dtype=dtype)
+    step = Step(model, summed_loss, average=0.9, dtype=dtype)
     if not capture:
         step.close()
     before = step.weights.clone()

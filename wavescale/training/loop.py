@@ -1,4 +1,4 @@
-"""The training loop. Every worker runs `fit`; every model and every recipe goes through it."""
+"""The training loop. Every worker runs it, for every model and every stage."""
 
 import math
 import time
@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 
-from wavescale.common.errors import UserError
-from wavescale.common.progress import Progress, log
-from wavescale.models.metrics import better
+from wavescale.common.errors import InfeasibleError
+from wavescale.common.progress import Progress, epoch_listener, log
 from wavescale.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
 from wavescale.runs.history import HistoryWriter
 from wavescale.runs.run import STAGES
-from wavescale.training.config import TrainConfig
+from wavescale.training.config import ResolvedTrain
 from wavescale.training.replica import Assignment, Replica
 
 _HOPELESS_LOSS, _EPOCHS_OF_GRACE = 1e4, 10
@@ -22,42 +21,44 @@ _TRAINING_PER_SAVING = 20
 """Checkpoints take at most a twentieth of the time."""
 
 
-def fit(job: Assignment) -> Checkpoint:
+def run_epochs(assignment: Assignment) -> Checkpoint:
     """Train a stage to its end, from its checkpoint if it has one. Returns its best weights."""
-    gpus = [torch.cuda.current_device()] if job.allowance.device == "cuda" else []
+    gpus = [torch.cuda.current_device()] if assignment.allowance.device == "cuda" else []
     with torch.random.fork_rng(gpus), ExitStack() as stack:
-        job.claim.check()
+        assignment.claim.check()
         started = time.perf_counter()
-        saver = _Saver(job)
-        state = Checkpoint.load(saver.folder) or Checkpoint(job.config)
-        state.config = job.config
-        worker = Replica(job, stack)
+        saver = _Saver(assignment)
+        state = Checkpoint.load(saver.folder) or Checkpoint(assignment.identity)
+        state.config = assignment.identity
+        replica = Replica(assignment, stack)
         if state.epoch:
-            worker.model.load_state_dict(state.model)
-            worker.step.load_state_dict(state.optimiser)
-        if worker.feed.place != "resident":
-            log.info("Streaming the training rows from the %s.", worker.feed.place)
-        epochs = job.settings.epochs or 0
-        steps = worker.lanes.steps
-        progress = Progress(f"Training {job.name}", epochs * steps, "step", state.epoch * steps)
+            replica.model.load_state_dict(state.model)
+            replica.step.load_state_dict(state.optimiser)
+        if replica.feed.place != "resident":
+            log.info("Streaming the training rows from the %s.", replica.feed.place)
+        epochs = assignment.settings.epochs
+        steps = replica.sampler.steps
+        progress = Progress(
+            f"Training {assignment.name}", epochs * steps, "step", state.epoch * steps
+        )
         stack.enter_context(progress)
         load_seconds = time.perf_counter() - started
-        while not state.finished(epochs, job.settings.patience):
-            record = _run_epoch(worker, state, progress) | {"load_seconds": load_seconds}
+        while not state.finished(epochs, assignment.settings.patience):
+            record = _run_epoch(replica, state, progress) | {"load_seconds": load_seconds}
             load_seconds = 0.0
             state.history.append(record)
-            if worker.rank == 0:
-                saver.save(worker, state, state.finished(epochs, job.settings.patience))
-                if job.on_epoch and record["valid"] is not None:
-                    job.on_epoch(state.epoch, record["valid"])
+            if replica.rank == 0:
+                saver.save(replica, state, state.finished(epochs, assignment.settings.patience))
+                if listener := epoch_listener.get():
+                    listener({"stage": assignment.name, **record})
     state.model, state.optimiser = {}, {}
     state.best = {name: tensor.cpu() for name, tensor in state.best.items()}
     return state
 
 
-def learning_rate(settings: TrainConfig, epoch: int) -> float:
+def learning_rate(settings: ResolvedTrain, epoch: int) -> float:
     """The rate throughout an epoch; they count from 1."""
-    lr, warmup, epochs = settings.lr or 0.0, settings.warmup or 0, settings.epochs or 0
+    lr, warmup, epochs = settings.lr, settings.warmup, settings.epochs
     if epoch <= warmup:
         return lr * epoch / (warmup + 1)
     if settings.schedule == "cosine":
@@ -65,17 +66,19 @@ def learning_rate(settings: TrainConfig, epoch: int) -> float:
     return lr
 
 
-def _run_epoch(worker: Replica, state: Checkpoint, progress: Progress) -> dict[str, Any]:
-    settings, epoch = worker.job.settings, state.epoch + 1
+def _run_epoch(replica: Replica, state: Checkpoint, progress: Progress) -> dict[str, Any]:
+    settings, epoch = replica.assignment.settings, state.epoch + 1
     lr, started = learning_rate(settings, epoch), time.perf_counter()
     best = "" if state.best_score is None else f", best valid {state.best_score:.4f}"
-    loss, rows = worker.train_epoch(epoch, lr, partial(progress.advance, 1, f"epoch {epoch}{best}"))
+    loss, rows = replica.train_epoch(
+        epoch, lr, partial(progress.advance, 1, f"epoch {epoch}{best}")
+    )
     trained, score = time.perf_counter(), None
-    hopeless = loss > _HOPELESS_LOSS and epoch >= min(_EPOCHS_OF_GRACE, settings.epochs or 0)
+    hopeless = loss > _HOPELESS_LOSS and epoch >= min(_EPOCHS_OF_GRACE, settings.epochs)
     if hopeless or not math.isfinite(loss):
         raise _diverged(settings, epoch, f"the loss is {loss:.3g}")
-    if epoch % (settings.eval_every or 1) == 0 or epoch == settings.epochs:
-        score = _validate(worker, state, epoch)
+    if epoch % settings.eval_every == 0 or epoch == settings.epochs:
+        score = _validate(replica, state, epoch)
     state.epoch = epoch
     return {
         "epoch": epoch,
@@ -89,13 +92,13 @@ def _run_epoch(worker: Replica, state: Checkpoint, progress: Progress) -> dict[s
     }
 
 
-def _validate(worker: Replica, state: Checkpoint, epoch: int) -> float:
-    model, job = worker.model.eval(), worker.job
-    with worker.step.averaged():
-        score, loss = worker.validation.score()
+def _validate(replica: Replica, state: Checkpoint, epoch: int) -> float:
+    model, assignment = replica.model, replica.assignment
+    with replica.step.averaged():
+        score, loss = replica.validate()
         if not math.isfinite(score + loss):
-            raise _diverged(job.settings, epoch, "the outputs are not finite")
-        if state.best_score is None or better(job.blank.task.metric, score, state.best_score):
+            raise _diverged(assignment.settings, epoch, "the outputs are not finite")
+        if state.best_score is None or assignment.blank.objective.better(score, state.best_score):
             state.gain_epoch = epoch
         if state.gain_epoch == epoch or (score == state.best_score and loss < state.best_loss):
             state.best_score, state.best_loss, state.best_epoch = score, loss, epoch
@@ -103,8 +106,8 @@ def _validate(worker: Replica, state: Checkpoint, epoch: int) -> float:
     return score
 
 
-def _diverged(settings: TrainConfig, epoch: int, sign: str) -> UserError:
-    return UserError(
+def _diverged(settings: ResolvedTrain, epoch: int, sign: str) -> InfeasibleError:
+    return InfeasibleError(
         f"Training diverged: in epoch {epoch} {sign}. Lower train.lr from {settings.lr:g}, or "
         "scale the features with data.normalize=standard, and start again with overwrite=true."
     )
@@ -113,18 +116,18 @@ def _diverged(settings: TrainConfig, epoch: int, sign: str) -> UserError:
 class _Saver:
     """Writes the checkpoint and the history whenever they are due."""
 
-    def __init__(self, job: Assignment) -> None:
-        self.claim, self.interval = job.claim, job.settings.checkpoint_seconds
-        self.folder = job.claim.folder / STAGES / job.name
-        self.history = HistoryWriter(job.claim.folder, job.name)
+    def __init__(self, assignment: Assignment) -> None:
+        self.claim, self.interval = assignment.claim, assignment.settings.checkpoint_seconds
+        self.folder = assignment.claim.folder / STAGES / assignment.name
+        self.history = HistoryWriter(assignment.claim.folder, assignment.name)
         self.due = time.monotonic() + self.interval
 
-    def save(self, worker: Replica, state: Checkpoint, last: bool) -> None:
+    def save(self, replica: Replica, state: Checkpoint, last: bool) -> None:
         started = time.monotonic()
         if started < self.due and not last:
             return
         self.claim.check()
-        state.model, state.optimiser = worker.model.state_dict(), worker.step.state_dict()
+        state.model, state.optimiser = replica.model.state_dict(), replica.step.state_dict()
         state.save(self.folder)
         self.history.write(state.history)
         for name in self.folder.names() if last else ():

@@ -20,7 +20,7 @@ def product_type(model: StoredModel, groups: list[Tensor]) -> torch.dtype:
 
     It would where the model multiplies columns as they are, and one's mean dwarfs its deviation.
     """
-    if not has_tensor_cores(groups[0].device):
+    if model.opaque or not has_tensor_cores(groups[0].device):
         return torch.float32
     for group in () if model.normalises else groups:
         deviation, mean = torch.std_mean(group, dim=0, correction=0)

@@ -9,22 +9,18 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from wavescale.common.claims import Claim
-from wavescale.common.memory import (
-    Allowance,
-    Budget,
-)
+from wavescale.common.memory import Allowance, Budget
+from wavescale.datasets.source import Examples
 from wavescale.inference.outputs import require_whole_graph
 from wavescale.inference.scorers import GraphScorer, RowScorer, Scorer, open_scorer
 from wavescale.inference.stored_rows import StoredRows
 from wavescale.models.base import NodeModel, StoredModel
 from wavescale.models.fusion import fusion_for
-from wavescale.models.objectives import count_labels, summed_loss
 from wavescale.models.registry import build_model
 from wavescale.runs.model import TrainedModel
 from wavescale.store import Store
-from wavescale.store.examples import Examples
-from wavescale.training.config import TrainConfig
-from wavescale.training.loading.feeds import Feed, NeighbourFeed, PieceFeed, deal
+from wavescale.training.config import ResolvedTrain
+from wavescale.training.loading.feeds import Feed, NeighbourFeed, RowFeed, deal
 from wavescale.training.loading.sampler import Sampler, share
 from wavescale.training.precision import product_type, products_in
 from wavescale.training.stage import Penalty
@@ -45,64 +41,65 @@ class Assignment:
     store: Store
     blank: TrainedModel
     """The model to train, without weights."""
-    settings: TrainConfig
+    settings: ResolvedTrain
     seed: int
     train: Examples
     """Ascending, in the units that the model learns."""
     valid: Examples
     penalty: Penalty | None
     allowance: Allowance
+    scratch: str | None
     claim: Claim
-    config: dict
-    """What the checkpoint records."""
-    on_epoch: Callable[[int, float], None] | None = None
+    identity: dict
+    """JSON. A checkpoint is continued only under the same."""
 
 
 class Replica:
     """Must be built by every rank, inside `stack`, which frees its buffers and files."""
 
-    def __init__(self, job: Assignment, stack: ExitStack) -> None:
-        self.job, settings, blank = job, job.settings, job.blank
+    def __init__(self, assignment: Assignment, stack: ExitStack) -> None:
+        self.assignment, settings, blank = assignment, assignment.settings, assignment.blank
         grouped = dist.is_initialized()
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
-        self.budget = Budget(job.allowance)
+        self.budget = Budget(assignment.allowance)
         self.device = self.budget.device
         self.model = self._build_model()
-        by_rows = isinstance(self.model, StoredModel) and not self.model.output.alpha
-        rows = len(job.train.nodes)
-        self.lanes = Sampler.plan(rows, settings.batch_size or rows, job.seed, regroup=by_rows)
-        stack.enter_context(fusion_for(self.model, (settings.epochs or 0) * self._rows_an_epoch()))
+        by_rows = isinstance(self.model, StoredModel) and not self.model.alpha
+        rows = len(assignment.train.nodes)
+        self.sampler = Sampler.plan(rows, settings.batch_size, assignment.seed, regroup=by_rows)
+        stack.enter_context(fusion_for(self.model, settings.epochs * self._rows_an_epoch()))
         self.dtype, self.chunk = torch.float32, 0
         if isinstance(self.model, StoredModel):
             self.dtype, self.chunk = self._prepare(self.model, by_rows)
 
         # Validation rows get memory first: they are few, and training rows stream better.
-        view = open_scorer(self.model, job.store, self.budget, self.chunk)
-        own = share(len(job.valid.nodes), self.rank, self.workers)
+        scorer = open_scorer(self.model, assignment.store, self.budget, self.chunk)
+        own = share(len(assignment.valid.nodes), self.rank, self.workers)
         with self.budget.withholding_half():
             self.validation = Validation(
-                view,
-                blank.task,
-                blank.units,
-                job.valid,
+                scorer,
+                blank,
+                assignment.valid,
                 own,
                 settings.feed,
                 self.device,
                 self.dtype,
             )
         stack.callback(self.validation.close)
-        if not isinstance(view, GraphScorer):
-            view = open_scorer(self.model, job.store, self.budget, self.chunk, settings.fanout)
-        self.feed = self._open_feed(view, stack)
+        if not isinstance(scorer, GraphScorer):
+            scorer = open_scorer(
+                self.model, assignment.store, self.budget, self.chunk, settings.fanout
+            )
+        self.feed = self._open_feed(scorer, stack)
 
-        self.labels = count_labels(blank.task.kind, job.train.values)
+        self.labels = blank.objective.count(assignment.train.values)
         self.epoch = torch.zeros((), device=self.device)
         self.step = Step(
             self.model,
-            self._objective,
-            settings.weight_decay or 0.0,
-            bool(settings.decoupled_decay),
-            settings.average or 0.0,
+            self._loss,
+            settings.weight_decay,
+            settings.decoupled_decay,
+            settings.average,
             self.feed.capturable,
             self.feed.rowwise,
             self.dtype,
@@ -110,15 +107,15 @@ class Replica:
         stack.callback(self._close)
 
     def _close(self) -> None:
-        """The step refers back to this worker, which would keep its rows from the next stage."""
+        """The step refers back to this replica, which would keep its rows from the next stage."""
         self.step.close()
-        del self.step.objective, self.step
+        del self.step.summed_loss, self.step
 
     def _build_model(self) -> NodeModel:
-        blank, store, budget = self.job.blank, self.job.store, self.budget
+        blank, store, budget = self.assignment.blank, self.assignment.store, self.budget
         if not blank.config.from_store:
             require_whole_graph(blank, store, budget)
-        torch.default_generator.manual_seed(self.job.seed)
+        torch.default_generator.manual_seed(self.assignment.seed)
         model = build_model(blank.config, blank.shape)
         size = sum(parameter.nbytes for parameter in model.parameters())
         remedy = "choose a smaller model"
@@ -126,7 +123,8 @@ class Replica:
         budget.require("cpu", _COPIES_OF_WEIGHTS * size, "a checkpoint", remedy)
         # Its own labels, as dealt and in an epoch's order; all validation labels and verdicts.
         train, valid = (
-            sum(part.nbytes for part in each) for each in (self.job.train, self.job.valid)
+            sum(part.nbytes for part in each)
+            for each in (self.assignment.train, self.assignment.valid)
         )
         for device in {self.device.type, "cpu"}:
             budget.require(device, 2 * train // self.workers + 4 * valid, "the labels", "add hosts")
@@ -134,25 +132,25 @@ class Replica:
 
     def _rows_an_epoch(self) -> float:
         """Roughly how many pass through the model, whatever the workers and their memory."""
-        job, store = self.job, self.job.store
+        assignment, store = self.assignment, self.assignment.store
         nodes, most = (
-            self.lanes.rows + len(job.valid.nodes),
-            (self.lanes.steps + 1) * store.num_rows,
+            self.sampler.rows + len(assignment.valid.nodes),
+            (self.sampler.steps + 1) * store.num_rows,
         )
-        if not job.blank.config.from_store:
+        if not assignment.blank.config.from_store:
             return most
         degree = store.entries / store.num_nodes
-        return min(nodes * (1 + degree * job.blank.config.needs_halo), most)
+        return min(nodes * (1 + degree * assignment.blank.config.needs_halo), most)
 
     def _prepare(self, model: StoredModel, by_rows: bool) -> tuple[torch.dtype, int]:
         """Calibrate the model and set its activations aside.
 
         Returns the type of its products, and the rows that it takes at once.
         """
-        rows = StoredRows(self.job.store, model.inputs, self.device)
+        rows = StoredRows(self.assignment.store, model.inputs, self.device)
 
         def sample(size: int) -> list[Tensor]:
-            return rows.take(rows.locate(self.job.train.nodes[self.lanes.sample(size)]))
+            return rows.take(rows.locate(self.assignment.train.nodes[self.sampler.sample(size)]))
 
         if type(model).calibrate is not StoredModel.calibrate:
             with torch.no_grad():
@@ -160,54 +158,67 @@ class Replica:
         probed = sample(_PROBED_ROWS)
         dtype = product_type(model, probed)
         row_bytes = activation_bytes(model.eval(), probed, dtype)
-        row_bytes *= 2 if self.job.penalty else 1
+        row_bytes *= 2 if self.assignment.penalty else 1
         if self.device.type == "cpu":
             # Fixed, so that the memory that happens to be free cannot change the result.
             chunk, at_once = _CPU_CHUNK, 1024 if by_rows else _CPU_CHUNK
         else:
             chunk = min(max(self.budget.free(self.device) // 3 // row_bytes, 1), _LARGEST_GPU_CHUNK)
-            batch = -(-self.lanes.count // self.workers) * self.lanes.pieces_a_step
+            batch = -(-self.sampler.strata // self.workers) * self.sampler.microbatches_a_step
             at_once = max(batch, min(chunk, 32_768)) if by_rows else chunk
-        size = min(at_once, self.job.store.num_rows) * row_bytes
+        size = min(at_once, self.assignment.store.num_rows) * row_bytes
         self.budget.require(
             self.device, size, "a step", "lower train.batch_size or the model's size"
         )
         return dtype, chunk
 
-    def _open_feed(self, view: Scorer, stack: ExitStack) -> Feed:
-        own, place = share(self.lanes.count, self.rank, self.workers), self.job.settings.feed
+    def _open_feed(self, scorer: Scorer, stack: ExitStack) -> Feed:
+        own, place = (
+            share(self.sampler.strata, self.rank, self.workers),
+            self.assignment.settings.feed,
+        )
         if own.stop == own.start:
-            return Feed(self.lanes)
-        dealt = deal(self.job.train, self.lanes, own)
-        if type(view) is RowScorer:
-            return PieceFeed(view, self.lanes, dealt, place, stack)
-        return NeighbourFeed(view, self.lanes, own, dealt, place, self.device)
+            return Feed(self.sampler)
+        dealt = deal(self.assignment.train, self.sampler, own, self.assignment.blank.objective)
+        if type(scorer) is RowScorer:
+            return RowFeed(scorer, self.sampler, dealt, place, self.assignment.scratch, stack)
+        return NeighbourFeed(scorer, self.sampler, own, dealt, place, self.device)
 
-    def _objective(self, *batch: Tensor) -> Tensor:
-        job, (*inputs, targets) = self.job, batch
+    def _loss(self, *batch: Tensor) -> Tensor:
+        assignment, (*inputs, targets) = self.assignment, batch
         scores = self.feed.scores(*inputs)
-        loss = summed_loss(job.blank.task.kind, scores, targets, job.settings.label_smoothing or 0)
-        if job.penalty:
-            penalty = job.penalty(scores, lambda: self.feed.scores(*inputs), self.epoch)
-            loss = loss + penalty.sum() * (self.labels / self.lanes.rows)
+        loss = assignment.blank.objective.loss(scores, targets, assignment.settings.label_smoothing)
+        if assignment.penalty:
+            penalty = assignment.penalty(scores, lambda: self.feed.scores(*inputs), self.epoch)
+            loss = loss + penalty.sum() * (self.labels / self.sampler.rows)
         return loss
+
+    def validate(self) -> tuple[float, float]:
+        """The metric and the summed loss on the validation nodes. Every worker must call this."""
+        if self.model.opaque and dist.is_initialized():
+            # Such as batch normalisation's running statistics, of which rank 0's are saved.
+            for buffer in self.model.buffers():
+                dist.all_reduce(shared := buffer.double() * (self.rank == 0))
+                buffer.copy_(shared)
+        self.model.eval()
+        return self.validation.score()
 
     def train_epoch(self, epoch: int, lr: float, on_step: Callable[[], None]) -> tuple[float, int]:
         """Returns the mean loss, and the rows that all workers took in, halo included."""
-        seed = self.lanes.dropout_seed(epoch, self.rank)
+        seed = self.sampler.dropout_seed(epoch, self.rank)
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         self.epoch.fill_(epoch)
         self.model.train()
         # Each member of an ensemble gets the gradient that it would have alone.
-        taken, count = 0, self.labels / self.lanes.steps / self.model.members
+        taken, count = 0, self.labels / self.sampler.steps / self.model.members
         for batch in self.feed.epoch(epoch):
             self.step(*batch, count=count, lr=lr)
             taken += len(batch[0]) if batch else 0
             on_step()
-        if not self.job.blank.config.needs_halo:
-            taken = self.lanes.rows
+        if not self.assignment.blank.config.needs_halo:
+            taken = self.sampler.rows
         elif dist.is_initialized():
             dist.all_reduce(total := torch.tensor(taken, device=self.device))
             taken = int(total)

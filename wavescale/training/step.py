@@ -17,7 +17,7 @@ ADAM_CHUNKS = {"cpu": 1, "cuda": 32}
 
 
 class Step:
-    """Trains a model with Adam on an objective summed over all workers.
+    """Trains a model with Adam on a loss summed over all workers.
 
     The parameters become views of one buffer, so a step has one all-reduce and one update.
     On a GPU, the gradient replays from a CUDA graph for each shape of batch. The all-reduce and
@@ -25,11 +25,11 @@ class Step:
 
     Args:
         model: On its device, with the same weights on every worker.
-        objective: From a batch of tensors to its summed loss; see `Captured` for its limits.
+        summed_loss: From a batch of tensors to its summed loss; see `Captured` for its limits.
         weight_decay: Adam's L2 penalty.
         decoupled: Decay the weights as AdamW does instead.
         average: Decay of a moving average of the weights, for `averaged`; 0 for none.
-        capture: Whether a GPU may capture `objective`.
+        capture: Whether a GPU may capture `summed_loss`.
         rowwise: Whether a batch may be cut along its tensors' first axis.
         dtype: Of the matrix products.
     """
@@ -37,7 +37,7 @@ class Step:
     def __init__(
         self,
         model: nn.Module,
-        objective: Callable[..., Tensor],
+        summed_loss: Callable[..., Tensor],
         weight_decay: float = 0.0,
         decoupled: bool = False,
         average: float = 0.0,
@@ -45,7 +45,7 @@ class Step:
         rowwise: bool = False,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.objective, self.weight_decay, self.decoupled = objective, weight_decay, decoupled
+        self.summed_loss, self.weight_decay, self.decoupled = summed_loss, weight_decay, decoupled
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.spans = _spans(self.parameters)
         example = next(iter(self.parameters.values()))
@@ -128,7 +128,7 @@ class Step:
 
     def _add_gradient(self, *batch: Tensor) -> None:
         with products_in(self.dtype, self.device):
-            loss = self.objective(*batch)
+            loss = self.summed_loss(*batch)
         gradients = torch.autograd.grad(loss, [*self.parameters.values()], materialize_grads=True)
         # Two kernels, however many parameters there are.
         pieces, end = [], 0

@@ -7,46 +7,45 @@ import torch.distributed as dist
 from torch import Tensor
 
 from wavescale.common.cuda_graphs import captured
-from wavescale.datasets.source import Task
+from wavescale.datasets.source import Examples
 from wavescale.inference.scorers import Scorer
-from wavescale.models.metrics import measure, truth, verdicts
-from wavescale.models.objectives import Units, summed_loss
-from wavescale.store.examples import Examples
+from wavescale.models.metrics import measure
+from wavescale.runs.model import TrainedModel
 from wavescale.training.precision import products_in
 
 
 class Validation:
-    """Scores `examples`, of which this worker runs the part `own` through `view`."""
+    """Scores `examples`, of which this worker runs the part `own` through `scorer`."""
 
     def __init__(
         self,
-        view: Scorer,
-        task: Task,
-        units: Units | None,
+        scorer: Scorer,
+        model: TrainedModel,
         examples: Examples,
         own: slice,
         feed: str,
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.view, self.task, self.own, self.device, self.dtype = view, task, own, device, dtype
-        self.labels = truth(task, examples.values).to(device)
+        self.scorer, self.own, self.device, self.dtype = scorer, own, device, dtype
+        self.objective, units = model.objective, model.units
+        self.labels = self.objective.truth(examples.values).to(device)
         values = examples.values[own]
         targets = torch.tensor(units.standardise(values) if units else values, device=device)
         self.units = torch.tensor([units.deviation, units.mean], device=device) if units else None
-        self.parts = view.cut(examples.nodes[own]) if len(values) else []
+        self.parts = scorer.cut(examples.nodes[own]) if len(values) else []
         self.targets = targets.split([len(part) for part in self.parts])
-        self.kept = view.plan(self.parts, feed) if self.parts else []
+        self.kept = scorer.plan(self.parts, feed) if self.parts else []
         # Each worker fills its own verdicts and adds its loss at the end; one sum joins them.
         self.found = torch.zeros(self.labels.numel() + 1, device=device)
-        self._judge = captured(self._verdicts, device) if view.capturable else self._verdicts
-        self._summarise = captured(partial(_summarise, task.metric, self.labels), device)
+        self._judge = captured(self._verdicts, device) if scorer.capturable else self._verdicts
+        self._summarise = captured(partial(_summarise, model.task.metric, self.labels), device)
 
     @torch.no_grad()
     def score(self) -> tuple[float, float]:
         """The metric and the summed loss. Every worker must call this, in evaluation mode."""
         table, start = self.found.zero_()[:-1].view_as(self.labels), self.own.start
-        batches = self.view.batches(self.parts) if self.kept is None else self.kept
+        batches = self.scorer.batches(self.parts) if self.kept is None else self.kept
         for batch, targets in zip(batches, self.targets, strict=True):
             table[start : start + len(targets)] = self._judge(*batch, targets)
             start += len(targets)
@@ -61,11 +60,11 @@ class Validation:
 
     def _verdicts(self, *batch: Tensor) -> Tensor:
         with products_in(self.dtype, self.device):
-            scores = self.view.scores(*batch[:-1])
-            self.found[-1] += summed_loss(self.task.kind, scores, batch[-1])
+            scores = self.scorer.scores(*batch[:-1])
+            self.found[-1] += self.objective.loss(scores, batch[-1])
         if self.units is not None:
             scores = scores * self.units[0] + self.units[1]
-        return verdicts(self.task, scores)
+        return self.objective.verdicts(scores)
 
 
 def _summarise(metric: str, labels: Tensor, found: Tensor) -> Tensor:

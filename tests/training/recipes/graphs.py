@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from wavescale.datasets import SOURCES, from_memory
+from wavescale.datasets.source import Examples
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig
 from wavescale.partitioning import StoreConfig, build_store
-from wavescale.store.examples import Examples
 
 NODES = 240
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.training.problems import Processes
 from tests.training.recipes.graphs import NODES, planted
-from wavescale.common.errors import UserError
+from wavescale.common.errors import NoRoomError, UserError
 from wavescale.executor import InProcess
 from wavescale.models.config import MODELS
 from wavescale.partitioning import PartitionConfig
@@ -104,8 +104,8 @@ def test_an_interrupted_run_continues_to_the_same_predictions(tmp_path):
     whole = outputs(*train(planted(), tmp_path / "a", every_recipe()))
     epochs = []
 
-    def interrupt(epoch, valid):
-        epochs.append(epoch)
+    def interrupt(record):
+        epochs.append(record["epoch"])
         if len(epochs) % 10 == 0:
             raise KeyboardInterrupt
 
@@ -177,7 +177,7 @@ def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, 
 
 def test_a_form_of_the_model_that_does_not_fit_is_left_out(tmp_path, monkeypatch, caplog):
     def too_large(*_):
-        raise UserError("No room.")
+        raise NoRoomError("No room.")
 
     monkeypatch.setattr("wavescale.models.gsan_plus.Ranks", too_large)
     run, _ = train(planted(), tmp_path, RecipeConfig(labels=False, stages=0), epochs=1)

@@ -16,11 +16,14 @@ from wavescale.executor import InProcess
 from wavescale.filters import BankConfig
 from wavescale.inference import correct_and_smooth, smoothed_outputs
 from wavescale.inference.correct_and_smooth import SMOOTHINGS, VOTES, Smoothing
-from wavescale.inference.smoothed_outputs import objective_of, propagate_outputs, smoothed_scores
+from wavescale.inference.smoothed_outputs import propagate_outputs, smoothed_scores
+from wavescale.models.objectives import objective_of
 from wavescale.partitioning import column_blocks, propagation
 from wavescale.partitioning.attempt import open_attempt
 from wavescale.runs.run import RECIPES
+from wavescale.training import TrainConfig
 from wavescale.training.recipes.smoothing import discard_unused, try_smoothing
+from wavescale.training.trainer import Trainer
 
 
 def iterate(walk, start, alpha):
@@ -58,7 +61,9 @@ def trained_on(store, monkeypatch, outputs):
             yield part, [objective_of(task).scores(torch.tensor(outputs[store.source_order(part)]))]
 
     monkeypatch.setattr(smoothed_outputs, "model_outputs", model_outputs)
-    return SimpleNamespace(task=task, weights={"bias": torch.ones(3)}), scored
+    return SimpleNamespace(
+        task=task, objective=objective_of(task), weights={"bias": torch.ones(3)}
+    ), scored
 
 
 def probabilities(columns=3):
@@ -109,8 +114,10 @@ class Search:
 
     def run(self):
         examples = (self.graph.examples(self.store, name) for name in ("train", "valid"))
-        rest = self.executor, None, str(self.scratch), self.folder / RECIPES
-        self.valid, self.kept = try_smoothing(self.trained, self.store, *examples, *rest)
+        resources = self.executor, None, str(self.scratch)
+        trainer = Trainer(self.trained.objective, *examples, TrainConfig(), 0, None, *resources)
+        folder = self.folder / RECIPES
+        self.valid, self.kept = try_smoothing(trainer, self.trained, self.store, folder)
         discard_unused(self.folder / RECIPES, self.kept)
 
     def check(self):

@@ -5,6 +5,7 @@ from typing import Any
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.jobs.config.schemas import InspectConfig
+from wavescale.models.config import OwnModelConfig
 from wavescale.runs.run import METRICS_FILE, RUN_FILE, Run, open_run
 from wavescale.store import describe_store
 from wavescale.store.manifest import MANIFEST, WORK
@@ -31,6 +32,7 @@ def _describe_run(run: Run, verify: bool) -> dict[str, Any]:
     }
     if not run.finished:
         return description | {"epochs": len(run.history), "checkpoint": run.has_checkpoint}
-    if verify:
-        run.model.build()  # Loading checks the file's checksum, and building the weights' shapes.
+    # Loading checks the file's checksum, and building the weights' shapes.
+    if verify and not isinstance(run.model.config, OwnModelConfig):
+        run.model.build()
     return description | {"verified": verify, **run.metrics}

@@ -41,7 +41,8 @@ _SHARED_BY_SNAPSHOTS = (
 
 def run(config: PredictConfig) -> dict[str, Any]:
     file, ids = TableFile(str(config.out), config.overwrite), _wanted_ids(config)
-    trained = open_run(str(config.run))
+    trained = open_run(str(config.run), model=config.model)
+    trained.model.build()  # Before any precomputing, in case model= is missing or does not fit.
     with (
         open_executor(config, config.memory, trains=False) as executor,
         _graph(config, trained, executor) as (store, source),

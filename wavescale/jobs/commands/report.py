@@ -19,7 +19,7 @@ _SIGNATURE = b"<!doctype html>\n<!-- wavescale report -->"
 
 
 def run(config: ReportConfig) -> dict[str, Any]:
-    trained = open_run(str(config.run))
+    trained = open_run(str(config.run), model=config.model)
     folder, name = Folder.of_file(config.out) if config.out else (trained.folder, "report.html")
     if not config.overwrite and folder.exists(name):
         with folder.filesystem.open_input_file(folder.path(name)) as existing:

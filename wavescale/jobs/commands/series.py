@@ -1,19 +1,16 @@
 """What `leaderboard` and `tune` share: a folder of many runs on one store."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from wavescale.common.errors import UserError
 from wavescale.common.options import format_size
-from wavescale.common.progress import log
+from wavescale.common.progress import EpochListener, log
 from wavescale.common.resources import memory_budget
-from wavescale.datasets.source import Labels
 from wavescale.executor import Executor, InProcess
 from wavescale.jobs.config.keys import GROUPS, option_fields
 from wavescale.jobs.config.schemas import FROM_STORE, TrainCommandConfig
-from wavescale.store import Store
 from wavescale.training import RunSpec, train_run
 
 _DRIVER_BYTES = 300_000_000
@@ -35,13 +32,6 @@ def repetition(config: TrainCommandConfig, index: int, splits: int) -> TrainComm
     return moved
 
 
-def labels_of(store: Store) -> Labels:
-    labels = store.labels()
-    if labels is None:
-        raise UserError(f"The graph of {store.location} has no labels to train on.")
-    return labels
-
-
 @dataclass(frozen=True)
 class Slot:
     """One worker's part of its host, in which it trains a run of its own."""
@@ -54,9 +44,7 @@ class Slot:
     def of(cls, executor: Executor) -> Self:
         return cls(executor.device, executor.overhead + _DRIVER_BYTES, executor.workers_per_host)
 
-    def train(
-        self, spec: RunSpec, on_epoch: Callable[[int, float], None] | None = None
-    ) -> dict[str, Any]:
+    def train(self, spec: RunSpec, on_epoch: EpochListener | None = None) -> dict[str, Any]:
         """Train in this worker, without the bars and lines that would mingle with the others'."""
         share = max(memory_budget(spec.memory) - self.overhead, 0) / self.sharers
         log.setLevel(max(log.level, logging.WARNING))

@@ -16,6 +16,7 @@ from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
+from wavescale.models.config import OwnModelConfig
 from wavescale.runs.run import Run
 from wavescale.store import Store, open_store
 from wavescale.store.manifest import MANIFEST
@@ -60,6 +61,8 @@ def ensure_store(
 
 def training_store(config: TrainCommandConfig, executor: Executor) -> Store:
     """The store to train from: opened, or precomputed with the rows that the model needs."""
+    if isinstance(config.model, OwnModelConfig):
+        config.model.module_class()  # A mistake there should not wait for the precomputing.
     if config.store and not config.has_source:
         store = open_store(config.store)
         _refuse_other_bank(config.bank, store)

@@ -17,7 +17,7 @@ _PATH_KEYS = ("run", "store", "cache", "scratch", "root", "path", "edges", "node
 def run(config: TrainCommandConfig) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
         store = training_store(config, executor)
-        metrics = train_run(run_spec(config, str(store.location)), executor)
+        metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
     headline = {key: metrics[key] for key in _HEADLINE} | {"run": config.run}
     return Summary(metrics, text=readable(headline))
 

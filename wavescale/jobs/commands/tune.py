@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -13,7 +12,7 @@ import yaml
 from wavescale.common.claims import Claim, Output, differences
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
-from wavescale.common.progress import Progress, log
+from wavescale.common.progress import EpochListener, Progress, log
 from wavescale.common.resources import scratch_folder
 from wavescale.distributed import open_ray
 from wavescale.distributed.tuning import Outcome, Search
@@ -22,10 +21,11 @@ from wavescale.jobs.commands.stores import training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
 from wavescale.jobs.commands.train import run_spec
 from wavescale.jobs.config import search_spaces
-from wavescale.jobs.config.compose import compose
+from wavescale.jobs.config.compose import compose, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
-from wavescale.jobs.config.words import as_words, changed_settings, command_line, nested
-from wavescale.models.metrics import better
+from wavescale.jobs.config.words import as_words, changed_settings, command_line
+from wavescale.models.config import OwnModelConfig
+from wavescale.models.objectives import Objective, objective_of
 from wavescale.runs.run import Run
 from wavescale.store import Store
 
@@ -50,18 +50,18 @@ def _search(
         store = training_store(demanding, executor)
         ranges = _ranges(config, base, store)
         outcomes = _begin(folder, config, _identity(config, base, store), ranges)
-        claim, labels = Claim.take(folder), series.labels_of(store)
-        metric = labels.task.metric
+        claim, labels = Claim.take(folder), store.required_labels()
+        objective = objective_of(labels.task)
         trial = partial(
             _score,
             series.Slot.of(executor),
-            base,
+            _to_compose(config, base),
             str(store.location),
             config.seeds,
             len(labels.splits),
         )
         space = {key: search_spaces.parse_range(key, text) for key, text in ranges.items()}
-        search = Search(trial, space, better(metric, 1, 0), config.prune_after, config.seed)
+        search = Search(trial, space, objective.better(1, 0), config.prune_after, config.seed)
         with Progress("Trials", config.trials, "trial", len(outcomes)) as progress:
 
             def record(outcome: Outcome) -> None:
@@ -73,7 +73,13 @@ def _search(
 
             if len(outcomes) < config.trials:
                 search.run(executor, outcomes, config.trials - len(outcomes), record)
-    return _conclude(folder, base, outcomes, metric)
+    return _conclude(folder, base, outcomes, objective)
+
+
+def _to_compose(config: TuneConfig, base: dict[str, Any]) -> dict[str, Any]:
+    """`base`, with a user's class in place of its name, by which a notebook's cannot be found."""
+    own = config.model
+    return base | {"model.name": own.given} if isinstance(own, OwnModelConfig) else base
 
 
 def _with(base: dict[str, Any], drawn: dict[str, Any]) -> TrainCommandConfig:
@@ -91,7 +97,7 @@ def _most_demanding(config: TuneConfig, base: dict[str, Any]) -> TuneConfig:
             )
         for value in search_spaces.extremes(search_spaces.parse_range(key, text)):
             try:
-                models.append(_with(base, {key: value}).model)
+                models.append(_with(_to_compose(config, base), {key: value}).model)
             except UserError as error:
                 raise UserError(f"In search.{key}={text}: {error}") from None
     demanding = replace(config, model=max(models, key=lambda m: (not m.from_store, m.needs_halo)))
@@ -159,14 +165,14 @@ def _score(
     return statistics.fmean(scores)
 
 
-def _first_stage(run: Run, report: Callable[[float, float], None]) -> Callable[[int, float], None]:
-    """Reports on the stage that every trial has; a recipe's stages count their epochs anew."""
-    epochs: list[int] = []
+def _first_stage(run: Run, report: Callable[[float, float], None]) -> EpochListener:
+    """Reports on the stage that every trial has."""
+    stages: list[str] = []
 
-    def on_epoch(epoch: int, valid: float) -> None:
-        epochs.append(epoch)
-        if all(earlier < later for earlier, later in pairwise(epochs)):
-            report(epoch / run.record["epochs"], valid)
+    def on_epoch(record: dict[str, Any]) -> None:
+        stages.append(record["stage"])
+        if record["stage"] == stages[0] and record["valid"] is not None:
+            report(record["epoch"] / run.record["epochs"], record["valid"])
 
     return on_epoch
 
@@ -178,20 +184,22 @@ def _described(outcome: Outcome) -> str:
 
 
 def _conclude(
-    folder: Folder, base: dict[str, Any], outcomes: list[Outcome], metric: str
+    folder: Folder, base: dict[str, Any], outcomes: list[Outcome], objective: Objective
 ) -> dict[str, Any]:
-    scores = {i: o.score or 0.0 for i, o in enumerate(outcomes) if o.state == "complete"}
+    scores = {
+        i: o.score for i, o in enumerate(outcomes) if o.state == "complete" and o.score is not None
+    }
     if not scores:
         for name in (_TRIALS, SEARCH_FILE):  # So that the corrected command starts afresh.
             folder.remove(name)
         raise UserError(f"No trial finished. The first was {_described(outcomes[0])}")
-    best = outcomes[(max if better(metric, 1, 0) else min)(scores, key=scores.__getitem__)]
+    best = outcomes[objective.best(scores)]
     chosen = search_spaces.decoded(best.values)
     settings = series.pick(base, (*_SEARCHABLE, *_STORE_KEYS)) | chosen
     folder.write_bytes(_BEST, yaml.safe_dump(nested(settings), sort_keys=False).encode())
     states = [outcome.state for outcome in outcomes]
     result = {
-        "metric": metric,
+        "metric": objective.task.metric,
         "valid": best.score,
         "test": None,
         "trials": {state: states.count(state) for state in ("complete", "pruned", "failed")},

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import Field, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +19,13 @@ from wavescale.jobs.config.keys import (
     GROUPS,
     PRESETS,
     declared_keys,
+    is_group,
     offered,
     option_fields,
     presets,
 )
 from wavescale.jobs.config.schemas import DEFAULT_MODEL, FROM_STORE
+from wavescale.models.config import OwnModelConfig, is_own_model
 
 
 class Typed(NamedTuple):
@@ -37,21 +39,15 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
     given = flatten(dict(map(_split, words))) | flatten(values)
     if (file := given.pop("config", None)) is not None:
         given = _over(_read_file(Path(_text(file)).expanduser()), given)
-    top = {field.name for field in option_fields(schema)}
+    top = {field.name: is_group(field) for field in option_fields(schema)}
+    model = _take_own_model(given, trains=top["model"]) if "model" in top else None
     if "preset" in top and (preset := _text(given.get("preset"))):
-        model = _choose("model", given.get("model.name", DEFAULT_MODEL)).name
-        given = _over(_read_preset(model, preset), given)
+        name = (
+            model.name if model else _choose("model", given.get("model.name", DEFAULT_MODEL)).name
+        )
+        given = _over(_read_preset(name, preset), given)
 
-    if "data.split" in given and given.get("data.name") is None:
-        given["data.name"] = FROM_STORE
-
-    groups = {
-        group: _choose(group, name)
-        for group, default in (("data", None), ("model", DEFAULT_MODEL))
-        if (name := given.pop(f"{group}.name", default if group in top else None)) is not None
-    }
-    if stray := sorted(groups.keys() - top):
-        raise _unknown_key(stray[0], top, {})
+    groups = _take_groups(given, top, default_model=bool(top.get("model")) and not model)
     known = {key: field for key, field, _ in declared_keys(schema, groups)}
     config = OmegaConf.structured(schema)
     for group, chosen in groups.items():
@@ -61,18 +57,56 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
         config.search = {key.removeprefix("search."): _range(given.pop(key)) for key in ranges}
     for key, value in given.items():
         if key not in known:
-            raise _unknown_key(key, known.keys() | (top & GROUPS.keys()), groups)
+            raise _unknown_key(key, known.keys() | (top.keys() & GROUPS.keys()), groups)
         try:
-            OmegaConf.update(config, key, _literal(_read(key, value, known[key])), merge=False)
+            OmegaConf.update(config, key, _literal(_read(key, value, known[key].type)), merge=False)
             OmegaConf.to_container(config, throw_on_missing=True)
         except OmegaConfBaseException as error:
             reason = str(error).splitlines()[0]
             raise UserError(f"{key}={_text(value)} is not valid: {reason}.") from None
-    return OmegaConf.to_object(config)
+    result: Any = OmegaConf.to_object(config)
+    if model:
+        result.model = model
+    return result
+
+
+def _take_own_model(given: dict[str, Any], trains: bool) -> Any:
+    """Take out what OmegaConf cannot hold: a class, and keys that only the class declares.
+
+    Returns its config for a command that `trains`, and otherwise just what `model=` was.
+    """
+    named: Any = given.get("model.name")
+    named = named.text if isinstance(named, Typed) else named
+    if trains and not is_own_model(named):
+        return None
+    given.pop("model.name", None)
+    if not trains:
+        return named
+    keys = {key: given.pop(key) for key in list(given) if key.startswith("model.")}
+    read = {key.removeprefix("model."): _read(key, value, Any) for key, value in keys.items()}
+    return OwnModelConfig.of(named, nested(read))
+
+
+def _take_groups(
+    given: dict[str, Any], top: Collection[str], default_model: bool
+) -> dict[str, Any]:
+    """The configs that `data=` and `model=` choose."""
+    if "data.split" in given and given.get("data.name") is None:
+        given["data.name"] = FROM_STORE
+    groups = {
+        group: _choose(group, name)
+        for group, default in (("data", None), ("model", DEFAULT_MODEL if default_model else None))
+        if (name := given.pop(f"{group}.name", default)) is not None
+    }
+    if stray := sorted(groups.keys() - set(top)):
+        raise _unknown_key(stray[0], top, {})
+    return groups
 
 
 def as_dict(config: Any) -> dict[str, Any]:
     """A config in the nested form that `config=FILE` and `compose` take."""
+    if isinstance(config, OwnModelConfig):
+        return config.saved()
     values = {field.name: getattr(config, field.name) for field in option_fields(config)}
     return {key: as_dict(value) if is_dataclass(value) else value for key, value in values.items()}
 
@@ -86,6 +120,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{key}.name" if not prefix and key in GROUPS else f"{prefix}{key}"] = value
     return flat
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys in the form of a config file."""
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *parents, last = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[last] = value
+    return tree
 
 
 def _split(word: str) -> tuple[str, Typed]:
@@ -126,10 +172,13 @@ def _choose(group: str, value: Any) -> Any:
     for choice, config in GROUPS[group].items():
         if choice.lower() == name.lower():
             return config
-    raise UserError(f"{group}={name} is not known. Choose from: {', '.join(offered(group))}.")
+    choices = ", ".join(offered(group)) + ", or package.module:Class" * (group == "model")
+    raise UserError(f"{group}={name} is not known. Choose from: {choices}.")
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, type):
+        return OwnModelConfig.of(value, {}).name
     return value.text if isinstance(value, Typed) else "" if value is None else str(value)
 
 
@@ -137,15 +186,15 @@ def _range(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool | None) else _text(value)
 
 
-def _read(key: str, value: Any, field: Field[Any]) -> Any:
+def _read(key: str, value: Any, kind: Any) -> Any:
     """Hydra's reading of a typed value, but text stays text: paths have commas, ids lead with 0."""
     if not isinstance(value, Typed):
         return value
     text = value.text
     try:
-        if field.type in (str, str | None) and text != "null" and not text.startswith(("'", '"')):
+        if kind in (str, str | None) and text != "null" and not text.startswith(("'", '"')):
             return text
-        if field.type in (list[str], list[str] | None) and text != "null":
+        if kind in (list[str], list[str] | None) and text != "null":
             return yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
         override = OverridesParser.create().parse_override(f"{key}={text}")
     except (HydraException, yaml.YAMLError):
@@ -166,7 +215,7 @@ def _literal(value: Any) -> Any:
 
 def _unknown_key(key: str, known: Collection[str], groups: Mapping[str, Any]) -> UserError:
     group = key.partition(".")[0]
-    if group in known and group not in groups and group in GROUPS:
+    if group == "data" and group in known and group not in groups:
         return UserError(f"{key} needs a source: add data=NAME.")
     where = f" for {group}={groups[group].name}" if group in groups else ""
     close = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]

@@ -30,6 +30,11 @@ class Key(NamedTuple):
     default: Any
 
 
+def is_group(field: Field[Any]) -> bool:
+    """Where a command only names a finished run's model, `model` is a plain key."""
+    return field.name in GROUPS and field.type != str | None
+
+
 def presets(model: str) -> list[str]:
     return sorted(file.stem for file in (PRESETS / model).glob("*.yaml"))
 
@@ -45,7 +50,7 @@ def declared_keys(config: Any, groups: Mapping[str, Any], prefix: str = "") -> I
         default = getattr(config, field.name, MISSING)
         if default is MISSING and field.default_factory is not MISSING:
             default = field.default_factory()
-        if name in GROUPS:
+        if not prefix and is_group(field):
             if name in groups:
                 yield from declared_keys(groups[name], {}, f"{name}.")
         elif is_dataclass(default):

@@ -15,6 +15,7 @@ from wavescale.training.recipes.config import RecipeConfig
 DEFAULT_MODEL = "gsan_plus"
 FROM_STORE = "store"
 """The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
+_OWN_MODEL_HELP = "For a run of your own model: its package.module:Class, which is then imported."
 
 
 def require_given(config: object, key: str, example: str) -> None:
@@ -82,6 +83,8 @@ class TrainCommandConfig(RunConfig):
     train: TrainConfig = option(TrainConfig(), "The optimisation.")
     recipe: RecipeConfig = option(RecipeConfig(), "Label inputs, self-training and smoothing.")
     seed: int = option(0, "Seeds the weights, the order of rows and dropout.")
+    on_epoch: Any = field(default=None, init=False, repr=False, metadata={"omegaconf_ignore": True})
+    """From Python: the function that `train` calls with each epoch's record."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,6 +96,7 @@ class TrainCommandConfig(RunConfig):
 
 @dataclass
 class PredictConfig(RunConfig):
+    model: str | None = option(None, _OWN_MODEL_HELP)
     out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
     ids: list[str] | None = option(None, "The nodes to predict, as [a,b]; by default all.")
     ids_file: str | None = option(None, "A text file of the nodes to predict, one id a line.")
@@ -177,6 +181,7 @@ class InspectConfig:
 @dataclass
 class ReportConfig:
     run: str | None = option(None, "A finished run.")
+    model: str | None = option(None, _OWN_MODEL_HELP)
     out: str | None = option(None, "The page to write; by default RUN/report.html.")
     store: str | None = option(None, "The run's store, if it has moved.")
     overwrite: bool = option(False, "Replace a file at out= that is not a report.")

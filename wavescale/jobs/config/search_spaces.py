@@ -15,11 +15,8 @@ from optuna.distributions import (
 
 from wavescale.common.errors import UserError
 
-_EVERY_MODEL = {
-    "train.lr": "log(0.001,0.03)",
-    "train.weight_decay": "log(1e-7,0.005)",
-    "model.dropout": "interval(0,0.8)",
-}
+_EVERY_MODEL = {"train.lr": "log(0.001,0.03)", "train.weight_decay": "log(1e-7,0.005)"}
+_DROPOUT = {"model.dropout": "interval(0,0.8)"}
 _INPUT_DROPOUT = {"model.input_dropout": "interval(0,0.7)"}
 _ALPHA = {"model.alpha": "choice(0,0.1,0.2,0.5,1)"}
 _GSAN = _INPUT_DROPOUT | {
@@ -28,7 +25,7 @@ _GSAN = _INPUT_DROPOUT | {
     "model.hidden": "choice(0,128,512)",
 }
 _WHOLE_GRAPH = _INPUT_DROPOUT | {"model.hidden": "choice(16,64,128)", "model.layers": "range(2,4)"}
-_OWN: dict[str, dict[str, str]] = {
+_BUILT_IN: dict[str, dict[str, str]] = {
     "gsan_plus": _INPUT_DROPOUT
     | {
         "train.weight_decay": "log(0.01,1)",
@@ -55,7 +52,7 @@ _OWN: dict[str, dict[str, str]] = {
 
 def default_ranges(model: str, has_halo: bool) -> dict[str, str]:
     """`model.alpha` is searched only on a store that has the neighbours which it needs."""
-    ranges = _EVERY_MODEL | _OWN[model]
+    ranges = _EVERY_MODEL | (_DROPOUT | _BUILT_IN[model] if model in _BUILT_IN else {})
     return {key: text for key, text in ranges.items() if has_halo or key not in _ALPHA}
 
 

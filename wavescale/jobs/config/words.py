@@ -17,25 +17,18 @@ def changed_settings(config: Any, schema: type) -> dict[str, Any]:
     A preset's values are spelled out, so they hold even if the preset changes.
     """
     names = {group: chosen.name for group in GROUPS if (chosen := getattr(config, group))}
-    groups = {group: GROUPS[group][name] for group, name in names.items()}
+    groups = {group: GROUPS[group][name] for group, name in names.items() if name in GROUPS[group]}
     values = flatten(as_dict(config))
-    return {f"{group}.name": name for group, name in names.items()} | {
-        key: values[key]
-        for key, _, default in declared_keys(schema, groups)
-        if key != "preset" and values[key] != default
-    }
-
-
-def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys in the form of a config file."""
-    tree: dict[str, Any] = {}
-    for key, value in settings.items():
-        *parents, last = key.split(".")
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[last] = value
-    return tree
+    own = flatten({"model": config.model.saved()}) if "model" not in groups else {}
+    return (
+        {f"{group}.name": name for group, name in names.items()}
+        | own
+        | {
+            key: values[key]
+            for key, _, default in declared_keys(schema, groups)
+            if key != "preset" and values[key] != default
+        }
+    )
 
 
 def as_words(settings: Mapping[str, Any]) -> list[str]:

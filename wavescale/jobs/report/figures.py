@@ -65,12 +65,12 @@ def errors(findings: Findings) -> Figure | None:
     """The confusion matrix, or what takes its place for the task."""
     task, figure = findings.task, Figure((5.4, 4.4))
     axes = figure.subplots()
-    if task.kind == "regression":
+    if not findings.objective.classifies:
         truth, predicted = (v.ravel()[:_MOST_POINTS] for v in (findings.truth, findings.predicted))
         axes.scatter(truth, predicted, s=6, alpha=0.4, rasterized=True)
         axes.axline((np.nanmean(truth),) * 2, slope=1, color="grey", linestyle=":")
         axes.set(xlabel="true value", ylabel="predicted value")
-    elif task.kind == "multilabel":
+    elif not findings.objective.exclusive:
         axes.bar(range(task.outputs), findings.roc_auc_by_output())
         axes.set(ylabel="ROC AUC", ylim=(0, 1))
         _name_ticks(axes.xaxis, task.names)

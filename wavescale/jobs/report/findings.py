@@ -9,11 +9,12 @@ import torch
 
 from wavescale.datasets import Labels, Task
 from wavescale.executor import InProcess
+from wavescale.filters.config import ChannelKind
 from wavescale.inference.predict import predict_rows
 from wavescale.models import metrics
+from wavescale.models.objectives import Objective
 from wavescale.runs.run import Run
 from wavescale.store import Store
-from wavescale.store.examples import read_split
 
 MOST_NODES = 100_000
 _LISTED_MISTAKES = 10
@@ -21,7 +22,7 @@ _LISTED_MISTAKES = 10
 
 @dataclass(frozen=True)
 class Findings:
-    task: Task
+    objective: Objective
     part: str
     """`test`, or `valid` for a split without test nodes."""
     available: int
@@ -34,6 +35,10 @@ class Findings:
     """Each node's share of attention on each kind of channel; empty for a model without."""
     homophily: np.ndarray | None
     """The share of each node's labelled neighbours that are of its class; NaN if it has none."""
+
+    @property
+    def task(self) -> Task:
+        return self.objective.task
 
     def confusion(self) -> np.ndarray:
         """Counts, a row for each true class."""
@@ -60,31 +65,23 @@ class Findings:
 
 
 def examine(run: Run, store: Store) -> Findings:
-    task, parts = read_split(store, run.record["settings"]["data"]["split"])
-    part = "test" if len(parts["test"].nodes) else "valid"
-    nodes, truth = parts[part].nodes, parts[part].values
+    labels, objective, model = store.required_labels(), run.model.objective, run.model.build()
+    part = "test" if len(labels.part("test", run.split).nodes) else "valid"
+    nodes, truth = labels.part(part, run.split)
     sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[:MOST_NODES])
-    attends = bool(run.model.build().attended)
+    attends, top_k = bool(model.attended), 1 if objective.exclusive else None
     answers = pa.Table.from_batches(
-        predict_rows(
-            run,
-            store,
-            InProcess(),
-            nodes[sample],
-            top_k=1 if task.kind == "multiclass" else None,
-            attention=attends,
-        )
+        predict_rows(run, store, InProcess(), nodes[sample], top_k, attention=attends)
     )
-    labels = store.labels()
-    by_class = attends and labels is not None and task.kind == "multiclass"
+    kinds = dict(zip(model.attended, model.attended_kinds, strict=True))
     return Findings(
-        task,
+        objective,
         part,
         len(nodes),
         truth[sample],
-        _predicted(task, answers),
-        _attention_by_kind(answers),
-        local_homophily(store, labels, nodes[sample]) if labels and by_class else None,
+        _predicted(objective, answers),
+        _attention_by_kind(answers, kinds),
+        local_homophily(store, labels, nodes[sample]) if attends and objective.exclusive else None,
     )
 
 
@@ -108,22 +105,19 @@ def local_homophily(store: Store, labels: Labels, nodes: np.ndarray) -> np.ndarr
     return shares
 
 
-def _predicted(task: Task, answers: pa.Table) -> np.ndarray:
-    if task.kind == "multiclass":
-        return pc.index_in(answers["prediction"], pa.array(task.names)).to_numpy().astype(np.int64)
-    prefix = "prediction" if task.kind == "regression" else "probability_"
+def _predicted(objective: Objective, answers: pa.Table) -> np.ndarray:
+    if objective.exclusive:
+        names = pa.array(objective.task.names)
+        return pc.index_in(answers["prediction"], names).to_numpy().astype(np.int64)
+    prefix = "probability_" if objective.classifies else "prediction"
     return np.stack(
         [answers[n].to_numpy() for n in answers.column_names if n.startswith(prefix)], 1
     )
 
 
-def _attention_by_kind(answers: pa.Table) -> dict[str, np.ndarray]:
-    shares: dict[str, np.ndarray] = {}
-    for name in answers.column_names:
-        if (channel := name.removeprefix("attention_")) != name:
-            kind = "band-pass" if channel.startswith("psi") else "low-pass"
-            kind = "own features" if channel == "x" else kind
-            shares[kind] = shares.get(kind, 0) + answers[name].to_numpy()
+def _attention_by_kind(answers: pa.Table, kinds: dict[str, ChannelKind]) -> dict[str, np.ndarray]:
     return {
-        kind: shares[kind] for kind in ("low-pass", "band-pass", "own features") if kind in shares
+        kind: np.sum([answers[f"attention_{name}"] for name in kinds if kinds[name] == kind], 0)
+        for kind in ChannelKind
+        if kind in kinds.values()
     }

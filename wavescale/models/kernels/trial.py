@@ -43,6 +43,6 @@ def try_fused_layers(device: torch.device) -> None:
 def _compare(what: str, fused: Tensor, plain: Tensor, *weights: Tensor) -> None:
     require_close(what, fused, plain, _TOLERANCE)
     slope = torch.randn_like(fused)
-    gradients = (torch.autograd.grad(y, weights, slope.to(y.dtype)) for y in (fused, plain))
+    gradients = (torch.autograd.grad((y * slope).sum(), weights) for y in (fused, plain))
     for actual, expected in zip(*gradients, strict=True):
         require_close(f"the gradient of {what}", actual, expected, _TOLERANCE)

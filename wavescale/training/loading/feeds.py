@@ -9,51 +9,56 @@ import torch
 from torch import Tensor
 
 from wavescale.common.gpu_memory import upload
+from wavescale.datasets.source import Examples
 from wavescale.inference.scorers import Batch, HaloScorer, RowScorer, Scorer
 from wavescale.inference.stored_rows import choose_place
-from wavescale.models.objectives import missing_like
-from wavescale.store.examples import Examples
+from wavescale.models.objectives import Objective
 from wavescale.training.loading.prefetch import (
     BUFFERS,
-    PieceFile,
+    MicrobatchFile,
     Uploader,
     from_disk,
     from_host,
     pinned,
-    split_pieces,
+    split_microbatches,
 )
 from wavescale.training.loading.sampler import Sampler
 
 
 class Feed:
-    """The feed of a worker that owns no lanes: it only takes part in the all-reduce."""
+    """The feed of a worker that owns no strata: it only takes part in the all-reduce."""
 
     place = "resident"
     capturable = False
     rowwise = False
     """Whether a batch may be cut along its tensors' first axis."""
 
-    def __init__(self, lanes: Sampler) -> None:
-        self.lanes = lanes
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = sampler
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        return repeat((), self.lanes.steps)
+        return repeat((), self.sampler.steps)
 
     def scores(self, *batch: Tensor) -> Tensor:
         """The model's scores for a batch without its labels."""
         raise NotImplementedError
 
 
-class PieceFeed(Feed):
-    """Independent rows, laid out piece by piece on the device, the host or the disk."""
-
-    capturable = rowwise = True
+class RowFeed(Feed):
+    """Independent rows, laid out microbatch by microbatch on the device, the host or the disk."""
 
     def __init__(
-        self, view: RowScorer, lanes: Sampler, dealt: Examples, feed: str, stack: ExitStack
+        self,
+        scorer: RowScorer,
+        sampler: Sampler,
+        dealt: Examples,
+        feed: str,
+        scratch: str | None,
+        stack: ExitStack,
     ) -> None:
-        super().__init__(lanes)
-        self.model, self.rows, budget = view.model, view.rows, view.budget
+        super().__init__(sampler)
+        self.model, self.rows, budget = scorer.model, scorer.rows, scorer.budget
+        self.capturable = self.rowwise = not self.model.opaque
         self.device, self.width = budget.device, dealt.nodes.shape[1]
         self.labels = torch.from_numpy(dealt.values).to(self.device)
         size = dealt.nodes.size
@@ -61,15 +66,15 @@ class PieceFeed(Feed):
         if self.place == "resident":
             kept = self.rows.allocate(size, self.device)
         else:
-            self._open_buffers(view, stack)
+            self._open_buffers(scorer, stack)
         if self.place == "host":
             kept = pinned(self.rows, size, stack)
-            self.pieces = split_pieces(kept, self.width)
+            self.microbatches = split_microbatches(kept, self.width)
         elif self.place == "disk":
-            self.file = PieceFile(self.rows, lanes.pieces, self.width, budget, stack)
+            self.file = MicrobatchFile(self.rows, sampler.microbatches, self.width, scratch, stack)
 
-        # Sampler are neighbours in the store, so this reads it once, from front to back.
-        for span in self.rows.spans(self.width, budget, lanes.pieces):
+        # The strata are adjacent in the store, so this reads it once, from front to back.
+        for span in self.rows.spans(self.width, budget, sampler.microbatches):
             nodes = dealt.nodes[:, span].T
             parts = [part.unflatten(0, nodes.shape) for part in self.rows.read(nodes.ravel())]
             if self.place == "disk":
@@ -81,18 +86,20 @@ class PieceFeed(Feed):
         if self.place == "resident":
             self.take = self.rows.taker(kept, budget)
 
-    def _open_buffers(self, view: RowScorer, stack: ExitStack) -> None:
-        each = self.lanes.pieces_a_step
+    def _open_buffers(self, scorer: RowScorer, stack: ExitStack) -> None:
+        each = self.sampler.microbatches_a_step
         size = BUFFERS * each * self.width
 
         on_gpu = self.device.type == "cuda"
         for device in {self.device.type, "cpu"} if self.place == "disk" else {self.device.type}:
             purpose, remedy = "two batches of streamed rows", "lower train.batch_size"
-            view.budget.require(device, size * self.rows.row_bytes, purpose, remedy)
+            scorer.budget.require(device, size * self.rows.row_bytes, purpose, remedy)
 
         def buffers(tables: list[Tensor]) -> list[list[list[Tensor]]]:
-            pieces = split_pieces(tables, self.width)
-            return [pieces[start : start + each] for start in range(0, len(pieces), each)]
+            microbatches = split_microbatches(tables, self.width)
+            return [
+                microbatches[start : start + each] for start in range(0, len(microbatches), each)
+            ]
 
         tables = self.rows.allocate(size, self.device)
         self.take = partial(self.rows.gather, tables)
@@ -102,17 +109,19 @@ class PieceFeed(Feed):
             self.buffers = buffers(pinned(self.rows, size, stack) if on_gpu else tables)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        order = self.lanes.order(epoch)
-        pieces = torch.from_numpy(order).to(self.device)
-        labels = self.labels[pieces].flatten(1, 2)
+        order = self.sampler.order(epoch)
+        microbatches = torch.from_numpy(order).to(self.device)
+        labels = self.labels[microbatches].flatten(1, 2)
         if self.place == "resident":
-            index = pieces[..., None] * self.width + torch.arange(self.width, device=self.device)
+            index = microbatches[..., None] * self.width + torch.arange(
+                self.width, device=self.device
+            )
             return zip(index.flatten(1), labels, strict=True)
         if self.place == "disk":
             filled = from_disk(order.tolist(), self.file, self.buffers, self.uploader)
         else:
             assert self.uploader
-            filled = from_host(order.tolist(), self.pieces, self.uploader)
+            filled = from_host(order.tolist(), self.microbatches, self.uploader)
         return zip((self.indices[buffer] for buffer in filled), labels, strict=True)
 
     def scores(self, *batch: Tensor) -> Tensor:
@@ -124,38 +133,41 @@ class NeighbourFeed(Feed):
 
     def __init__(
         self,
-        view: Scorer,
-        lanes: Sampler,
+        scorer: Scorer,
+        sampler: Sampler,
         own: slice,
         dealt: Examples,
         feed: str,
         device: torch.device,
     ) -> None:
-        super().__init__(lanes)
-        self.view, self.own, self.nodes = view, own, list(dealt.nodes)
+        super().__init__(sampler)
+        self.scorer, self.own, self.nodes = scorer, own, list(dealt.nodes)
         self.labels = torch.from_numpy(dealt.values).to(device)
-        self.kept = view.plan(self.nodes, feed)
-        self.place, self.capturable = view.place, view.capturable
+        self.kept = scorer.plan(self.nodes, feed)
+        self.place, self.capturable = scorer.place, scorer.capturable
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        order = self.lanes.order(epoch)[:, 0].tolist()
-        nodes = [self.nodes[piece] for piece in order]
+        order = self.sampler.order(epoch)[:, 0].tolist()
+        nodes = [self.nodes[microbatch] for microbatch in order]
         if self.kept:
-            batches = iter([self.kept[piece] for piece in order])
-        elif isinstance(self.view, HaloScorer) and self.view.neighbours.fanout:
-            draws = [self.lanes.draws(epoch, piece)[self.own] for piece in order]
-            batches = self.view.batches(nodes, draws)
+            batches = iter([self.kept[microbatch] for microbatch in order])
+        elif isinstance(self.scorer, HaloScorer) and self.scorer.neighbours.fanout:
+            draws = [self.sampler.draws(epoch, microbatch)[self.own] for microbatch in order]
+            batches = self.scorer.batches(nodes, draws)
         else:
-            batches = self.view.batches(nodes)
-        return ((*batch, self.labels[piece]) for batch, piece in zip(batches, order, strict=True))
+            batches = self.scorer.batches(nodes)
+        return (
+            (*batch, self.labels[microbatch])
+            for batch, microbatch in zip(batches, order, strict=True)
+        )
 
     def scores(self, *batch: Tensor) -> Tensor:
-        return self.view.scores(*batch)
+        return self.scorer.scores(*batch)
 
 
-def deal(examples: Examples, lanes: Sampler, own: slice) -> Examples:
-    """Some lanes' examples as `[pieces, lanes]`. Padding repeats the last node, unlabelled."""
-    grid = lanes.deal(own)
+def deal(examples: Examples, sampler: Sampler, own: slice, objective: Objective) -> Examples:
+    """The `own` strata as `[microbatches, strata]`. Padding repeats the last node, unlabelled."""
+    grid = sampler.deal(own)
     values = examples.values.take(grid, axis=0, mode="clip")
-    values[grid >= lanes.rows] = missing_like(examples.values, 1)
+    values[grid >= sampler.rows] = objective.missing(1)
     return Examples(examples.nodes.take(grid, mode="clip"), values)

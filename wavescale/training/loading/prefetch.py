@@ -1,4 +1,4 @@
-"""Pieces of training rows, streamed from the host's memory or its disk into two buffers."""
+"""Microbatches of training rows, streamed from the host's memory or its disk into two buffers."""
 
 import mmap
 import os
@@ -11,18 +11,20 @@ import torch
 from torch import Tensor
 
 from wavescale.common.errors import NoRoomError
-from wavescale.common.memory import Budget
 from wavescale.common.options import format_size
-from wavescale.common.resources import free_disk, threads
+from wavescale.common.resources import free_disk, scratch_folder, threads
 from wavescale.inference.stored_rows import StoredRows
 
 BUFFERS = 2
-Piece = list[Tensor]
+Microbatch = list[Tensor]
 """Consecutive rows of each group's table."""
 
 
-def split_pieces(tables: list[Tensor], lanes: int) -> list[Piece]:
-    return [list(piece) for piece in zip(*(table.split(lanes) for table in tables), strict=True)]
+def split_microbatches(tables: list[Tensor], strata: int) -> list[Microbatch]:
+    return [
+        list(microbatch)
+        for microbatch in zip(*(table.split(strata) for table in tables), strict=True)
+    ]
 
 
 def pinned(rows: StoredRows, count: int, stack: ExitStack) -> list[Tensor]:
@@ -44,37 +46,45 @@ def _unpin(pages: Tensor) -> None:
     torch.cuda.cudart().cudaHostUnregister(pages.data_ptr())
 
 
-class PieceFile:
-    """A worker's pieces, each in one stretch of a nameless file, which no crash leaves behind."""
+class MicrobatchFile:
+    """A worker's microbatches, each contiguous, in a nameless file that no crash leaves behind."""
 
     def __init__(
-        self, rows: StoredRows, pieces: int, lanes: int, budget: Budget, stack: ExitStack
+        self,
+        rows: StoredRows,
+        microbatches: int,
+        strata: int,
+        scratch: str | None,
+        stack: ExitStack,
     ) -> None:
-        self.lanes, self.piece_bytes = lanes, lanes * rows.row_bytes
-        if (size := pieces * self.piece_bytes) > free_disk(budget.scratch):
+        folder = scratch_folder(scratch)
+        self.strata, self.microbatch_bytes = strata, strata * rows.row_bytes
+        if (size := microbatches * self.microbatch_bytes) > free_disk(folder):
             raise NoRoomError(
-                f"Streaming needs {format_size(size)} of disk in {budget.scratch}: "
+                f"Streaming needs {format_size(size)} of disk in {folder}: "
                 "set scratch= to a larger disk, or add memory or workers."
             )
-        budget.scratch.mkdir(parents=True, exist_ok=True)
-        self.file = stack.enter_context(tempfile.TemporaryFile(dir=budget.scratch))  # noqa: SIM115
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
         self.readers = stack.enter_context(ThreadPoolExecutor(threads()))
 
-    def write(self, lanes: slice, parts: list[Tensor]) -> None:
-        """Store `[lanes, pieces, channels, width]` of each group."""
+    def write(self, strata: slice, parts: list[Tensor]) -> None:
+        """Store `[strata, microbatches, channels, width]` of each group."""
         start = 0
         for part in parts:
             row_bytes = part[0, 0].nbytes
-            for piece, values in enumerate(part.transpose(0, 1).contiguous().numpy()):
-                self.file.seek(piece * self.piece_bytes + start + lanes.start * row_bytes)
+            for microbatch, values in enumerate(part.transpose(0, 1).contiguous().numpy()):
+                self.file.seek(
+                    microbatch * self.microbatch_bytes + start + strata.start * row_bytes
+                )
                 self.file.write(values)
-            start += self.lanes * row_bytes
+            start += self.strata * row_bytes
         self.file.flush()
 
-    def read(self, piece: int, into: Piece) -> Future[None]:
-        return self.readers.submit(self._read, piece * self.piece_bytes, into)
+    def read(self, microbatch: int, into: Microbatch) -> Future[None]:
+        return self.readers.submit(self._read, microbatch * self.microbatch_bytes, into)
 
-    def _read(self, offset: int, into: Piece) -> None:
+    def _read(self, offset: int, into: Microbatch) -> None:
         for table in into:
             rest = table.numpy().data.cast("B")
             while rest:
@@ -85,35 +95,40 @@ class PieceFile:
 
 
 class Uploader:
-    """Copies pieces to the GPU on a stream of its own, so that copying overlaps the steps."""
+    """Copies microbatches to the GPU on a stream of its own, so that copying overlaps the steps."""
 
-    def __init__(self, buffers: list[list[Piece]]) -> None:
+    def __init__(self, buffers: list[list[Microbatch]]) -> None:
         self.buffers, self.stream = buffers, torch.cuda.Stream()
         self.stream.wait_stream(torch.cuda.current_stream())
         self.filled = [torch.cuda.Event() for _ in buffers]
         self.used = [torch.cuda.Event() for _ in buffers]
 
-    def upload(self, buffer: int, pieces: list[Piece]) -> None:
+    def upload(self, buffer: int, microbatches: list[Microbatch]) -> None:
         self.stream.wait_event(self.used[buffer])
         with torch.cuda.stream(self.stream):
-            for target, source in zip(self.buffers[buffer], pieces, strict=True):
+            for target, source in zip(self.buffers[buffer], microbatches, strict=True):
                 for table, part in zip(target, source, strict=True):
                     table.copy_(part, non_blocking=True)
             self.filled[buffer].record()
         self.filled[buffer].wait()
 
 
-def from_host(order: list[list[int]], pieces: list[Piece], uploader: Uploader) -> Iterator[int]:
-    """Yield the buffer that holds each step's pieces."""
+def from_host(
+    order: list[list[int]], microbatches: list[Microbatch], uploader: Uploader
+) -> Iterator[int]:
+    """Yield the buffer that holds each step's microbatches."""
     for step, wanted in enumerate(order):
         buffer = step % BUFFERS
-        uploader.upload(buffer, [pieces[piece] for piece in wanted])
+        uploader.upload(buffer, [microbatches[microbatch] for microbatch in wanted])
         yield buffer
         uploader.used[buffer].record()
 
 
 def from_disk(
-    order: list[list[int]], file: PieceFile, buffers: list[list[Piece]], uploader: Uploader | None
+    order: list[list[int]],
+    file: MicrobatchFile,
+    buffers: list[list[Microbatch]],
+    uploader: Uploader | None,
 ) -> Iterator[int]:
     """As `from_host`, reading ahead into the host's `buffers`."""
 

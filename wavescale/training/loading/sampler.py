@@ -1,9 +1,9 @@
 """The order of the training rows, which depends neither on the workers nor on the memory.
 
-The rows, in the store's order, are cut into lanes. Each lane deals one row at random to each of
-the pieces, so a piece is an even sample of the whole store, however the store is sorted. Every
-epoch shuffles the pieces into steps. A worker owns whole lanes, which are neighbours in the store,
-and keeps its share of a piece together, so that one read or copy moves it.
+Batches are stratified samples. The rows, in the store's order, are cut into strata, and a
+microbatch takes one row at random from each, so it spans the store however that is sorted. Every
+epoch shuffles the microbatches into steps. A worker owns adjacent strata, and keeps its share of
+a microbatch together, so that one read or copy moves it.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-_MOST_PIECES_A_STEP = 8
-_FEWEST_LANES = 64
+_MOST_MICROBATCHES_A_STEP = 8
+_FEWEST_STRATA = 64
 _DEALING, _SHUFFLING, _DROPOUT, _SAMPLING, _CALIBRATING = range(5)
 
 
@@ -25,40 +25,42 @@ def share(count: int, rank: int, workers: int) -> slice:
 class Sampler:
     rows: int
     steps: int
-    pieces_a_step: int
+    microbatches_a_step: int
     seed: int
 
     @classmethod
     def plan(cls, rows: int, batch_size: int, seed: int, regroup: bool) -> Self:
         """Without `regroup` the batches stay the same, and only their order changes."""
         steps = -(-rows // batch_size)
-        pieces = min(max(batch_size // _FEWEST_LANES, 1), _MOST_PIECES_A_STEP)
-        return cls(rows, steps, pieces if regroup and steps > 1 else 1, seed)
+        microbatches = min(max(batch_size // _FEWEST_STRATA, 1), _MOST_MICROBATCHES_A_STEP)
+        return cls(rows, steps, microbatches if regroup and steps > 1 else 1, seed)
 
     @property
-    def pieces(self) -> int:
-        return self.steps * self.pieces_a_step
+    def microbatches(self) -> int:
+        return self.steps * self.microbatches_a_step
 
     @property
-    def count(self) -> int:
-        return -(-self.rows // self.pieces)
+    def strata(self) -> int:
+        return -(-self.rows // self.microbatches)
 
-    def deal(self, lanes: slice) -> np.ndarray:
-        """The row at each place, `[pieces, lanes]`. The last lane is padded with `rows` and up."""
-        grid = np.arange(self.count * self.pieces, dtype=np.uint32).reshape(self.count, -1)
+    def deal(self, own: slice) -> np.ndarray:
+        """Rows as `[microbatches, strata]`. The last stratum is padded with `rows` and up."""
+        grid = np.arange(self.strata * self.microbatches, dtype=np.uint32).reshape(self.strata, -1)
         self._random(_DEALING).permuted(grid, axis=1, out=grid)
-        return grid[lanes].T.copy()
+        return grid[own].T.copy()
 
     def order(self, epoch: int) -> np.ndarray:
-        """The pieces of each step, `[steps, pieces_a_step]`."""
-        return self._random(_SHUFFLING, epoch).permutation(self.pieces).reshape(self.steps, -1)
+        """The microbatches of each step, `[steps, microbatches_a_step]`."""
+        return (
+            self._random(_SHUFFLING, epoch).permutation(self.microbatches).reshape(self.steps, -1)
+        )
 
     def dropout_seed(self, epoch: int, rank: int) -> int:
         return int(self._random(_DROPOUT, epoch, rank).integers(2**63))
 
-    def draws(self, epoch: int, piece: int) -> np.ndarray:
-        """A number in [0, 1) for each lane, with which its row samples neighbours."""
-        return self._random(_SAMPLING, epoch, piece).random(self.count)
+    def draws(self, epoch: int, microbatch: int) -> np.ndarray:
+        """A number in [0, 1) for each stratum, with which its row samples neighbours."""
+        return self._random(_SAMPLING, epoch, microbatch).random(self.strata)
 
     def sample(self, size: int) -> np.ndarray:
         """Up to `size` rows, ascending."""

@@ -6,9 +6,8 @@ import xxhash
 
 from wavescale.channels.plan import ChannelPlan
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.source import Task
+from wavescale.datasets.source import Examples, Task
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 from wavescale.training.recipes.config import RecipeConfig
 
 HOPS = (1, 2, 3, 4, 6, 10)

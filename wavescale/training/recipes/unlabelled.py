@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wavescale.datasets.source import Examples
+from wavescale.models.objectives import Objective
 from wavescale.store import Store
-from wavescale.store.examples import Examples
 
 
 def unlabelled_pool(store: Store, train: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -21,33 +22,37 @@ def unlabelled_pool(store: Store, train: np.ndarray, size: int, seed: int) -> np
     return np.sort(drawn[~np.isin(drawn, train)][:size])
 
 
+def merged(*parts: Examples) -> Examples:
+    """All of their rows, in the store's order."""
+    nodes, values = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(nodes, kind="stable")
+    return Examples(nodes[order], values[order].astype(parts[0].values.dtype, copy=False))
+
+
 @dataclass(frozen=True)
 class Consistency:
     """Two passes under dropout are drawn towards their sharpened mean, as in GRAND."""
 
-    kind: str
+    objective: Objective
     weight: float
     temperature: float
     ramp: float
     """Epochs over which the weight rises from zero: early predictions are not worth keeping."""
 
     def __call__(self, scores: Tensor, again: Callable[[], Tensor], epoch: Tensor) -> Tensor:
-        # Each member of an ensemble is a view too.
+        # Each member of an ensemble counts as a pass too.
         both = torch.stack([scores, again()], dim=1).float()
-        views = both.flatten(1, -2).transpose(0, 1)
-        if self.kind == "multiclass":
-            views = views.softmax(-1)
-            target = (views.detach().mean(0).log() / self.temperature).softmax(-1)
-        elif self.kind == "multilabel":
-            views = views.sigmoid()
-            target = (views.detach().mean(0).logit() / self.temperature).sigmoid()
-        else:
-            target = views.detach().mean(0)
-        distance = (views - target).square().sum(-1).mean(0)
+        passes = self.objective.values(both.flatten(1, -2).transpose(0, 1))
+        target = passes.detach().mean(0)
+        if self.objective.classifies:
+            target = self.objective.values(self.objective.scores(target) / self.temperature)
+        distance = (passes - target).square().sum(-1).mean(0)
         return distance * (self.weight * (epoch / self.ramp).clamp(max=1))
 
 
-def pseudo_labels(kind: str, scores: Iterable[tuple[np.ndarray, Tensor]], share: float) -> Examples:
+def pseudo_labels(
+    objective: Objective, scores: Iterable[tuple[np.ndarray, Tensor]], share: float
+) -> Examples:
     """Label the most confident `share` of the nodes predicted in each class.
 
     A share of each class, unlike a threshold, does not let the easy classes crowd out the rest.
@@ -55,7 +60,7 @@ def pseudo_labels(kind: str, scores: Iterable[tuple[np.ndarray, Tensor]], share:
     nodes, guesses, margins = [], [], []
     for part, logits in scores:
         nodes.append(part)
-        if kind == "multiclass":
+        if objective.exclusive:
             margin, guess = logits.log_softmax(1).max(1, keepdim=True)
         else:
             margin, guess = logits.abs(), (logits > 0).long()
@@ -65,7 +70,7 @@ def pseudo_labels(kind: str, scores: Iterable[tuple[np.ndarray, Tensor]], share:
     chosen = torch.stack(
         [_most_confident(*c, share) for c in zip(guess.T, margin.T, strict=True)], 1
     )
-    values = guess[:, 0] if kind == "multiclass" else torch.where(chosen, guess, torch.nan)
+    values = guess[:, 0] if objective.exclusive else torch.where(chosen, guess, torch.nan)
     rows = chosen.any(1).numpy()
     return Examples(np.concatenate(nodes)[rows], values.numpy()[rows])
 

@@ -1,0 +1,76 @@
+"""What earlier releases wrote and documented still works.
+
+`format1/` is the work of commit 8d399be on a generated graph, with its paths made relative: a
+store with label channels, a run that reads them and smooths, and that run's predictions.
+"""
+
+import pkgutil
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyarrow import csv
+
+import wavescale
+
+TABLES = "data=tables", "data.edges=edges.csv", "data.nodes=nodes.csv"
+
+
+@pytest.fixture(autouse=True)
+def copied(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format1", tmp_path / "copy"))
+
+
+def assert_predicts_as_then(*words, tolerance=1e-6):
+    wavescale.predict("run=run", "out=now.csv", *words)
+    now, then = (csv.read_csv(name).sort_by("id") for name in ("now.csv", "predictions.csv"))
+    assert now.select(["id", "prediction"]) == then.select(["id", "prediction"])
+    for name in then.column_names[2:]:
+        np.testing.assert_allclose(now[name], then[name], atol=tolerance)
+
+
+def test_the_run_gives_its_old_predictions():
+    run = wavescale.open_run("run")
+    assert run.record["format"] == 1 and run.report["smooth"] and run.report["channels"]["hops"]
+    assert_predicts_as_then()
+    assert wavescale.inspect("run")["verified"] and wavescale.inspect("store")["verified"]
+    assert Path(wavescale.report("run=run")["out"]).exists()
+
+
+def test_it_gives_them_on_a_store_that_is_made_again():
+    shutil.rmtree("store")
+    assert_predicts_as_then(*TABLES, "cache=cache", tolerance=1e-3)
+
+
+def test_its_command_reuses_both_and_more_epochs_extend_the_run():
+    before, stored, records = wavescale.open_run("run").history, wavescale.open_store("store"), []
+    assert wavescale.train("config=run/config.json", on_epoch=records.append)["epochs"] == 20
+    wavescale.train("config=run/config.json", "train.epochs=22", on_epoch=records.append)
+    assert [record["epoch"] for record in records] == [21, 22]
+    assert wavescale.open_run("run").history[:20] == before
+    assert wavescale.open_store("store").manifest == stored.manifest
+
+
+def test_the_same_tables_give_the_same_store():
+    wavescale.precompute(*TABLES, "store=again", "partition.parts=2")
+    old, new = map(wavescale.open_store, ("store", "again"))
+    assert new.fingerprint == old.fingerprint
+    values = (store.true_values(new.channels, new.nodes) for store in (new, old))
+    np.testing.assert_allclose(*values, rtol=1e-3, atol=1e-6)  # Processors round differently.
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("executor", "InProcess"),
+        ("filters", "AddResponses BankConfig Operator ScatteringMoments hop"),
+        ("models", "DataShape GSANConv Gsan MODELS ResidualConv WholeGraphGsan build_model"),
+        ("models.config", "GsanConfig"),
+        ("models.fusion", "fusion"),
+        ("partitioning", "add_channels"),
+        ("training", "open_run predict_rows"),
+    ],
+)
+def test_documented_names_keep_their_places(module, names):
+    assert all(pkgutil.resolve_name(f"wavescale.{module}:{name}") for name in names.split())

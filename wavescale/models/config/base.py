@@ -1,0 +1,120 @@
+"""What every model's config has, and what its defaults follow from."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from wavescale.common.options import option, require
+from wavescale.filters.config import MAX_SCALES, BankConfig, ChannelKind
+
+FEW_LABELS = 5_000
+"""Up to this many training rows, defaults regularise as the paper does on citation graphs."""
+WIDE_FEATURES = 256
+"""Above this many columns, `gsan_plus` treats a row as a bag of words or an embedding."""
+
+Resolved = TypeVar("Resolved")
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """What a model needs to know of its data."""
+
+    widths: dict[str, int]
+    """Columns of each stored channel, in the store's order."""
+    outputs: int
+    train_rows: int
+    num_nodes: int
+    halo: bool = True
+    """Whether the neighbours of the scored nodes are stored, as `alpha > 0` needs."""
+    task: str = "multiclass"
+    extra: list[list[str]] = field(default_factory=list)
+    """Groups of channels beyond the bank, such as propagated labels, for models that take them."""
+    walk: str = "column"
+    """The bank's walk, for models that filter while they train."""
+    kinds: dict[str, ChannelKind] = field(default_factory=dict)
+    """Of the channels outside `extra`; by default those that a filter bank gives their names."""
+
+    def __post_init__(self) -> None:
+        known = BankConfig(scales=MAX_SCALES, second_order=True).kinds | self.kinds
+        further = {channel for group in self.extra for channel in group}
+        bank = (channel for channel in self.widths if channel not in further)
+        kinds = {channel: ChannelKind(known.get(channel, "low-pass")) for channel in bank}
+        object.__setattr__(self, "kinds", kinds)
+
+    @property
+    def has_wide_features(self) -> bool:
+        return self.widths["x"] > WIDE_FEATURES
+
+
+class Optimisation(NamedTuple):
+    """A model's defaults for the `train.*` keys of the same names."""
+
+    lr: float
+    weight_decay: float
+    epochs: int
+    batch_size: int | None = None
+    """`None`, here and below, leaves it to the training loop."""
+    decoupled_decay: bool | None = None
+    schedule: str | None = None
+    average: float | None = None
+    eval_every: int | None = None
+
+
+@dataclass
+class ModelConfig:
+    name: str = option("", "The model; choose it with model=NAME.")
+
+    @property
+    def from_store(self) -> bool:
+        """Whether the model trains in mini-batches of stored rows, not on the whole graph."""
+        return True
+
+    @property
+    def needs_halo(self) -> bool:
+        """Whether the store must hold the neighbours of the scored nodes."""
+        return False
+
+    def resolved(self, shape: DataShape) -> "ModelConfig":
+        """This config with its defaults for such data filled in, so that no key is `None`."""
+        return self
+
+    def saved(self) -> dict[str, Any]:
+        """The `model.*` keys, as JSON."""
+        return asdict(self)
+
+    def optimisation(self, shape: DataShape) -> Optimisation:
+        if shape.train_rows <= FEW_LABELS:
+            return Optimisation(lr=0.01, weight_decay=5e-4, epochs=200)
+        if not self.from_store:
+            # An epoch on the whole graph is a single step.
+            return Optimisation(lr=0.01, weight_decay=0.0, epochs=300)
+        return Optimisation(lr=0.003, weight_decay=0.0, epochs=50)
+
+
+@dataclass
+class BuiltInConfig(ModelConfig):
+    dropout: float | None = option(None, "Dropout on hidden units; 0 turns other dropout off too.")
+    input_dropout: float | None = option(None, "Dropout on the input features or responses.")
+
+    def __post_init__(self) -> None:
+        require_rate("model.dropout", self.dropout)
+        require_rate("model.input_dropout", self.input_dropout)
+
+    def defaults(self, shape: DataShape) -> dict[str, Any]:
+        """Values for the fields that may be `None`."""
+        raise NotImplementedError
+
+    def _filled(self, resolved: Callable[..., Resolved], shape: DataShape) -> Resolved:
+        defaults = self.defaults(shape)
+        if self.dropout == 0:
+            defaults |= {key: 0.0 for key in defaults if key.endswith("_dropout")}
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        return resolved(**defaults | given)
+
+
+def require_rate(key: str, rate: float | None) -> None:
+    require(key, rate, rate is None or 0 <= rate < 1, "at least 0 and below 1")
+
+
+def require_at_least(key: str, value: float | None, least: int) -> None:
+    require(key, value, value is None or value >= least, f"at least {least}")
