@@ -65,7 +65,7 @@ def repeats(graph: str) -> range:
     return range(3 if graph == "arxiv_structure" else 10)
 
 
-def runs_of(graph: str, settings: Settings, scores: dict[str, float]) -> list[float]:
+def spans_of_at_most(graph: str, settings: Settings, scores: dict[str, float]) -> list[float]:
     """Test scores in percent, up to the first run that is not done."""
     keys = (Trial(graph, repeat, settings).key for repeat in repeats(graph))
     return [100 * scores[key] for key in takewhile(scores.__contains__, keys)]
@@ -77,7 +77,9 @@ def print_table(table: Table, scores: dict[str, float]) -> None:
     print("\n| Graph |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
     for graph, row in table.items():
         runs: dict[str, list[float]] = {column: [] for column in columns}
-        runs |= {column: runs_of(graph, settings, scores) for column, settings in row.items()}
+        runs |= {
+            column: spans_of_at_most(graph, settings, scores) for column, settings in row.items()
+        }
         cells = [_cell(found, len(repeats(graph))) for found in runs.values()]
         print("|", " | ".join([graph, *cells]), "|")
 

@@ -26,7 +26,7 @@ def test_a_notebooks_class_trains_and_tunes_on_workers(tmp_path):
         executor.connect()
         metrics = wavescale.train(run=tmp_path / "a", on_epoch=records.append, **keys)
         with pytest.raises(KeyError, match="1"):
-            wavescale.train(run=tmp_path / "b", on_epoch=fail, **keys)
+            wavescale.train(run=tmp_path / "b", on_epoch=fail, **keys | {"train.epochs": 10**6})
         search = "search.model.hidden=choice(3,4)", "trials=2"
         tuned = wavescale.tune(*search, run=tmp_path / "c", **keys)
 

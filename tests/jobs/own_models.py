@@ -1,5 +1,6 @@
 """Modules as users write them."""
 
+import torch
 from torch import nn
 
 
@@ -29,6 +30,20 @@ class Untidy(nn.Module):
 class Tidy(Untidy):
     def forward(self, rows):
         return self.linear(2 * rows.flatten(1))
+
+
+class Drawn(Untidy):
+    """Its random projection is no part of its weights."""
+
+    def __init__(self, channels, features, outputs):
+        super().__init__(outputs)
+        self.projection = torch.randn(channels * features, 40) / 5
+
+    def train(self, mode=True):
+        super().train(mode)
+
+    def forward(self, rows):
+        return self.linear(rows.flatten(1) @ self.projection)
 
 
 class KeepsChannels(Untidy):

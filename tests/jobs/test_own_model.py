@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -120,6 +121,21 @@ def test_opening_a_run_imports_nothing_that_only_it_names(store, tmp_path):
 def test_mistakes_are_named(store, tmp_path, words, message):
     with pytest.raises(UserError, match=message):
         train(store, tmp_path / "run", *words)
+
+
+def test_what_a_module_draws_for_itself_is_drawn_again(store, tmp_path):
+    metrics = train(store, tmp_path, "seed=3", model=NAME("Drawn"))
+    best = max(record["valid"] for record in wavescale.open_run(tmp_path).history)
+    assert metrics["valid"] == pytest.approx(best) and best > 0.8
+
+
+def test_an_edited_class_does_not_get_the_old_run(store, tmp_path):
+    train(store, tmp_path, model=Mlp)
+    with (
+        mock.patch("inspect.getsource", lambda _: "class Mlp: edited"),
+        pytest.raises(UserError, match="made with code="),
+    ):
+        train(store, tmp_path, model=Mlp)
 
 
 def test_a_built_in_run_takes_no_other_model(store, tmp_path):

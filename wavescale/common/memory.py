@@ -51,7 +51,7 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Capacity:
-    budget: int
+    limit: int
     fixed: int
     """What the job's processes take on a host before they hold any data."""
     workers: int
@@ -67,7 +67,7 @@ class Capacity:
         # What this process holds beyond that, such as a notebook's data, is not the job's.
         usable = usable_memory() - max(0, resident_memory() - process)
         return cls(
-            budget=min(memory_budget(allowance.memory), usable),
+            limit=min(memory_budget(allowance.memory), usable),
             fixed=allowance.others + allowance.workers_per_host * process,
             workers=allowance.workers,
             workers_per_host=allowance.workers_per_host,
@@ -91,7 +91,7 @@ class Capacity:
     @property
     def host(self) -> int:
         """Bytes for data on a host."""
-        return int((self.budget - self.fixed) * _SAFE_SHARE)
+        return int((self.limit - self.fixed) * _SAFE_SHARE)
 
     @property
     def worker(self) -> int:
@@ -117,7 +117,7 @@ class Capacity:
             choices = (f"Use memory={enough}MB on a host that has it free", *fewer, *remedies)
             raise NoRoomError(
                 f"{work} needs {format_size(self.total(data))} of memory on a host, but only "
-                f"{format_size(self.budget)} may be used. {', or '.join(choices)}."
+                f"{format_size(self.limit)} may be used. {', or '.join(choices)}."
             )
 
 

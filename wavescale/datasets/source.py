@@ -1,7 +1,8 @@
 """The streaming interface behind which every kind of graph is read.
 
-Nodes are numbered 0 … n − 1 in the source's own order. Opening a source and asking for its
-fingerprints are cheap, so that a cached store is found without reading the graph.
+Nodes are numbered 0 … n − 1 in the source's own order. Opening a source is cheap. Its shape and
+fingerprints may take passes over its files, but are remembered for large ones, so that a cached
+store is found without reading the graph.
 """
 
 from abc import ABC, abstractmethod
@@ -74,7 +75,7 @@ class Examples(NamedTuple):
 
 
 class Source(ABC):
-    """A graph to be read once, by fragments. Picklable, so that workers can read it too."""
+    """A graph to be read by fragments. Picklable, so that workers can read it too."""
 
     name: str
     normalize: str

@@ -103,9 +103,9 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
         relay.Receiver() as receiver,
         environment.variables(_TRAIN_SETTINGS),
     ):
-        channel = receiver.channel
+        mailbox = receiver.mailbox
         trainer = LeanTrainer(
-            lambda: _rank(payload, layout, channel),
+            lambda: _rank(payload, layout, mailbox),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
                 use_gpu=bool(layout.gpus),
@@ -123,13 +123,13 @@ def _attempt(layout: Layout, payload: bytes) -> bytes:
         return trainer.fit().return_value
 
 
-def _rank(payload: bytes, layout: Layout, channel: relay.Channel) -> bytes:
+def _rank(payload: bytes, layout: Layout, mailbox: relay.Mailbox) -> bytes:
     import torch.distributed as dist
 
     rank, host = train.get_context().get_world_rank(), ray.util.get_node_ip_address()
     with (
         _portable_errors(),
-        relay.sending(channel, warnings_only=rank > 0),
+        relay.sending(mailbox, warnings_only=rank > 0),
         worker.working(layout),
         collectives.marking_errors(f"Rank {rank} on {host}"),
     ):

@@ -8,8 +8,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
 from ray.experimental import internal_kv
@@ -20,7 +20,7 @@ _NAMESPACE = "wavescale"
 _SECONDS_BETWEEN_UPDATES = 0.1
 
 
-class Channel(NamedTuple):
+class Mailbox(NamedTuple):
     name: str
     level: int
     """The least level that the driver shows."""
@@ -29,11 +29,11 @@ class Channel(NamedTuple):
 
 
 class Receiver:
-    """Shows what is sent to `channel` for as long as it is entered."""
+    """Shows what is sent to `mailbox` for as long as it is entered."""
 
     def __init__(self) -> None:
         self._listener, self._failures = epoch_listener.get(), list[Exception]()
-        self.channel = Channel(uuid.uuid4().hex, log.getEffectiveLevel(), bool(self._listener))
+        self.mailbox = Mailbox(uuid.uuid4().hex, log.getEffectiveLevel(), bool(self._listener))
         self._bars: dict[str, Progress] = {}
         self._warnings: set[str] = set()
         self._lock = threading.Lock()
@@ -44,23 +44,26 @@ class Receiver:
         self._thread.start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._closed.set()
         self._thread.join()
-        self.show_pending()
+        with suppress(*[Exception] * bool(kind)):  # A lost head must not hide the first error.
+            self.show_pending()
         for bar in self._bars.values():
             bar.__exit__()
-        if self._failures:
+        if self._failures and kind is not KeyboardInterrupt:
             raise self._failures[0]
 
     def show_pending(self) -> None:
+        shows: dict[str, Callable[..., None]]
+        shows = {"line": self._show_line, "bar": self._show_bar, "epoch": self._show_epoch}
         with self._lock:
             for key in sorted(
-                internal_kv._internal_kv_list(self.channel.name, namespace=_NAMESPACE)
+                internal_kv._internal_kv_list(self.mailbox.name, namespace=_NAMESPACE)
             ):
                 event = json.loads(internal_kv._internal_kv_get(key, namespace=_NAMESPACE))
                 internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
-                getattr(self, f"_show_{event.pop('kind')}")(**event)
+                shows[event.pop("kind")](**event)
 
     def _listen(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_UPDATES):
@@ -72,6 +75,7 @@ class Receiver:
                 self._listener(record)
         except Exception as error:  # The caller's own, to be raised on the caller's thread.
             self._failures.append(error)
+            internal_kv._internal_kv_put(f"stop/{self.mailbox.name}", "1", namespace=_NAMESPACE)
 
     def _show_line(self, level: int, text: str) -> None:
         if text not in self._warnings:
@@ -90,9 +94,9 @@ class Receiver:
 
 
 class _Sender(logging.Handler):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, mailbox: Mailbox) -> None:
         super().__init__()
-        self._channel = channel
+        self._mailbox = mailbox
         self._id = uuid.uuid4().hex
         self._last_sent: dict[int, float] = {}
 
@@ -116,27 +120,29 @@ class _Sender(logging.Handler):
         )
 
     def send(self, kind: str, **event: Any) -> None:
-        key = f"{self._channel.name}/{time.time_ns()}/{self._id}"
+        key = f"{self._mailbox.name}/{time.time_ns()}/{self._id}"
         internal_kv._internal_kv_put(key, json.dumps(event | {"kind": kind}), namespace=_NAMESPACE)
 
 
 @contextmanager
-def sending(channel: Channel, warnings_only: bool = False) -> Iterator[None]:
+def sending(mailbox: Mailbox, warnings_only: bool = False) -> Iterator[None]:
     """In a worker: send the block's log, progress and epochs to the driver."""
-    sender = _Sender(channel)
+    sender = _Sender(mailbox)
 
     def relay(progress: Progress) -> None:
         if log.isEnabledFor(logging.INFO):
             sender.update(progress)
 
     def forward(record: dict[str, Any]) -> None:
+        if internal_kv._internal_kv_exists(f"stop/{mailbox.name}", namespace=_NAMESPACE):
+            raise RuntimeError("The driver's on_epoch has failed.")
         sender.send("epoch", record=record)
 
-    log.setLevel(max(channel.level, logging.WARNING if warnings_only else 0))
+    log.setLevel(max(mailbox.level, logging.WARNING if warnings_only else 0))
     log.addHandler(sender)
     Progress.relay = relay
     try:
-        with listening(forward if channel.epochs else None):
+        with listening(forward if mailbox.epochs else None):
             yield
     finally:
         Progress.relay = None

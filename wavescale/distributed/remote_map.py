@@ -20,8 +20,8 @@ _SECONDS_BETWEEN_CHECKS = 5
 # Tasks and results travel as bytes: Ray would hand arrays over read-only, and keep them pinned.
 # With max_calls=0 a process that used a GPU is kept for the next task.
 @ray.remote(max_calls=0, max_retries=failures.RETRIES)
-def _run(task: bytes, item: bytes, layout: Layout, channel: relay.Channel) -> bytes:
-    with relay.sending(channel), worker.working(layout):
+def _run(task: bytes, item: bytes, layout: Layout, mailbox: relay.Mailbox) -> bytes:
+    with relay.sending(mailbox), worker.working(layout):
         return cloudpickle.dumps(pickle.loads(task)(pickle.loads(item)))
 
 
@@ -49,7 +49,7 @@ def map_tasks(layout: Layout, task: Callable[[Any], Any], items: Iterable[Any]) 
     """Keep every worker busy, with few results waiting for their turn to be yielded."""
     remote, shared = _run.options(**_placement(layout)), ray.put(cloudpickle.dumps(task))
     with relay.Receiver() as receiver:
-        window = _Window(layout, lambda item: remote.remote(shared, item, layout, receiver.channel))
+        window = _Window(layout, lambda item: remote.remote(shared, item, layout, receiver.mailbox))
         unsent = enumerate(map(cloudpickle.dumps, items))
         try:
             for turn in count():

@@ -71,7 +71,7 @@ class Search:
             relay.Receiver() as receiver,
             environment.variables(_TUNE_SETTINGS),
         ):
-            trial = partial(_trial, search=self, layout=layout, channel=receiver.channel)
+            trial = partial(_trial, search=self, layout=layout, mailbox=receiver.mailbox)
             tuner = tune.Tuner(
                 tune.with_resources(trial, {"CPU": layout.cpus, "GPU": layout.gpus}),
                 tune_config=tune.TuneConfig(
@@ -138,7 +138,7 @@ class _TrialError(Exception):
     """A trial's unforeseen error in one line, since Tune hands on only a traceback's text."""
 
 
-def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: relay.Channel) -> None:
+def _trial(config: dict[str, Any], search: Search, layout: Layout, mailbox: relay.Mailbox) -> None:
     scores: list[float] = []
     # The baseline runs to its end.
     step, first_rung = 1, search.prune_after if config["values"] else 1
@@ -152,7 +152,7 @@ def _trial(config: dict[str, Any], search: Search, layout: Layout, channel: rela
             step *= _REDUCTION
 
     try:
-        with relay.sending(channel), worker.working(layout), failures.explaining_memory_errors():
+        with relay.sending(mailbox), worker.working(layout), failures.explaining_memory_errors():
             score = search.objective(config["values"], report)
     except UserError as error:  # Such as a diverging loss, which other values may avoid.
         worst = -math.inf if search.maximise else math.inf

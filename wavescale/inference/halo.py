@@ -44,7 +44,7 @@ class Neighbourhoods:
         for block, _, rows in self._blocks(self._tensor(nodes)):
             reached[rows + block.start] = True
             counts = block.offsets[rows + 1] - block.offsets[rows]
-            for part in runs_of(counts.cpu().numpy(), ENTRIES_AT_ONCE[rows.device.type]):
+            for part in spans_of_at_most(counts.cpu().numpy(), ENTRIES_AT_ONCE[rows.device.type]):
                 owners, ranks = _enumerate(counts[part])
                 reached[block.columns[block.offsets[rows[part]][owners] + ranks]] = True
         return reached.nonzero()[:, 0].cpu().numpy()
@@ -83,7 +83,7 @@ class Neighbourhoods:
     def walk(self, nodes: np.ndarray, x: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
         """The rows `nodes` of `X` and of `W D⁻¹ X`, where node v's row of `X` is `x[places[v]]`."""
         parts = []
-        for span in runs_of(self.sizes(nodes), ENTRIES_AT_ONCE[x.device.type]):
+        for span in spans_of_at_most(self.sizes(nodes), ENTRIES_AT_ONCE[x.device.type]):
             ((slots, sources, weights),) = self.read([nodes[span]], None)
             starts = torch.searchsorted(slots, self._tensor(np.arange(2 * len(nodes[span]))))
             sums = functional.embedding_bag(
@@ -121,7 +121,7 @@ class Neighbourhoods:
         return torch.tensor(values, device=self.graph.device)
 
 
-def runs_of(sizes: np.ndarray, total: int) -> list[slice]:
+def spans_of_at_most(sizes: np.ndarray, total: int) -> list[slice]:
     """Runs of items whose sizes, but for the last one's, add up to at most `total`."""
     starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // total, prepend=-1))
     return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]

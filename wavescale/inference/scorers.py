@@ -22,7 +22,7 @@ from wavescale.inference.halo import (
     Entries,
     Neighbourhoods,
     Spread,
-    runs_of,
+    spans_of_at_most,
 )
 from wavescale.inference.stored_rows import StoredRows, hold
 from wavescale.models.base import NodeModel, StoredModel
@@ -115,7 +115,10 @@ class HaloScorer(RowScorer):
         return ENTRIES_AT_ONCE[self.budget.device.type]
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
-        return [nodes[span] for span in runs_of(self.neighbours.sizes(nodes), self._most_entries)]
+        return [
+            nodes[span]
+            for span in spans_of_at_most(self.neighbours.sizes(nodes), self._most_entries)
+        ]
 
     def _sizes(self, batches: Sequence[np.ndarray]) -> np.ndarray:
         starts = np.cumsum([0, *map(len, batches)])[:-1]
@@ -147,7 +150,7 @@ class HaloScorer(RowScorer):
     def batches(
         self, batches: Sequence[np.ndarray], draws: Sequence[np.ndarray] | None = None
     ) -> Iterator[Batch]:
-        for span in runs_of(self._sizes(batches), self._most_entries):
+        for span in spans_of_at_most(self._sizes(batches), self._most_entries):
             sampled = None if draws is None else np.concatenate(draws[span])
             read = self.neighbours.read(batches[span], sampled)
             yield from map(self._batch, map(len, batches[span]), read)

@@ -21,8 +21,9 @@ def _function(name: str) -> Callable[..., dict[str, Any]]:
 
     def call(*words: str, **settings: Any) -> dict[str, Any]:
         values = flatten(settings)
-        graph, on_epoch = None, values.pop("on_epoch", None) if name == "train" else None
+        on_epoch = values.pop("on_epoch", None) if name == "train" else None
         require("on_epoch", on_epoch, on_epoch is None or callable(on_epoch), "a function")
+        graph = None
         if not isinstance(values.get("data.name"), str | None):
             graph, values["data.name"] = values["data.name"], "memory"
         config = compose(command.schema, words, values)

@@ -12,7 +12,8 @@ class OwnModel(StoredModel):
     """Gives `module` the bank's channels as one float32 `[rows, channels, features]`."""
 
     opaque = True
-    alpha, embedding_width = 0.0, 512
+    alpha = 0.0
+    embedding_width = 512  # A guess, which only sets how many rows `predict` takes at once.
 
     def __init__(self, config: OwnModelConfig, shape: DataShape) -> None:
         super().__init__()
@@ -21,8 +22,9 @@ class OwnModel(StoredModel):
         self.module = config.module_class()(
             channels=channels, features=features, outputs=shape.outputs, **config.keys
         )
+        self.module.eval()
         with torch.no_grad():  # This also gives lazy layers their sizes.
-            scores = self.module.eval()(torch.zeros(2, channels, features))
+            scores = self.module(torch.zeros(2, channels, features))
         self.module.train()
         found = list(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
         if found != [2, shape.outputs]:

@@ -90,7 +90,7 @@ class Plan:
             "Shards": f"{self.parts} ({self.method})",
             "Blocks": f"{blocks} of {self.columns.width:,} columns",
             "Workers": f"{self.capacity.workers} ({self.device})",
-            "Memory": f"{size(self.memory_bytes)} of {size(self.capacity.budget)} on each host",
+            "Memory": f"{size(self.memory_bytes)} of {size(self.capacity.limit)} on each host",
             "GPU memory": self.capacity.gpu
             and f"{size(self.columns.gpu_bytes)} of {size(self.capacity.gpu)}",
             "Disk": f"{size(self.store_bytes)} of store, {size(self.scratch_bytes)} of scratch",

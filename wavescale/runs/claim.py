@@ -38,9 +38,9 @@ def claim_run(
         continues = saved and not overwrite and (run.finished or run.has_checkpoint)
         if continues:
             _RUN.refuse(folder, differences(saved["settings"], record["settings"]))
-            if is_own_model(record["settings"]["model"]["name"]):
-                models = ({"model": each["settings"]["model"]} for each in (saved, record))
-                _RUN.refuse(folder, differences(next(models), next(models), absent="its default"))
+            before, now = saved["settings"]["model"], record["settings"]["model"]
+            if is_own_model(now["name"]):  # Unlike a later release's, its added keys count.
+                _RUN.refuse(folder, differences({"model": before}, {"model": now}, "its default"))
             if record["epochs"] < saved["epochs"]:
                 _RUN.refuse(folder, [f"train.epochs={saved['epochs']}, which can only grow"])
             if run.finished and record["epochs"] == saved["epochs"]:

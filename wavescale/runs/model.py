@@ -27,6 +27,8 @@ class TrainedModel:
     task: Task
     units: Units | None
     weights: dict[str, Tensor]
+    seed: int = 0
+    """That it was built under: a user's module may draw what its weights do not record."""
 
     @property
     def objective(self) -> Objective:
@@ -35,6 +37,7 @@ class TrainedModel:
     def build(self, device: torch.device | str = "cpu") -> NodeModel:
         """The module, in evaluation mode."""
         with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
             module = build_model(self.config, self.shape)
         try:
             module.load_state_dict(self.weights)
@@ -58,6 +61,7 @@ class TrainedModel:
             "shape": asdict(self.shape),
             "task": asdict(self.task),
             "units": self.units and asdict(self.units),
+            "seed": self.seed,
         }
 
     def save(self, folder: Folder) -> None:
@@ -73,4 +77,5 @@ class TrainedModel:
         elif given not in (None, config.name):
             raise UserError(f"The run {folder} holds model={config.name}: leave model= out.")
         units = header["units"] and Units(**header["units"])
-        return cls(config, DataShape(**header["shape"]), Task(**header["task"]), units, weights)
+        shape, task = DataShape(**header["shape"]), Task(**header["task"])
+        return cls(config, shape, task, units, weights, header.get("seed", 0))

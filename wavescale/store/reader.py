@@ -143,12 +143,6 @@ class Store:
         """The size of each of the adjacency's blocks."""
         return [block["file"]["bytes"] for block in self.manifest["adjacency"]]
 
-    @property
-    def one_way_share(self) -> float:
-        """The share of edges that the source lists in one direction only."""
-        blocks = self.manifest["adjacency"]
-        return sum(b["one_way"] for b in blocks) / max(self.entries, 1)
-
     @cached_property
     def order(self) -> NodeOrder:
         return NodeOrder(self.base, self.manifest["order"])

@@ -73,7 +73,7 @@ def _run_epoch(replica: Replica, state: Checkpoint, progress: Progress) -> dict[
     loss, rows = replica.train_epoch(
         epoch, lr, partial(progress.advance, 1, f"epoch {epoch}{best}")
     )
-    trained, score = time.perf_counter(), None
+    finished, score = time.perf_counter(), None
     hopeless = loss > _HOPELESS_LOSS and epoch >= min(_EPOCHS_OF_GRACE, settings.epochs)
     if hopeless or not math.isfinite(loss):
         raise _diverged(settings, epoch, f"the loss is {loss:.3g}")
@@ -86,8 +86,8 @@ def _run_epoch(replica: Replica, state: Checkpoint, progress: Progress) -> dict[
         "valid": score,
         "lr": lr,
         "rows": rows,
-        "train_seconds": trained - started,
-        "eval_seconds": time.perf_counter() - trained,
+        "train_seconds": finished - started,
+        "eval_seconds": time.perf_counter() - finished,
         "time": time.time(),
     }
 

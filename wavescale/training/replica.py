@@ -42,7 +42,6 @@ class Assignment:
     blank: TrainedModel
     """The model to train, without weights."""
     settings: ResolvedTrain
-    seed: int
     train: Examples
     """Ascending, in the units that the model learns."""
     valid: Examples
@@ -66,7 +65,9 @@ class Replica:
         self.model = self._build_model()
         by_rows = isinstance(self.model, StoredModel) and not self.model.alpha
         rows = len(assignment.train.nodes)
-        self.sampler = Sampler.plan(rows, settings.batch_size, assignment.seed, regroup=by_rows)
+        self.sampler = Sampler.plan(
+            rows, settings.batch_size, assignment.blank.seed, regroup=by_rows
+        )
         stack.enter_context(fusion_for(self.model, settings.epochs * self._rows_an_epoch()))
         self.dtype, self.chunk = torch.float32, 0
         if isinstance(self.model, StoredModel):
@@ -115,7 +116,7 @@ class Replica:
         blank, store, budget = self.assignment.blank, self.assignment.store, self.budget
         if not blank.config.from_store:
             require_whole_graph(blank, store, budget)
-        torch.default_generator.manual_seed(self.assignment.seed)
+        torch.default_generator.manual_seed(self.assignment.blank.seed)
         model = build_model(blank.config, blank.shape)
         size = sum(parameter.nbytes for parameter in model.parameters())
         remedy = "choose a smaller model"

@@ -12,7 +12,7 @@ from wavescale.common.progress import EpochListener, listening, log
 from wavescale.datasets.source import PARTS, Examples
 from wavescale.executor import Executor
 from wavescale.inference.predict import run_outputs
-from wavescale.models.config import ModelConfig
+from wavescale.models.config import ModelConfig, OwnModelConfig
 from wavescale.models.metrics import final_score
 from wavescale.models.objectives import Objective, objective_of
 from wavescale.runs.claim import claim_run
@@ -113,6 +113,7 @@ def _read_split(store: Store, split: int) -> tuple[Objective, tuple[Examples, ..
 def _record(spec: RunSpec, store: Store, objective: Objective, train_rows: int) -> dict[str, Any]:
     """What identifies the run: run.json."""
     shape = data_shape(store, objective.task, train_rows, [])
+    own = {"code": spec.model.code_digest()} if isinstance(spec.model, OwnModelConfig) else {}
     return {
         "store": store.location,
         "encoding": store.encoding,
@@ -126,7 +127,8 @@ def _record(spec: RunSpec, store: Store, objective: Objective, train_rows: int) 
             "model": spec.model.saved(),
             "train": spec.train.decisive(),
             "recipe": asdict(spec.recipe),
-        },
+        }
+        | own,
     }
 
 

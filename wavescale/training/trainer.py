@@ -49,7 +49,7 @@ class Trainer:
     settings: TrainConfig
     seed: int
     claim: Claim
-    """To the run's folder, which gets each stage's checkpoint and history."""
+    """To the run's folder, which gets each stage's checkpoint, and the latest one's history."""
     executor: Executor
     memory: str | None
     scratch: str | None
@@ -85,16 +85,15 @@ class Trainer:
         settings = self.settings.resolved(optimisation, len(train.nodes))
         if units := self.objective.units(self.train.values):
             train = Examples(train.nodes, units.standardise(train.values))
-        blank = TrainedModel(model, shape, self.objective.task, units, {})
+        blank = TrainedModel(model, shape, self.objective.task, units, {}, self.seed)
         digest = xxhash.xxh3_128(train.nodes.data)
         digest.update(train.values.data)
-        identity = {"train": settings.decisive(), "seed": self.seed, "examples": digest.hexdigest()}
+        identity = {"train": settings.decisive(), "examples": digest.hexdigest()}
         return Assignment(
             name=stage.name,
             store=store,
             blank=blank,
             settings=settings,
-            seed=self.seed,
             train=train,
             valid=self.valid,
             penalty=stage.penalty,

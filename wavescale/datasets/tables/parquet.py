@@ -16,9 +16,9 @@ from wavescale.datasets.tables.reading import (
     COLUMN_BYTES,
     Part,
     column_names,
+    groups_of_at_least,
     numbered,
     recut,
-    runs_of,
     unreadable,
 )
 
@@ -50,7 +50,7 @@ class ParquetPart(Part):
 
     def cut(self, rows: int) -> Sequence[Part]:
         parts, starts = [], [*accumulate(self._counts, initial=self._first_row)]
-        for run in runs_of(self._counts, rows):
+        for run in groups_of_at_least(self._counts, rows):
             part, inside = copy.copy(self), slice(run.start, run.stop)
             part._groups, part._counts = self._groups[inside], self._counts[inside]
             part._first_row, part.rows = starts[run.start], sum(part._counts)

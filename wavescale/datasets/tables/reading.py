@@ -183,7 +183,7 @@ class Table:
         size = max(size, FRAGMENT_BATCHES * self._batching(max(cells, len(columns)))[0])
         parts = [piece for part in self.parts for piece in part.cut(size)]
         fragments, start = [], 0
-        for run in runs_of([part.count_rows() for part in parts], size):
+        for run in groups_of_at_least([part.count_rows() for part in parts], size):
             table = copy.copy(self)
             table.parts = parts[run.start : run.stop]
             span = range(start, start := start + table.count_rows())
@@ -202,7 +202,7 @@ class Table:
         return rows, buffer_count(self.memory, CELL_BYTES * rows * cells)
 
 
-def runs_of(counts: Sequence[int], least: int) -> Iterator[range]:
+def groups_of_at_least(counts: Sequence[int], least: int) -> Iterator[range]:
     """Consecutive indices whose `counts` add up to at least `least`, and then the rest."""
     start, total = 0, 0
     for stop, count in enumerate(counts, 1):

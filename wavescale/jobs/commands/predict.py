@@ -41,16 +41,16 @@ _SHARED_BY_SNAPSHOTS = (
 
 def run(config: PredictConfig) -> dict[str, Any]:
     file, ids = TableFile(str(config.out), config.overwrite), _wanted_ids(config)
-    trained = open_run(str(config.run), model=config.model)
-    trained.model.build()  # Before any precomputing, in case model= is missing or does not fit.
+    run = open_run(str(config.run), model=config.model)
+    run.model.build()  # Before any precomputing, in case model= is missing or does not fit.
     with (
         open_executor(config, config.memory, trains=False) as executor,
-        _graph(config, trained, executor) as (store, source),
+        _graph(config, run, executor) as (store, source),
     ):
         if ids is None and source is None and not store.complete:
             log.info("The store keeps only some nodes. Add keep=all to predict every node.")
         batches = predict_rows(
-            trained,
+            run,
             store,
             executor,
             nodes=None if ids is None else store.find(ids),
@@ -78,48 +78,46 @@ def _wanted_ids(config: PredictConfig) -> list[str] | None:
 
 @contextmanager
 def _graph(
-    config: PredictConfig, trained: Run, executor: Executor
+    config: PredictConfig, run: Run, executor: Executor
 ) -> Iterator[tuple[Store, Source | None]]:
     """The store to predict on and, where that may lack some nodes, the source that has all."""
     if config.data and config.has_source:
-        data = _read_like(config.data, trained)
-        with open_graph(config, data, trained.encoding["source"]) as source:
-            yield _snapshot_store(config, trained, source, executor), source
+        data = _read_like(config.data, run)
+        with open_graph(config, data, run.encoding["source"]) as source:
+            yield _snapshot_store(config, run, source, executor), source
         return
     if config.store:
-        store = as_trained(trained, open_store(config.store))
+        store = as_trained(run, open_store(config.store))
     else:
-        store = run_store(trained, None, trained.reads_labels)
+        store = run_store(run, None, run.reads_labels)
     if store.complete or config.keep != "all":
         yield store, None
         return
-    with open_graph(config, _own_data(trained), trained.encoding["source"]) as source:
+    with open_graph(config, _own_data(run), run.encoding["source"]) as source:
         yield store, source
 
 
-def _snapshot_store(
-    config: PredictConfig, trained: Run, source: Source, executor: Executor
-) -> Store:
+def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: Executor) -> Store:
     """The run's own store if `source` says nothing new; otherwise another, encoded like it."""
     location = config.store
-    if (store := own_store(trained, location)) and store.is_made_from(source):
-        same = source.label_fingerprint() == trained.label_fingerprint
-        if same or not trained.reads_labels or source.labels() is None:
+    if (store := own_store(run, location)) and store.is_made_from(source):
+        same = source.label_fingerprint() == run.label_fingerprint
+        if same or not run.reads_labels or source.labels() is None:
             return store
         location = None
     settings = replace(
         config,
         store=location,
-        bank=BankConfig(**trained.record["bank"]),
-        halo=int(trained.model.config.needs_halo),
+        bank=BankConfig(**run.record["bank"]),
+        halo=int(run.model.config.needs_halo),
         overwrite=False,
     )
-    return ensure_store(settings, source, executor, like=trained.encoding)
+    return ensure_store(settings, source, executor, like=run.encoding)
 
 
-def _read_like(data: DataConfig, trained: Run) -> DataConfig:
+def _read_like(data: DataConfig, run: Run) -> DataConfig:
     """`data`, with the column names and rules that the run was given where it names none."""
-    saved, given = trained.config.get("data") or {}, as_dict(data)
+    saved, given = run.config.get("data") or {}, as_dict(data)
     default = as_dict(SOURCES[data.name])
     # The seed draws a missing split, but a generated graph's seed says which graph is meant.
     shared = _SHARED_BY_SNAPSHOTS + ("seed",) * (data.name != "synthetic")
@@ -127,8 +125,8 @@ def _read_like(data: DataConfig, trained: Run) -> DataConfig:
     return replace(data, **{key: saved[key] for key in unset if key in saved})
 
 
-def _own_data(trained: Run) -> DataConfig:
-    saved = trained.config.get("data") or {}
+def _own_data(run: Run) -> DataConfig:
+    saved = run.config.get("data") or {}
     if saved.get("name") not in SOURCES:
         raise UserError("The run was trained from a store alone: name its graph with data=.")
     return replace(SOURCES[saved["name"]], **saved)

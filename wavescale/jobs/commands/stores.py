@@ -66,6 +66,13 @@ def training_store(config: TrainCommandConfig, executor: Executor) -> Store:
     if config.store and not config.has_source:
         store = open_store(config.store)
         _refuse_other_bank(config.bank, store)
+        asked, stored = config.data and config.data.normalize, store.encoding["normalize"]
+        if asked not in (None, stored):
+            raise UserError(
+                f"data.normalize={asked} is asked for, by you or by the preset, but "
+                f"{store.location} was made with {stored}. Precompute another store, or add "
+                f"data.normalize={stored}."
+            )
         return store
     settings = replace(config)
     if config.halo is None and config.model.needs_halo:

@@ -39,15 +39,16 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
     given = flatten(dict(map(_split, words))) | flatten(values)
     if (file := given.pop("config", None)) is not None:
         given = _over(_read_file(Path(_text(file)).expanduser()), given)
-    top = {field.name: is_group(field) for field in option_fields(schema)}
-    model = _take_own_model(given, trains=top["model"]) if "model" in top else None
-    if "preset" in top and (preset := _text(given.get("preset"))):
+    top = {field.name: field for field in option_fields(schema)}
+    trains = "model" in top and is_group(top["model"])
+    model = _take_own_model(given, trains) if "model" in top else None
+    if "preset" in top and (preset := _read("preset", given.get("preset"), str)):
         name = (
             model.name if model else _choose("model", given.get("model.name", DEFAULT_MODEL)).name
         )
         given = _over(_read_preset(name, preset), given)
 
-    groups = _take_groups(given, top, default_model=bool(top.get("model")) and not model)
+    groups = _take_groups(given, top, default_model=trains and not model)
     known = {key: field for key, field, _ in declared_keys(schema, groups)}
     config = OmegaConf.structured(schema)
     for group, chosen in groups.items():
@@ -77,6 +78,8 @@ def _take_own_model(given: dict[str, Any], trains: bool) -> Any:
     """
     named: Any = given.get("model.name")
     named = named.text if isinstance(named, Typed) else named
+    if not isinstance(named, str | type | None):
+        raise UserError(f"model= takes a name or a class, not a {type(named).__name__} object.")
     if trains and not is_own_model(named):
         return None
     given.pop("model.name", None)
@@ -91,7 +94,7 @@ def _take_groups(
     given: dict[str, Any], top: Collection[str], default_model: bool
 ) -> dict[str, Any]:
     """The configs that `data=` and `model=` choose."""
-    if "data.split" in given and given.get("data.name") is None:
+    if given.keys() & {"data.split", "data.normalize"} and given.get("data.name") is None:
         given["data.name"] = FROM_STORE
     groups = {
         group: _choose(group, name)
@@ -129,7 +132,8 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
         *parents, last = key.split(".")
         branch = tree
         for parent in parents:
-            branch = branch.setdefault(parent, {})
+            if not isinstance(branch := branch.setdefault(parent, {}), dict):
+                raise UserError(f"{parent} has a value and keys below it too: give only one.")
         branch[last] = value
     return tree
 
@@ -145,7 +149,11 @@ def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """`changes` laid over `base`. Choosing another source or model drops the old one's keys."""
     for group in GROUPS:
         key = f"{group}.name"
-        if key in base and key in changes and _text(base[key]) != _text(changes[key]):
+        if (
+            key in base
+            and key in changes
+            and _text(base[key]).lower() != _text(changes[key]).lower()
+        ):
             base = {k: v for k, v in base.items() if not k.startswith(f"{group}.")}
     return base | changes
 

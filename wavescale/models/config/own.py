@@ -1,10 +1,13 @@
 """`model=package.module:Class`: a user's own module, and its keys."""
 
+import ast
+import hashlib
 import inspect
 import json
 import os
 import pkgutil
 import sys
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -40,6 +43,14 @@ class OwnModelConfig(ModelConfig):
 
     def saved(self) -> dict[str, Any]:
         return {"name": self.name, **self.keys}
+
+    def code_digest(self) -> str | None:
+        """Changes when the class is edited, comments apart. `None` if its source is not at hand."""
+        try:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(self.module_class())))
+        except (OSError, TypeError, SyntaxError):
+            return None
+        return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12]
 
     def module_class(self) -> type:
         """The class, once it is known to take the keys."""

@@ -44,7 +44,7 @@ def search_recipes(
     search, without_labels = _Search(trainer, recipe.select, base), None
 
     if recipe.select:
-        search.train_best()
+        search.train_best()  # The base, outside `_optional`: its failure ends the run.
         for name, changes in other_forms(base.model, shape).items():
             with _optional(name, automatic=True):
                 search.offer(name, model=replace(search.best.model, **changes))
@@ -87,23 +87,23 @@ class _Search:
     channels: ChannelPlan = field(default_factory=ChannelPlan)
     """Those that `best` reads beyond the bank."""
     tried: list[dict[str, Any]] = field(default_factory=list)
-    _trained: Fitted | None = None
+    _fitted: Fitted | None = None
 
     def train_best(self) -> Fitted:
         """Train the best stage so far, unless that has been done."""
-        if self._trained is None:
-            self._trained = self.trainer.fit(self.best)
-            self.tried.append({"name": self.best.name, "valid": self._trained.valid, "kept": True})
-        return self._trained
+        if self._fitted is None:
+            self._fitted = self.trainer.fit(self.best)
+            self.tried.append({"name": self.best.name, "valid": self._fitted.valid, "kept": True})
+        return self._fitted
 
     def offer(self, name: str, **changes: Any) -> bool:
         """Try the best stage with these changes, and return whether they are kept."""
-        stage, trained = replace(self.best, name=name, **changes), None
+        stage, fitted = replace(self.best, name=name, **changes), None
         if self.select:
-            standing, trained = self.train_best(), self.trainer.fit(stage)
-            if not self.judge(name, trained.valid, standing.valid):
+            standing, fitted = self.train_best(), self.trainer.fit(stage)
+            if not self.judge(name, fitted.valid, standing.valid):
                 return False
-        self.best, self._trained = stage, trained
+        self.best, self._fitted = stage, fitted
         return True
 
     def offer_channels(self, name: str, plan: ChannelPlan) -> None:
@@ -157,7 +157,8 @@ def _learn_from_unlabelled(search: _Search, recipe: RecipeConfig, stages: int) -
             penalty=Consistency(objective, recipe.consistency, recipe.temperature, ramp),
             optimisation=optimisation,
         )
-    for done in range(stages):
+
+    def teach(name: str) -> bool:
         teacher = search.train_best()
         outputs = model_outputs(
             teacher.model, teacher.stage.store, pool, trainer.executor, trainer.memory
@@ -166,11 +167,11 @@ def _learn_from_unlabelled(search: _Search, recipe: RecipeConfig, stages: int) -
         pseudo = pseudo_labels(objective, scores, recipe.confident)
         # Where guesses far outnumber the true labels, their errors would grow from stage to stage.
         copies = min(max(len(pseudo.nodes) // (2 * labelled), 1), _MOST_COPIES)
-        if not search.offer(
-            f"self-training-{done + 1}",
-            examples=merged(*[train] * copies, pseudo),
-            penalty=None,
-            optimisation=schedule(len(pseudo.nodes)),
-        ):
-            return done
-    return stages
+        examples, optimisation = merged(*[train] * copies, pseudo), schedule(len(pseudo.nodes))
+        return search.offer(name, examples=examples, penalty=None, optimisation=optimisation)
+
+    teachers = 0
+    with _optional("self-training", recipe.stages is None):
+        while teachers < stages and teach(f"self-training-{teachers + 1}"):
+            teachers += 1
+    return teachers
