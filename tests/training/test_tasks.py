@@ -51,11 +51,12 @@ def test_ogbs_evaluator_gives_the_final_score_and_agrees_with_validation(task, m
     shape = 300 if task.kind == "multiclass" else (300, 112)
     values = random.integers(40, size=shape)
     objective = objective_of(task)
-    labels = objective.truth(values if values.ndim == 1 else (values < 9).astype(np.float32))
+    values = values if values.ndim == 1 else (values < 9).astype(np.float32)
+    labels = objective.truth(values)
     verdicts = objective.verdicts(torch.tensor(random.random((300, task.outputs))))
     ours = metrics.measure(task.metric, verdicts, labels).item()
     monkeypatch.delattr(metrics, "measure")
-    assert metrics.final_score(task, verdicts, labels) == pytest.approx(ours)
+    assert objective.report(verdicts, values) == pytest.approx(ours)
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "multilabel", "regression"])

@@ -1,6 +1,6 @@
 """Label channels: what the training labels around a node say, never including its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +18,11 @@ from wavescale.store import Store
 
 _FAINT = 1e-6
 """Less label mass than this reads as none."""
+
+
+def label_channels(hops: Sequence[int], tag: str) -> list[str]:
+    """The names of the undirected ones. The last column of each is the labels' log mass."""
+    return [f"labels{hop}@{tag}" for hop in hops]
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class LabelChannels:
 
     def _names(self, route: Route) -> list[str]:
         if route.hops[0] == "s":
-            return [f"labels{stop}@{self.tag}" for stop in route.stops]
+            return label_channels(route.stops, self.tag)
         return [f"labels_{route.hops[:stop]}@{self.tag}" for stop in route.stops]
 
     def __call__(
@@ -84,13 +89,20 @@ class LabelChannels:
     ) -> Iterator[tuple[str, Tensor]]:
         last = self.width - 1
         seeds = self.known.seeds(torch.tensor(sorted({*columns, last})))
+        rare = self.known.task.rare
+        common = columns.index(1 - rare) if rare is not None and 1 - rare in columns else None
         for route in self.routes:
             totals = cross_fit(graph, seeds, route, rows)
             for name, total in zip(self._names(route), totals, strict=True):
                 mass = total[:, -1:].clamp(min=0)
+                # Beside a rare class the other's share says nothing new. The amount of the rare one
+                # does: three such neighbours are more than three times one.
+                amount = None if common is None else mass[:, 0] - total[:, common]
                 total /= mass + _FAINT
                 if objective_of(self.known.task).classifies:
                     total.clamp_(min=0).sqrt_()
+                if amount is not None:
+                    total[:, common] = amount
                 total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
                 yield name, total[:, : len(columns)].contiguous()
 

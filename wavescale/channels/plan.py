@@ -8,6 +8,7 @@ from wavescale.channels.labels import KnownLabels, LabelChannels, RelayChannel
 from wavescale.common.errors import UserError
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
+from wavescale.models.units import compressed
 from wavescale.partitioning import add_channels
 from wavescale.store import Store
 
@@ -21,6 +22,8 @@ class ChannelPlan:
     folds: int = 0
     relay: bool = False
     directed: bool = False
+    log_scales: list[float] | None = None
+    """With these, a regression's labels are compressed as the model's targets are."""
     tag: str = ""
     """Identifies the training labels in the channels' names."""
 
@@ -63,6 +66,7 @@ class ChannelPlan:
             groups["directed"] = DirectedChannels(store)
         if not self.hops or train is None:
             return groups
+        train = Examples(train.nodes, compressed(train.values, self.log_scales))
         known = KnownLabels.of(store, task, train, self.folds)
         walk = Route("s" * max(self.hops), self.hops)
         groups[f"labels@{self.tag}"] = LabelChannels(known, [walk], self.tag)

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,9 +87,9 @@ class Output:
         finally:
             lock.release()
 
-    def clear(self, folder: Folder) -> None:
+    def clear(self, folder: Folder, but: Collection[str] = ()) -> None:
         for name in folder.names():
-            if re.fullmatch(self.results, name):
+            if re.fullmatch(self.results, name) and name not in but:
                 folder.remove(name)
 
     def refuse(self, folder: Folder, changes: Sequence[str]) -> None:

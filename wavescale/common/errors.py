@@ -27,3 +27,7 @@ class InfeasibleError(UserError):
 
 class NoRoomError(InfeasibleError):
     """The work needs more memory or disk than there is."""
+
+
+class DivergedError(InfeasibleError):
+    """The loss is out of bounds. Unlike a lack of room, that would happen again."""

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -24,6 +24,11 @@ def require(key: str, value: object, holds: bool, expected: str) -> None:
 
 def require_choice(key: str, value: object, choices: Collection[object]) -> None:
     require(key, value, value in choices, "one of " + ", ".join(map(str, choices)))
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:40] for name in names[:most]) + more
 
 
 def parse_size(key: str, text: str) -> int:

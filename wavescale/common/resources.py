@@ -78,6 +78,12 @@ def threads() -> int:
 _cores_at_start = cache(usable_cores)
 
 
+def boot_id() -> str:
+    """Changes when the host restarts."""
+    file = Path("/proc/sys/kernel/random/boot_id")
+    return file.read_text()[:8] if file.exists() else f"{psutil.boot_time():.0f}"
+
+
 def free_disk(path: Path) -> int:
     """Free bytes on the disk that `path` is, or would be created, on."""
     return shutil.disk_usage(nearest_existing(path)).free

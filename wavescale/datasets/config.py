@@ -1,13 +1,13 @@
 """The `data.*` keys, and the names that `data=` takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import option, require, require_choice
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
-METRICS = ("accuracy", "rocauc", "rmse")
+METRICS = ("accuracy", "rocauc", "ap", "f1", "rmse", "mae")
 MAX_NODES = 2**31 - 1
 
 
@@ -83,8 +83,15 @@ class DataConfig:
     task: str | None = option(
         None, "multiclass, binary, multilabel or regression; by default what the labels look like."
     )
-    metric: str | None = option(None, "accuracy, rocauc or rmse; by default the dataset's own.")
+    metric: str | None = option(
+        None, "accuracy, rocauc, ap, f1, rmse or mae; by default what suits the labels."
+    )
+    missing_labels: list[str] | None = option(
+        None, "Values that mean no label, as [unknown,-1]; [] makes every value a class."
+    )
     seed: int = option(0, "Seeds a generated graph, or the split drawn for a graph without one.")
+    snapshot: bool = field(default=False, kw_only=True, metadata={"omegaconf_ignore": True})
+    """Whether a finished run is to predict on it: its labels are then inputs, however few."""
 
     def __post_init__(self) -> None:
         require("data.split", self.split, self.split >= 0, "0 or more")
@@ -119,6 +126,11 @@ class ColumnsConfig(DataConfig):
     label_column: str | None = option(
         None, "The labels, by default `label`; for several targets a pattern such as `topic_*`."
     )
+    labels: str | None = option(None, "A table of ids, labels and splits, if the nodes' has none.")
+    time_column: str | None = option(
+        None,
+        "Without a split: the earliest 60% of the labelled nodes train, the next 20% validate.",
+    )
     feature_columns: list[str] | None = option(
         None, "The features; by default all other usable columns. [] means none."
     )
@@ -132,12 +144,6 @@ class ColumnsConfig(DataConfig):
     weight_column: str | None = option(
         None, "The edges' weights, by default `weight` if it is there; '' ignores them."
     )
-
-
-@dataclass
-class TablesConfig(ColumnsConfig):
-    edges: str | None = option(None, "CSV, TSV or Parquet: a file, a folder, a glob or a URI.")
-    nodes: str | None = option(None, "The node table, in any form that data.edges takes.")
     encoding: str = option("utf-8", "The character encoding of text files, such as cp1252.")
     decimal: str | None = option(
         None, "The decimal mark in text files, point or comma; by default what the numbers show."
@@ -153,6 +159,14 @@ class TablesConfig(ColumnsConfig):
             raise UserError(
                 f"data.encoding={self.encoding} is not known: try utf-8, utf-16 or cp1252."
             ) from None
+
+
+@dataclass
+class TablesConfig(ColumnsConfig):
+    edges: str | None = option(None, "CSV, TSV or Parquet: a file, a folder, a glob or a URI.")
+    nodes: str | None = option(
+        None, "The node table, in any form that data.edges takes; by default the edges' ends."
+    )
 
 
 @dataclass

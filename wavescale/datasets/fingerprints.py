@@ -67,7 +67,7 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
         return cache.read_json(name)
     result = answer()
     with suppress(OSError):
-        cache.write_json(name, result)
+        cache.write_json(name, result, durable=False)
     return result
 
 

@@ -1,42 +1,58 @@
 """From raw labels and splits to `Labels`: the task, its classes and its metric."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wavescale.common.errors import UserError
-from wavescale.common.options import require
-from wavescale.common.progress import log
+from wavescale.common.options import listing, require
 from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.source import NO_SPLIT, TEST, TRAIN, VALID, Labels, Task
+from wavescale.datasets.source import TRAIN, Labels, Task
+from wavescale.datasets.splits import Ids, labelled_splits
 
-SPLIT_NAMES = {TRAIN: "train", VALID: "valid", TEST: "test"}
 MAX_INFERRED_CLASSES = 1000
+RARE_SHARE = 0.1
+"""Below this, always guessing the other class scores so well that accuracy says little."""
+_MOST_UNNUMBERED_CLASSES = 20
+_FAR_DEVIATIONS = 16
 
 
-def split_codes(count: int, members: Sequence[np.ndarray], origin: str) -> np.ndarray:
-    """int8 [count], from the train, valid and test nodes, which must not overlap."""
-    codes = np.zeros(count, np.int8)
-    for code, nodes in zip(SPLIT_NAMES, members, strict=True):
-        taken = nodes[codes[nodes] != NO_SPLIT]
-        if len(taken):
-            raise UserError(
-                f"The splits of {origin} overlap: node {taken[0]} is in both "
-                f"{SPLIT_NAMES[codes[taken[0]]]} and {SPLIT_NAMES[code]} ({len(taken):,} in all). "
-                "Put each node in one split only."
-            )
-        codes[nodes] = code
-    return codes
+def label_key(name: object) -> str:
+    """What labels of different files are compared by: `1`, `1.0` and "1" are the same."""
+    with suppress(ValueError, OverflowError):
+        if (number := float(text := str(name))) == int(number) and "." in text:
+            return str(int(number))
+    return str(name).strip().casefold()
 
 
-def has_label(values: np.ndarray, config: DataConfig) -> np.ndarray:
-    """The rows of [n, targets] that hold a label: not NaN, nor the −1 that stands for no class."""
+def without_missing(values: np.ndarray, missing: Sequence[str]) -> np.ndarray:
+    """Numeric `values` with NaN in place of those that `data.missing_labels` names."""
+    numbers = []
+    for word in missing:
+        with suppress(ValueError):
+            numbers.append(float(word))
+    return np.where(np.isin(values, numbers), np.nan, values) if numbers else values
+
+
+def labelled_rows(values: np.ndarray, config: DataConfig) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of an array [n, targets] that hold a label, and those labels.
+
+    NaN means none. So does a negative class, unless `data.missing_labels` says what does.
+    """
+    values = without_missing(values, config.missing_labels or ())
     present = ~np.isnan(values).all(axis=1)
-    if values.shape[1] == 1 and config.task != "regression" and _whole(values[present]):
-        present &= values[:, 0] != -1
-    return present
+    classes = config.task != "regression" and _whole(values[~np.isnan(values)])
+    if config.missing_labels is None and classes and values.shape[1] == 1:
+        present &= values[:, 0] >= 0
+    elif config.missing_labels is None and classes and np.nanmax(values, initial=0) <= 1:
+        return labelled_rows(
+            np.where(values < 0, np.nan, values), replace(config, missing_labels=[])
+        )
+    return np.flatnonzero(present), values[present]
 
 
 def make_labels(
@@ -50,11 +66,13 @@ def make_labels(
     targets: list[Any] | None = None,
     metric: str | None = None,
     evaluator: str | None = None,
+    ids: Ids = np.ndarray.tolist,
+    times: np.ndarray | None = None,
 ) -> Labels | None:
     """Labels from `values` [m, targets] of `nodes`, and from `splits` [splits, all nodes].
 
     With `classes`, the values index that list. `targets` names the columns. `metric` and
-    `evaluator` are the dataset's own, which `config` can override.
+    `evaluator` are the dataset's own, which `config` can override. `ids` and `times` draw a split.
     """
     if not len(nodes):
         return None
@@ -62,22 +80,28 @@ def make_labels(
         node = nodes[np.isinf(values).any(axis=1)][0]
         raise UserError(f"{origin} has an infinite label for node number {node}: correct it.")
     kind = _task_kind(config, origin, values, classes)
+    codes = labelled_splits(config, origin, nodes, splits, ids, times)
+    # Only training labels decide anything that the model depends on.
+    trains, rare, offset = codes[0] == TRAIN, None, None
     if kind == "multiclass":
-        names, values = _classes(config, origin, values[:, 0], classes)
+        names, values = _classes(values[:, 0], classes)
+        if not (config.snapshot or metric):
+            _require_classes(config, origin, names, values)
+        rare = None if metric else _rare_class(len(names), values[trains])
     else:
-        names, values = targets or list(range(values.shape[1])), values.astype(np.float32)
-    allowed = _metrics(kind, len(names))
-    own = metric if metric in allowed and config.task is None else allowed[0]
-    chosen = config.metric or ("rocauc" if config.task == "binary" else own)
-    require("data.metric", chosen, chosen in allowed, f"{' or '.join(allowed)} for these labels")
-    task = Task(kind, len(names), chosen, names, evaluator if chosen == metric else None)
-    return Labels(task, nodes.astype(np.int64), values, _splits(config, origin, nodes, splits))
+        names = targets or list(range(values.shape[1]))
+        offset = _offset(values[trains]) if kind == "regression" else None
+        values = values.astype(np.float64 if offset else np.float32)
+    chosen = _metric(config, kind, len(names), metric, rare)
+    evaluator = evaluator if chosen == metric else None
+    task = Task(kind, len(names), chosen, names, evaluator, rare, offset)
+    return Labels(task, nodes.astype(np.int64), values, codes, drawn=splits is None)
 
 
 def labels_digest(labels: Labels | None) -> str:
     if labels is None:
         return digest(None)
-    return digest(vars(labels.task), labels.nodes, labels.values, labels.splits)
+    return digest(labels.task.saved(), labels.nodes, labels.values, labels.splits)
 
 
 def _whole(values: np.ndarray) -> bool:
@@ -102,38 +126,72 @@ def _task_kind(
     return "multiclass" if config.task == "binary" else config.task
 
 
-def _classes(
-    config: DataConfig, origin: str, values: np.ndarray, classes: list[Any] | None
-) -> tuple[list[Any], np.ndarray]:
+def _classes(values: np.ndarray, classes: list[Any] | None) -> tuple[list[Any], np.ndarray]:
     if classes is None:
         found = np.unique(values)
         values = np.searchsorted(found, values)
         classes = [int(name) for name in found] if _whole(found) else found.tolist()
-    if config.task == "binary" and len(classes) > 2:
-        raise UserError(f"data.task=binary needs two classes, but {origin} has {len(classes):,}.")
-    if config.task is None and len(classes) > MAX_INFERRED_CLASSES:
-        raise UserError(
-            f"{origin} has {len(classes):,} different labels. Set data.task=regression if they "
-            "are quantities, or data.task=multiclass if they really are classes."
-        )
     return classes, values.astype(np.int64)
 
 
-def _metrics(kind: str, outputs: int) -> tuple[str, ...]:
-    if kind == "multiclass":
-        return ("accuracy", "rocauc") if outputs <= 2 else ("accuracy",)
-    return ("rocauc",) if kind == "multilabel" else ("rmse",)
+def _require_classes(config: DataConfig, origin: str, names: list[Any], values: np.ndarray) -> None:
+    """Refuse labels that cannot be classes, or that are more likely names or quantities."""
+    found = f"{origin} has {len(names):,} different labels ({listing(list(map(str, names)), 6)})"
+    if len(names) == 1:
+        raise UserError(
+            f"{origin} has only one class, {names[0]}, so there is nothing to learn. If a value "
+            "that was read as no label is a class, such as -1, set data.missing_labels=[]. "
+            "Otherwise label some nodes of another class."
+        )
+    if config.task == "binary" and len(names) > 2:
+        raise UserError(
+            f"data.task=binary needs two classes, but {found}. Name those that mean no label in "
+            "data.missing_labels, or set data.task=multiclass."
+        )
+    numbers = all(type(name) is int for name in names)
+    # Classes that are numbered start at 0 or 1, and leave few gaps.
+    scattered = numbers and len(names) > _MOST_UNNUMBERED_CLASSES
+    scattered = scattered and (min(names) > 1 or max(names) - min(names) > 1.25 * len(names))
+    once = int((np.bincount(values) == 1).sum())
+    mostly_once = len(names) > 5 and once > len(names) / 2
+    if config.task is None and (scattered or mostly_once or len(names) > MAX_INFERRED_CLASSES):
+        first = (
+            "Set data.task=regression if they are quantities"
+            if numbers
+            else "Name the target with data.label_column if they are names"
+        )
+        raise UserError(
+            f"{found} on {len(values):,} nodes. {first}, or set data.task=multiclass if they "
+            "really are classes."
+        )
 
 
-def _splits(
-    config: DataConfig, origin: str, nodes: np.ndarray, splits: np.ndarray | None
-) -> np.ndarray:
-    if splits is None:
-        log.info("%s has no split: drawing 60/20/20 with data.seed=%d", origin, config.seed)
-        rank = np.random.default_rng(config.seed).permutation(len(nodes))
-        bounds = [round(0.6 * len(nodes)), round(0.8 * len(nodes))]
-        return (TRAIN + np.searchsorted(bounds, rank, side="right")).astype(np.int8)[None]
-    labelled = np.ascontiguousarray(splits[:, nodes], np.int8)
-    if ignored := np.count_nonzero(splits) - np.count_nonzero(labelled):
-        log.info("Split entries of %s that have no label are ignored: %d", origin, ignored)
-    return labelled
+def _rare_class(classes: int, train: np.ndarray) -> int | None:
+    counts = np.bincount(train, minlength=2)
+    is_rare = classes == 2 and counts.min() < RARE_SHARE * len(train)
+    return int(counts.argmin()) if is_rare else None
+
+
+def _offset(train: np.ndarray) -> list[float] | None:
+    known = np.ma.masked_invalid(train.astype(np.float64))
+    if not len(train) or not (abs(known.mean(0)) > _FAR_DEVIATIONS * known.std(0)).filled(0).any():
+        return None
+    return np.ma.median(known, 0).filled(0).tolist()
+
+
+def _metric(config: DataConfig, kind: str, outputs: int, own: str | None, rare: int | None) -> str:
+    """The first that is allowed, unless the user, the dataset or a rare class asks for another."""
+    allowed = {
+        "multiclass": ("accuracy", "f1", *("rocauc", "ap") * (outputs <= 2)),
+        "multilabel": ("rocauc", "ap", "f1"),
+        "regression": ("rmse", "mae"),
+    }[kind]
+    if config.task == "binary":
+        own = "rocauc"
+    elif config.task is not None or own not in allowed:
+        own = allowed[0] if rare is None else "ap"
+    chosen = config.metric or own or allowed[0]
+    if config.snapshot and chosen not in allowed:  # It may have classes that the run has not.
+        return allowed[0]
+    require("data.metric", chosen, chosen in allowed, f"{' or '.join(allowed)} for these labels")
+    return chosen

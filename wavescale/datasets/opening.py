@@ -1,5 +1,6 @@
 """From a config to its source. Each kind's libraries are imported only when it is chosen."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ def open_source(
     The source may keep files in `scratch` while it is in use, and sizes its buffers to a small
     share of `memory` bytes. `encoding` is that of the graph which a model was trained on.
     """
+    config = replace(config, snapshot=encoding is not None)
     if isinstance(config, SyntheticConfig):
         from wavescale.datasets.synthetic import SyntheticSource
 
@@ -51,11 +53,15 @@ def from_memory(
     encoding: dict[str, Any] | None = None,
 ) -> Source:
     """A PyG `Data` object, or a pair `(edges, nodes)` of Arrow tables, as a source."""
+    config = replace(config, snapshot=encoding is not None)
     if isinstance(graph, tuple | list) and len(graph) == 2:
-        from wavescale.datasets.tables.source import TableSource, arrow_tables
+        from wavescale.datasets.tables.frames import arrow_tables
+        from wavescale.datasets.tables.source import TableSource
 
         columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
-        return TableSource(columns, scratch, memory, encoding, arrow_tables(*graph))
+        return TableSource(
+            columns, scratch, memory, encoding, arrow_tables(graph[0], graph[1], columns.id_column)
+        )
     from wavescale.datasets.pyg import from_data
 
     return from_data(graph, config)

@@ -19,8 +19,10 @@ from wavescale.datasets.config import PYG_DATASETS, DataConfig, NamedConfig
 from wavescale.datasets.downloads import dataset_root, fetch_file
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges
-from wavescale.datasets.labels import has_label, labels_digest, make_labels, split_codes
+from wavescale.datasets.labels import labelled_rows, labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, RandomAccessSource
+from wavescale.datasets.splits import split_codes
+from wavescale.datasets.spread import WIDEST_CHECKED, float16_blurs, sampled_rows
 
 
 class DataSource(RandomAccessSource):
@@ -48,6 +50,13 @@ class DataSource(RandomAccessSource):
 
     def label_fingerprint(self) -> str:
         return labels_digest(self._labels)
+
+    def needs_float32(self) -> bool:
+        x, standard = self._x, self.normalize == "standard"
+        if self.normalize == "row" or not 0 < x.shape[1] <= WIDEST_CHECKED:
+            return False
+        peaks = np.maximum(x.max(0), -x.min(0)) if standard else None
+        return float16_blurs(x[sampled_rows(*x.shape)], peaks, len(x))
 
     def working_bytes(self) -> int:
         return sum(array.nbytes for array in (*self._edges, self._x) if array is not None)
@@ -149,31 +158,50 @@ def _rows(data: Any, key: str, count: int) -> np.ndarray:
 
 
 def _edges(data: Any, count: int) -> Edges:
+    if data.edge_index is None and "adj_t" in data:
+        data = _with_edge_index(data)
     ends = None if data.edge_index is None else _array(data.edge_index)
+    if ends is not None and not ends.size:
+        ends = np.empty((2, 0), np.int64)
     if ends is None or ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
-        raise UserError("The graph needs an edge_index of integers with the shape [2, edges].")
+        found = "none" if ends is None else f"one of {ends.dtype} with the shape {list(ends.shape)}"
+        raise UserError(
+            f"The graph needs an edge_index of integers with the shape [2, edges], but has {found}."
+        )
 
     def where(row: int) -> str:
         return f"Edge {row} of edge_index"
 
     src, dst = (checked_nodes(end, count, where) for end in ends)
-    if data.edge_weight is None:
-        if data.edge_attr is not None:
-            log.info("edge_attr is not used; set edge_weight to weigh the edges")
+    # from_networkx keeps the name that NetworkX gives the weights.
+    by_networkx = "weight" in data and len(data.weight) == len(src) != count
+    key = "edge_weight" if data.edge_weight is not None else "weight" if by_networkx else None
+    if key is None:
+        for unused in {"edge_attr", "weight"} & set(data.keys()):
+            log.info("%s is not used; set edge_weight to weigh the edges", unused)
         return Edges(src, dst, None)
-    weight = _rows(data, "edge_weight", len(src))
+    weight = _rows(data, key, len(src))
     if weight.shape[1] != 1:
-        raise UserError("edge_weight must hold one number for each edge.")
+        raise UserError(f"{key} must hold one number for each edge.")
     return Edges(src, dst, checked_weights(weight[:, 0], where))
+
+
+def _with_edge_index(data: Any) -> Any:
+    """Undoes ToSparseTensor, which transposes."""
+    from torch_geometric.data import Data
+    from torch_geometric.utils import to_edge_index
+
+    ends, values = to_edge_index(data.adj_t)
+    weighted = values is not None and values.ndim == 1 and bool((values != 1).any())
+    return Data(edge_index=ends.flip(0), edge_weight=values if weighted else None)
 
 
 def _labels(data: Any, config: DataConfig, count: int, metric: str | None) -> Labels | None:
     if data.y is None:
         return None
-    values = _rows(data, "y", count)
-    nodes = np.flatnonzero(has_label(values, config))
+    nodes, values = labelled_rows(_rows(data, "y", count), config)
     splits = _splits(data, count)
-    return make_labels(config, "the graph", nodes, values[nodes], splits, metric=metric)
+    return make_labels(config, "the graph", nodes, values, splits, metric=metric)
 
 
 def _splits(data: Any, count: int) -> np.ndarray | None:

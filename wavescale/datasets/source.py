@@ -39,11 +39,20 @@ class Task:
     outputs: int
     """Classes, binary tasks or regression targets."""
     metric: str
-    """`accuracy`, `rocauc` or `rmse`."""
+    """One of `data.metric`'s values."""
     names: list[Any]
     """The user's own name or value for each output."""
     evaluator: str | None = None
     """The dataset whose OGB evaluator gives the final score."""
+    rare: int | None = None
+    """Of two classes, the one that few nodes have. It counts as the positive one."""
+    offset: list[float] | None = None
+    """What is taken off targets that lie far from zero, so that float32 can tell them apart."""
+
+    def saved(self) -> dict[str, Any]:
+        """As JSON, without the unset fields that format 1 lacks: fingerprints include it."""
+        optional = ("rare", "offset")
+        return {k: v for k, v in vars(self).items() if v is not None or k not in optional}
 
 
 @dataclass(frozen=True)
@@ -54,9 +63,14 @@ class Labels:
     nodes: np.ndarray
     """int64 [m]."""
     values: np.ndarray
-    """Class indices, int64 [m]; for other tasks float32 [m, outputs], NaN where missing."""
+    """Class indices, int64 [m]; for other tasks float32 [m, outputs], NaN where missing.
+
+    They are float64 if the task has an offset.
+    """
     splits: np.ndarray
     """int8 [splits, m], each one of NO_SPLIT, TRAIN, VALID and TEST."""
+    drawn: bool = False
+    """Whether the source has no split, so that this one is Wavescale's."""
 
     def part(self, name: str, split: int) -> "Examples":
         """The `train`, `valid` or `test` nodes of one of the splits."""
@@ -119,6 +133,10 @@ class Source(ABC):
     def ids(self) -> pa.ChunkedArray | None:
         """The user's own id of each node; None where the ids are 0 … n − 1."""
         return None
+
+    def needs_float32(self) -> bool:
+        """Whether float16 would leave the usual values of some feature indistinguishable."""
+        return False
 
     def working_bytes(self) -> int:
         """About the most memory that the source takes while it is read, besides what it gives."""

@@ -12,8 +12,9 @@ from wavescale.datasets import synthetic_kernels as kernels
 from wavescale.datasets.config import SYNTHETIC_SHAPES, SyntheticConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges
-from wavescale.datasets.labels import SPLIT_NAMES, make_labels
+from wavescale.datasets.labels import make_labels
 from wavescale.datasets.source import GraphShape, Labels, RandomAccessSource
+from wavescale.datasets.splits import SPLIT_NAMES
 
 VERSION = 1
 """Part of the fingerprint: raise it whenever a seed comes to give another graph."""
@@ -88,7 +89,9 @@ class SyntheticSource(RandomAccessSource):
         splits[0, chosen] = np.repeat(list(SPLIT_NAMES), sizes)
         nodes = np.sort(chosen)
         values, classes = self._classes(nodes)[:, None], list(range(self._full.classes))
-        return make_labels(self.config, self.name, nodes, values, splits, classes=classes)
+        return make_labels(
+            self.config, self.name, nodes, values, splits, classes=classes, metric="accuracy"
+        )
 
     def _classes(self, nodes: np.ndarray) -> np.ndarray:
         return kernels.node_classes(nodes, self._full.classes, self._class_key, *self._layout)

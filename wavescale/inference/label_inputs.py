@@ -1,39 +1,93 @@
-"""What a run's model needs in order to predict on a store."""
+"""Which of a run's models answers on a store, and with which of that store's labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
 
 from wavescale.channels.plan import ChannelPlan
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
 from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
-from wavescale.runs.model import MODEL_FILE, TrainedModel
-from wavescale.runs.run import RECIPES, Run
+from wavescale.inference.outputs import model_outputs
+from wavescale.inference.snapshot_labels import training_labels
+from wavescale.runs.model import TrainedModel
+from wavescale.runs.run import Run
 from wavescale.store import Store
+
+_SIMILAR_SHARE = 0.8
+"""Of the labelled share that a run trained with. Below it, its recipes must prove themselves."""
+_FEWEST_COMPARED, _MOST_COMPARED, _RESAMPLES = 50, 20_000, 40
+
+
+@dataclass(frozen=True)
+class Inputs:
+    trained: TrainedModel
+    store: Store
+    """With the channels that the model reads."""
+    smoothing: Examples | None = None
+    """The labels for Correct and Smooth, if the run has it and they are enough."""
 
 
 def prepare(
     run: Run, store: Store, executor: Executor, memory: str | None, scratch: str | None = None
-) -> tuple[TrainedModel, Store]:
-    """The model to predict with, and the store with the channels that it reads.
+) -> Inputs:
+    """Label channels and smoothing come from the store's own training labels.
 
-    Label channels are made from the store's own training labels. For a graph that has none, the
-    run's model from before any recipe stands in.
+    A model that learned from many labels is misled by few. Then, unless the store's labels show
+    otherwise, the run's model from before the label channels stands in, and nothing is smoothed.
     """
-    plan = ChannelPlan(**run.report.get("channels", {}))
-    train = training_labels(run, store) if plan.hops else None
-    if plan.hops and train is None:
-        lack = f"The run's model reads training labels, and {store.name} has none of that kind"
-        if not (run.folder / RECIPES).exists(MODEL_FILE):
-            raise UserError(
-                f"{lack}: give it labels and a split, or train with recipe.labels=false."
-            )
-        log.warning("%s: predicting with the model that was trained without them.", lack)
-        return TrainedModel.load(run.folder / RECIPES), store
-    return run.model, plan.add_to(store, run.model.task, train, executor, memory, scratch)[0]
+    plan, model, stand_in = (
+        ChannelPlan(**run.report["channels"]),
+        run.model,
+        run.model_without_labels,
+    )
+    train = training_labels(run, store) if run.reads_labels else None
+    known = 0 if train is None else len(train.nodes)
+    enough = (
+        known / store.num_nodes >= _SIMILAR_SHARE * model.shape.train_rows / model.shape.num_nodes
+    )
+    few = f"{store.name} has {known:,} training labels of the run's kind, which is too few"
+    if plan.hops and not known and not stand_in:
+        raise UserError(
+            f"The run's model reads training labels, and {store.name} has none of that kind: give "
+            "it labels, or train with recipe.labels=false."
+        )
+    if enough or not stand_in or known >= _FEWEST_COMPARED:
+        grown = plan.add_to(store, model.task, train, executor, memory, scratch)[0]
+        if enough or not stand_in or _is_better(model, stand_in, grown, train, executor, memory):
+            if run.report["smooth"] and not enough:
+                log.warning("%s for Correct and Smooth: it is left out.", few)
+            return Inputs(model, grown, train if enough and run.report["smooth"] else None)
+    log.warning("%s: predicting with the model that was trained without them.", few)
+    return Inputs(stand_in, store)
 
 
-def training_labels(run: Run, store: Store) -> Examples | None:
-    labels, task = store.labels(), run.model.task
-    if labels is None or (labels.task.kind, labels.task.names) != (task.kind, task.names):
-        return None
-    train = labels.part("train", run.split if run.split < len(labels.splits) else 0)
-    return train if len(train.nodes) else None
+def _is_better(
+    model: TrainedModel,
+    other: TrainedModel,
+    store: Store,
+    known: Examples | None,
+    executor: Executor,
+    memory: str | None,
+) -> bool:
+    """Beyond doubt, on the `known` labels. They are fair to use: no node hears its own."""
+    assert known is not None
+    rows = np.flatnonzero(store.complete | np.isin(known.nodes, store.targets))
+    rows, objective = rows[:: len(rows) // _MOST_COMPARED + 1], model.objective
+    if len(rows) < _FEWEST_COMPARED:
+        return False
+    scores = [
+        torch.cat(
+            [own for _, (own,) in model_outputs(each, store, known.nodes[rows], executor, memory)]
+        )
+        for each in (model, other)
+    ]
+    draws = np.random.default_rng(0).integers(len(rows), size=(_RESAMPLES, len(rows)))
+    return all(
+        objective.better(
+            *(objective.measure(each[draw], known.values[rows][draw]) for each in scores)
+        )
+        for draw in draws
+    )

@@ -49,7 +49,7 @@ def model_outputs(
     outputs = mapper.with_neighbours if mixed else mapper.by_themselves
     for part, results in outputs(nodes, methods):
         if scored and trained.units:
-            results[0] = trained.units.restore(results[0])
+            results[0] = trained.units.restorer()(results[0])
         yield part, results
 
 

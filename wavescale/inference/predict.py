@@ -5,24 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import require
 from wavescale.common.progress import Progress
 from wavescale.datasets.source import Source
 from wavescale.executor import Executor
+from wavescale.inference.answers import run_outputs
 from wavescale.inference.label_inputs import prepare
-from wavescale.inference.outputs import model_outputs
-from wavescale.inference.smoothed_outputs import smoothed_scores
 from wavescale.partitioning import StoreConfig, cover_nodes
 from wavescale.partitioning.feature_pieces import same_encoding
-from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
 from wavescale.store import Store
 from wavescale.store.files import from_matrix
-
-_SCORES_AT_ONCE = 1 << 22
 
 
 def predict_rows(
@@ -42,8 +37,11 @@ def predict_rows(
     lacks are computed on the way; those come in the store's order, each once. `config` gives
     `memory` and `scratch`.
     """
-    config, objective = config or StoreConfig(), run.model.objective
+    config, objective = config or StoreConfig(), run.objective
+    nodes = None if nodes is None else np.asarray(nodes, np.int64)
     _require_same_columns(run, store)
+    if nodes is not None and len(nodes) and not 0 <= nodes.min() <= nodes.max() < store.num_nodes:
+        raise UserError(f"There is no such node: the graph has 0 to {store.num_nodes - 1:,}.")
     if top_k is not None:
         require("top_k", top_k, top_k >= 1, "at least 1")
         require("top_k", top_k, objective.classifies, "left out for a regression")
@@ -53,10 +51,10 @@ def predict_rows(
     total = len(nodes) if nodes is not None else store.num_nodes if source else len(store.targets)
     with Progress("Predicting", total, "node") as progress:
         for piece, wanted in _pieces(run, store, executor, nodes, source, config):
-            trained, grown = prepare(run, piece, executor, config.memory, config.scratch)
-            attended = trained.build().attended if attention else []
+            inputs = prepare(run, piece, executor, config.memory, config.scratch)
+            attended = inputs.trained.build().attended if attention else []
             outputs = run_outputs(
-                run, trained, grown, wanted, executor, config.memory, methods, config.scratch
+                run, inputs, wanted, executor, config.memory, methods, config.scratch
             )
             for part, (scores, *more) in outputs:
                 columns = {"id": store.ids(part), **objective.columns(scores, top_k)}
@@ -66,29 +64,6 @@ def predict_rows(
                     columns[f"attention_{channel}"] = pa.array(more[-1][:, index].mean(1).numpy())
                 progress.advance(len(part))
                 yield pa.record_batch(columns)
-
-
-def run_outputs(
-    run: Run,
-    trained: TrainedModel,
-    store: Store,
-    nodes: np.ndarray,
-    executor: Executor,
-    memory: str | None,
-    methods: tuple[str, ...] = (),
-    scratch: str | None = None,
-) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
-    """Slices of `nodes` with the run's final scores, and then the results of `methods`."""
-    with smoothed_scores(run, trained, store, executor, memory, scratch) as smoothed:
-        if smoothed is None:
-            yield from model_outputs(trained, store, nodes, executor, memory, ("forward", *methods))
-        elif methods:
-            for part, results in model_outputs(trained, store, nodes, executor, memory, methods):
-                yield part, [smoothed(part), *results]
-        else:
-            size = _SCORES_AT_ONCE // trained.task.outputs + 1
-            for start in range(0, len(nodes), size):
-                yield nodes[start : start + size], [smoothed(nodes[start : start + size])]
 
 
 def _require_same_columns(run: Run, store: Store) -> None:

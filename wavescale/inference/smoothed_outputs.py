@@ -3,29 +3,26 @@
 Each way of smoothing is a channel of a float32 store that borrows the graph of the user's.
 """
 
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wavescale.common.errors import NoRoomError, UserError
-from wavescale.common.folders import Folder
+from wavescale.common.errors import NoRoomError, UnreadableError
+from wavescale.common.folders import Folder, work_folder
 from wavescale.common.gpu_memory import upload
 from wavescale.common.memory import Capacity
 from wavescale.common.progress import log
-from wavescale.common.resources import scratch_folder
 from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.operators import in_whole_vectors
 from wavescale.inference.correct_and_smooth import BYTES_PER_VALUE, Smoothing, smooth
-from wavescale.inference.label_inputs import training_labels
 from wavescale.inference.outputs import model_outputs
 from wavescale.partitioning.attempt import Attempt, open_attempt
 from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
@@ -36,7 +33,6 @@ from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import RECIPES, Run
 from wavescale.runs.tensorfiles import read_tensors
 from wavescale.store import Store
-from wavescale.store.files import is_intact
 from wavescale.store.manifest import Rows, read_sealed
 
 SMOOTH, RESULT = "smooth", "result.json"
@@ -47,6 +43,7 @@ def smoothed_scores(
     run: Run,
     trained: TrainedModel,
     store: Store,
+    train: Examples | None,
     executor: Executor,
     memory: str | None,
     scratch: str | None = None,
@@ -55,12 +52,11 @@ def smoothed_scores(
 
     The run keeps the result for its own store. For any other it is made here, and then deleted.
     """
-    if not (kept := run.report.get("smooth")):
+    if train is None or not (kept := run.report["smooth"]):
         yield None
         return
     smoothing, scores = Smoothing(**kept["setting"]), trained.objective.scores
-    own_graph = store.fingerprint == run.store_fingerprint
-    if own_graph and store.label_fingerprint == run.label_fingerprint:
+    if run.has_labels_of(store):
         folder = run.folder / RECIPES / SMOOTH / kept["key"]
         if "layout" in kept:
             yield lambda nodes: scores(
@@ -70,20 +66,16 @@ def smoothed_scores(
             read = _open_result(store, folder)
             yield lambda nodes: scores(read(nodes))
         return
-    train = training_labels(run, store)
-    if train is None or not (store.complete or np.isin(train.nodes, store.targets).all()):
+    if not (store.complete or np.isin(train.nodes, store.targets).all()):
         log.warning("Correct and Smooth is left out: these rows include no training set.")
         yield None
         return
-    parent = Folder(scratch_folder(scratch)) if executor.local else run.folder / RECIPES
-    name = f".smooth-{uuid.uuid4().hex}"
-    try:
-        with open_attempt(parent / name, parent / name, None) as attempt:
-            work = attempt, trained, store, train, [smoothing], executor, memory
-            results = propagate_outputs(*work)
-            yield lambda nodes: scores(results.gather(smoothing.name, nodes))
-    finally:
-        parent.remove(name)
+    with (
+        work_folder(scratch, executor.local, run.folder / RECIPES) as parent,
+        open_attempt(parent / SMOOTH, parent / SMOOTH, None) as attempt,
+    ):
+        results = propagate_outputs(attempt, trained, store, train, [smoothing], executor, memory)
+        yield lambda nodes: scores(results.gather(smoothing.name, nodes))
 
 
 def propagate_outputs(
@@ -180,22 +172,17 @@ def _result_store(store: Store, folder: Folder, rows: Rows) -> Store:
 
 
 def _open_result(store: Store, folder: Folder) -> Callable[[np.ndarray], Tensor]:
-    """A lookup of the rows that a run keeps. Each file is checked before it is first read."""
+    """A lookup of the rows that a run keeps."""
     result = read_sealed(folder, RESULT)
     kept = _result_store(store, folder, result["rows"])
-    kept.manifest["features"] = group = result["group"]
-
-    @cache
-    def check(shard: int) -> None:
-        file = group["shards"][shard]
-        if not (folder.exists(file["path"]) and is_intact(folder, file)):
-            remedy = "restore it, or train again with overwrite=true"
-            raise UserError(f"{folder / file['path']} is damaged: {remedy}.")
+    kept.manifest["features"] = result["group"]
 
     def read(nodes: np.ndarray) -> Tensor:
-        for shard in np.unique(np.searchsorted(kept.manifest["bounds"], nodes, "right") - 1):
-            check(shard)
-        return kept.read(kept.channels, nodes)[:, 0]
+        try:
+            return kept.read(kept.channels, nodes)[:, 0]
+        except (UnreadableError, FileNotFoundError) as error:
+            remedy = "restore it, or train again with overwrite=true"
+            raise UnreadableError(f"A file in {folder} is damaged: {remedy}.") from error
 
     return read
 

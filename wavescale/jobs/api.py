@@ -31,7 +31,7 @@ def _function(name: str) -> Callable[..., dict[str, Any]]:
             config.graph = graph
         if on_epoch is not None:
             config.on_epoch = on_epoch
-        return command.load().run(config)
+        return command.run(config)
 
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"{command.summary}\n\n`wavescale {name} --help` lists the keys."

@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from types import ModuleType
 
 from wavescale.common.errors import UserError
 from wavescale.jobs.commands import COMMANDS, Command
@@ -57,19 +56,20 @@ def _dispatch(arguments: list[str]) -> int:
     _show_progress()
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = _load(COMMANDS[name]).run(config)
+    _load(COMMANDS[name])
+    result = COMMANDS[name].run(config)
     print(json.dumps(result, indent=2) if "--json" in words else readable(result))
     return result.get("exit_status", 0)
 
 
-def _load(command: Command) -> ModuleType:
+def _load(command: Command) -> None:
     """Import a command. The collector would spend a second rescanning torch's lasting objects."""
     if command.name == "precompute":
         # Between torch's short parallel steps, spinning threads take cores from the kernels.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gc.disable()
     try:
-        return command.load()
+        command.load()
     finally:
         gc.freeze()
         gc.enable()

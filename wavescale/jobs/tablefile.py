@@ -32,6 +32,7 @@ class TableFile:
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> int:
         """Write at least one batch, all of one schema; return the number of rows."""
+        self.folder.remove_drafts()
         stream = map(_as_cells, batches) if self.separator else iter(batches)
         first, rows = next(stream), 0
         with self._sink() as sink, self._writer(sink, first.schema) as writer:

@@ -68,7 +68,7 @@ class GsanPlus(StoredModel):
 
         width, wide = heads * config.width, shape.has_wide_features
         self.normalise: Standardise | EqualRows | Ranks = (
-            EqualRows(len(bank), features, centred=config.focus == "all")
+            EqualRows(len(bank), features, centred=config.focus in ("all", "none"))
             if wide
             else (Ranks if config.ranks else Standardise)(len(bank), features)
         )
@@ -119,6 +119,8 @@ class GsanPlus(StoredModel):
 
 def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
     wavelets = [name for name, kind in shape.kinds.items() if kind == ChannelKind.BAND_PASS]
+    if config.focus == "none":
+        return ["x"]
     if config.focus == "own":
         return ["x", wavelets[0]]
     return [name for name in shape.kinds if config.focus == "all" or name not in wavelets]

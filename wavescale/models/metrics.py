@@ -1,4 +1,4 @@
-"""Accuracy, ROC AUC and RMSE, computed on the device that holds the outputs."""
+"""The metrics, computed on the device that holds the outputs."""
 
 import sys
 
@@ -13,6 +13,14 @@ def measure(metric: str, verdict: Tensor, labels: Tensor) -> Tensor:
     known = ~labels.isnan()
     if metric == "accuracy":
         columns = (verdict == labels).sum(0).double() / known.sum(0)
+    elif metric == "f1":  # Micro-averaged: over all columns together.
+        guessed, true = (verdict == 1) & known, labels == 1
+        f1 = 2 * (guessed & true).sum().double() / (guessed.sum() + true.sum())
+        return torch.where(true.any(), f1, torch.nan)
+    elif metric == "mae":
+        columns = torch.where(known, verdict - labels, 0).double().abs().sum(0) / known.sum(0)
+    elif metric == "ap":
+        columns = _average_precision(verdict.T.contiguous(), labels.T)
     elif metric == "rmse":
         squares = torch.where(known, verdict - labels, 0).double().square()
         columns = (squares.sum(0) / known.sum(0)).sqrt()
@@ -29,10 +37,20 @@ def _roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
     return (twice * positive).sum(1).double() / (2 * positive.sum(1) * negative.sum(1))
 
 
-def final_score(task: Task, verdict: Tensor, labels: Tensor) -> float:
-    """The score that a run reports: by OGB's own evaluator, for a dataset that has one."""
-    if task.evaluator is None:
-        return measure(task.metric, verdict, labels).item()
+def _average_precision(scores: Tensor, labels: Tensor) -> Tensor:
+    """For each row, the mean over its positives of the precision at their scores."""
+    positive = labels == 1
+
+    def at_least(chosen: Tensor) -> Tensor:
+        ranked = torch.where(chosen, -scores, torch.inf).sort().values.contiguous()
+        return torch.searchsorted(ranked, -scores, right=True).double()
+
+    precision = at_least(positive) / at_least(~labels.isnan())
+    return torch.where(positive, precision, 0).sum(1) / positive.sum(1)
+
+
+def official_score(task: Task, verdict: Tensor, labels: Tensor) -> float:
+    """By OGB's own evaluator."""
     # Unless `outdated` fails to import, ogb asks the network for its latest version.
     sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]
     from ogb.nodeproppred import Evaluator

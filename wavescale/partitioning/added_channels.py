@@ -61,6 +61,7 @@ def add_channels(
             return store
         if taken := set(channels) & {"node", "id", *store.channels}:
             raise UserError(f"The store already has a column named {min(taken)}.")
+        store.folder.remove_drafts(recursive=[CHANNELS])
         capacity, value = Capacity.measure(executor, memory), store.dtype.itemsize
         blocks = [
             b["file"]["bytes"] + b["entries"] * directions for b in store.manifest["adjacency"]

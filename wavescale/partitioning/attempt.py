@@ -3,18 +3,18 @@
 import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
-from wavescale.common.errors import ClusterError, NoRoomError, UserError
+from wavescale.common.errors import ClusterError, NoRoomError, UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import is_in_process
 from wavescale.common.progress import Progress, log
-from wavescale.common.resources import release_memory, scratch_folder, threads
+from wavescale.common.resources import boot_id, release_memory, scratch_folder, threads
 from wavescale.common.spans import spans
 from wavescale.common.threads import thread_map
 from wavescale.datasets.fingerprints import digest
@@ -38,12 +38,14 @@ class Attempt:
     timings: dict[str, float] = field(default_factory=dict)
 
     def receipt(self, step: str) -> Any:
-        result = self.receipts.read_json(step) if self.receipts.exists(step) else None
+        result = None
+        with suppress(UnreadableError):  # Receipts are not synced, so a power failure may cut one.
+            result = self.receipts.read_json(step) if self.receipts.exists(step) else None
         whole = all(self.folder.exists(file["path"]) for file in listed_files(result))
         return result if whole else None
 
     def record(self, step: str, result: Result) -> Result:
-        self.receipts.write_json(step, result, indent=None)
+        self.receipts.write_json(step, result, indent=None, durable=False)
         return result
 
     def once(self, step: str, work: Callable[[], Result]) -> Result:
@@ -118,11 +120,13 @@ def spill_folder(folder: Folder, scratch: str | Path | None, executor: Executor)
 def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
     """An attempt at the work `key`. Its temporary files stay only if it can be continued."""
     name = digest(key)[:16]
+    # Spills are not synced either, so those from before a restart cannot be trusted.
+    spilled = f"{name}-{boot_id()}" if spills.local else name
     try:
-        yield Attempt(folder, folder / WORK / name, Spill(spills / name))
+        yield Attempt(folder, folder / WORK / name, Spill(spills / spilled))
     except UserError as error:
         if not isinstance(error, ClusterError):
-            spills.remove(name)
+            spills.remove(spilled)
         raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -131,7 +135,7 @@ def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
             f"The disk is full while writing to {folder} or {spills}. "
             "Free some space and repeat the command: it continues from the finished blocks."
         ) from error
-    spills.remove(name)
+    spills.remove(spilled)
     (folder / WORK).remove(name)
     for parent in (spills, folder / WORK):
         if not parent.names():

@@ -41,6 +41,14 @@ _ALWAYS_WHOLE_VALUES = 1 << 28
 """A cached store with fewer values is taken to fit any disk, so that `halo` makes no difference."""
 
 
+def with_enough_precision(
+    source: Source, config: StoreConfig, like: dict[str, Any] | None
+) -> StoreConfig:
+    """`config`, in float32 if float16 would blur a feature. A snapshot follows its run."""
+    blurred = like is None and config.bank.dtype == "float16" and source.needs_float32()
+    return replace(config, bank=replace(config.bank, dtype="float32")) if blurred else config
+
+
 def store_settings(
     source: Source, config: StoreConfig, like: dict[str, Any] | None
 ) -> dict[str, Any]:
@@ -52,7 +60,7 @@ def store_settings(
             "normalize": like["normalize"] if like else source.normalize,
             "encoding": like and digest(like),
         },
-        "bank": asdict(config.bank),
+        "bank": asdict(with_enough_precision(source, config, like).bank),
         "partition": {
             "parts": config.partition.parts or default_parts(source.shape.nodes),
             "method": config.partition.method,
@@ -100,6 +108,9 @@ def build_store(
     """
     folder = Folder(location)
     check_like(source, like)
+    if (precise := with_enough_precision(source, config, like)) is not config:
+        log.info("Storing float32: float16 could not tell the usual values of a feature apart.")
+        config = precise
     STORE.check(folder)
     request = _Request(source, config, folder, executor, like)
     if not overwrite and (store := request.existing()) and request.is_met_by(store):

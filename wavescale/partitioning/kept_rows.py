@@ -1,7 +1,5 @@
 """Which nodes' responses are stored, and the labels that go with them."""
 
-from dataclasses import asdict
-
 import numpy as np
 
 from wavescale.common.folders import Folder
@@ -65,4 +63,4 @@ def write_labels(store: Store, labels: Labels | None) -> StoredLabels | None:
         "splits": from_matrix(np.ascontiguousarray(labels.splits.T[ascending])),
     }
     file = write_table(store.folder, "graph/labels", columns)
-    return StoredLabels(task=asdict(labels.task), file=file)
+    return StoredLabels(task=labels.task.saved(), file=file, drawn=labels.drawn)

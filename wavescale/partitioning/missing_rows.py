@@ -1,13 +1,12 @@
 """Responses of nodes that a store does not keep, a slice of them at a time."""
 
-import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from wavescale.common.errors import NoRoomError, UserError
-from wavescale.common.folders import Folder
+from wavescale.common.folders import work_folder
 from wavescale.common.memory import Capacity
 from wavescale.common.progress import log
 from wavescale.common.resources import cache_folder, free_disk, scratch_folder
@@ -46,16 +45,20 @@ def cover_nodes(
         Capacity.measure(executor, config.memory, source.working_bytes()),
         config.halo_hops,
     )
-    parent = Folder(scratch_folder(config.scratch)) if executor.local else store.folder
-    name = f".rows-{uuid.uuid4().hex}"
-    scratch = parent / name
     width = store.width("x")
-    room = free_disk(scratch.local or cache_folder()) - 4 * store.num_nodes * width
+    room = (
+        free_disk(
+            scratch_folder(config.scratch)
+            if executor.local
+            else store.folder.local or cache_folder()
+        )
+        - 4 * store.num_nodes * width
+    )
     row_bytes = len(store.bank.channels) * width * store.dtype.itemsize
     limit = int(min(SLICE_BYTES, room * _DISK_SHARE) // row_bytes)
     wanted = np.arange(store.num_nodes, dtype=np.int32) if nodes is None else np.unique(nodes)
-    spill = Spill(scratch / "spill")
-    try:
+    with work_folder(config.scratch, executor.local, store.folder) as scratch:
+        spill = Spill(scratch / "spill")
         for stored, is_target in _slices(store, wanted, bool(halo), limit):
             log.info("Computing the rows of %s more nodes", f"{np.count_nonzero(is_target):,}")
             folder, manifest = scratch / "slice", store.manifest.copy()
@@ -67,8 +70,6 @@ def cover_nodes(
             manifest["features"] = write_shards(pipeline.propagate(piece), executor, capacity)
             yield piece
             scratch.remove("slice")
-    finally:
-        parent.remove(name)
 
 
 def _slices(

@@ -168,7 +168,9 @@ class Propagation:
         attempt = self.attempt
         steps = [s for s in attempt.receipts.names() if s.startswith(f"columns-{self.key}")]
         present, finished = attempt.spill.names(), list[_Finished]()
-        for block in sorted(map(attempt.receipt, steps), key=lambda block: block["start"]):
+        for block in sorted(
+            filter(None, map(attempt.receipt, steps)), key=lambda block: block["start"]
+        ):
             follows = not finished or finished[-1]["stop"] <= block["start"]
             if follows and present.issuperset(self._arrays([block])):
                 finished.append(block)

@@ -52,7 +52,7 @@ class Spill:
         self._write(name, values)
 
     def _write(self, name: str, values: np.ndarray) -> None:
-        self.folder.write_bytes(name, pa.py_buffer(values.view(np.uint8)))
+        self.folder.write_bytes(name, pa.py_buffer(values.view(np.uint8)), durable=False)
 
     def get(self, name: str, dtype: DTypeLike, start: int, stop: int) -> np.ndarray:
         """Values that must not be written to."""

@@ -59,7 +59,7 @@ class TrainedModel:
         return {
             "model": self.config.saved(),
             "shape": asdict(self.shape),
-            "task": asdict(self.task),
+            "task": self.task.saved(),
             "units": self.units and asdict(self.units),
             "seed": self.seed,
         }

@@ -2,18 +2,29 @@
 
 import json
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
+from wavescale.models.objectives import Objective
 from wavescale.runs.checkpoint import CHECKPOINT_FILE
 from wavescale.runs.history import HISTORY_FILE, Record
-from wavescale.runs.model import TrainedModel
+from wavescale.runs.model import MODEL_FILE, TrainedModel
 from wavescale.runs.tensorfiles import require_readable
+from wavescale.store import Store
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.json", "metrics.json"
-STAGES, RECIPES = "stages", "recipes"
+STAGES, RECIPES, NEXT = "stages", "recipes", ".next"
+REPORT_FILE, REPORT_START = "report.html", b"<!doctype html>\n<!-- wavescale report -->"
+
+
+def is_report(folder: Folder, name: str) -> bool:
+    if not folder.exists(name):
+        return False
+    with folder.filesystem.open_input_file(folder.path(name)) as file:
+        return file.read(len(REPORT_START)) == REPORT_START
 
 
 class Run:
@@ -84,6 +95,26 @@ class Run:
     def model(self) -> TrainedModel:
         return TrainedModel.load(self.folder, self._given)
 
+    @cached_property
+    def model_without_labels(self) -> TrainedModel | None:
+        """If `model` reads label channels, the one that was trained before they were added."""
+        there = self.report["channels"]["hops"] and (self.folder / RECIPES).exists(MODEL_FILE)
+        return TrainedModel.load(self.folder / RECIPES) if there else None
+
+    @property
+    def objective(self) -> Objective:
+        """The model's, with the threshold that validation chose."""
+        return replace(self.model.objective, threshold=self.report.get("threshold", 0.5))
+
+    def adopt(self, model: TrainedModel, report: dict[str, Any]) -> None:
+        """Answer from these before they are saved, so that a run is scored as it will predict."""
+        self.model, self.report = model, report
+
+    def has_labels_of(self, store: Store) -> bool:
+        """Whether `store` is its own, under the labels and splits that it trained on."""
+        own = self.store_fingerprint, self.label_fingerprint
+        return (store.fingerprint, store.label_fingerprint) == own
+
     @property
     def has_checkpoint(self) -> bool:
         stages = self.folder / STAGES
@@ -97,7 +128,8 @@ def open_run(
 
     To build a model of the user's own, `model` must be its class, or its `package.module:Class`.
     """
-    run = Run(Folder(location), model)
+    folder = Folder(location)
+    run = Run(folder / NEXT if (folder / NEXT).exists(METRICS_FILE) else folder, model)
     if not run.folder.exists(RUN_FILE):
         raise UserError(f"There is no run at {run.folder}. `wavescale train` makes one.")
     if run.record and finished and not run.finished:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wavescale.common.errors import UserError
+from wavescale.common.errors import UnreadableError
 from wavescale.common.progress import track
 from wavescale.common.resources import threads
 from wavescale.common.threads import ordered_map
@@ -21,10 +21,7 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
     manifest, files = store.manifest, list(listed_files([store.manifest, store.added]))
     partition = dict(manifest["settings"]["partition"])
     if verify:
-        checks = ordered_map(partial(is_intact, store.folder), files, threads())
-        for intact, file in zip(track(checks, "Verifying", len(files), "file"), files, strict=True):
-            if not intact:
-                raise UserError(f"{store.folder / file['path']} fails its checksum. {REBUILD}")
+        require_intact(store)
         partition |= partition_quality(store)
     return {
         "store": store.location,
@@ -43,6 +40,14 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         "verified": verify,
         "timings": manifest["timings"],
     }
+
+
+def require_intact(store: Store) -> None:
+    files = list(listed_files([store.manifest, store.added]))
+    checks = ordered_map(partial(is_intact, store.folder), files, threads())
+    for intact, file in zip(track(checks, "Verifying", len(files), "file"), files, strict=True):
+        if not intact:
+            raise UnreadableError(f"{store.folder / file['path']} fails its checksum. {REBUILD}")
 
 
 def partition_quality(store: Store) -> dict[str, Any]:

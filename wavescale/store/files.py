@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from wavescale.store.manifest import REBUILD, File
 GROUP_NAME = r"[\w@=+-][\w@=+.-]*"
 DATA_FILE = re.compile(rf"(graph|channels/{GROUP_NAME})/[a-z]+(-\d+)?-[0-9a-f]{{12}}\.arrow")
 _COPY_BYTES = 8 << 20
+_VERIFIED_BYTES = 1 << 18
+"""At a time: it stays in the cache between the read and the hash."""
 
 
 class _Checksummed:
@@ -29,15 +32,18 @@ class _Checksummed:
 
     def __init__(self, sink: pa.NativeFile | None) -> None:
         self.sink, self.state, self.size = sink, xxhash.xxh3_128(), 0
+        self.part, self.parts = xxhash.xxh3_64(), list[tuple[int, str]]()
 
     def write(self, content: Any) -> None:
         self.state.update(content)
+        self.part.update(content)
         self.size += len(content)
         if self.sink is not None:
             self.sink.write(content)
 
-    def entry(self, path: str) -> File:
-        return File(path=path, bytes=self.size, xxh3_128=self.state.hexdigest())
+    def end_part(self) -> None:
+        self.parts.append((self.size, self.part.hexdigest()))
+        self.part.reset()
 
 
 def write_file(
@@ -50,7 +56,9 @@ def write_file(
         with pa.ipc.new_file(pa.PythonFile(sink, "w"), schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
-    return sink.entry(path)
+                sink.end_part()
+    sink.end_part()
+    return File(path=path, bytes=sink.size, xxh3_128=sink.state.hexdigest(), parts=sink.parts)
 
 
 def write_table(folder: Folder, stem: str, columns: dict[str, Any]) -> File:
@@ -59,18 +67,56 @@ def write_table(folder: Folder, stem: str, columns: dict[str, Any]) -> File:
     return write_file(folder, stem, table.schema, table.to_batches())
 
 
-def map_file(folder: Folder, file: File) -> pa.ipc.RecordBatchFileReader:
-    """A reader whose pages leave memory when it and the arrays read from it are dropped."""
+def map_batch(folder: Folder, file: File, index: int = 0) -> pa.RecordBatch:
+    """Its pages leave memory when it and the arrays read from it are dropped."""
+    return _map(folder, file, [index]).get_batch(index)
+
+
+def map_table(folder: Folder, file: File) -> pa.Table:
+    return _map(folder, file, None).read_all()
+
+
+def _map(folder: Folder, file: File, batches: list[int] | None) -> pa.ipc.RecordBatchFileReader:
     try:
-        path = folder.path(file["path"]) if folder.local else _staged(folder, file)
-        with pa.memory_map(path) as mapped:
+        if folder.local:
+            verify(folder, file, batches)
+        with pa.memory_map(
+            folder.path(file["path"]) if folder.local else _staged(folder, file)
+        ) as mapped:
             return pa.ipc.open_file(mapped.read_buffer())
     except (FileNotFoundError, pa.ArrowInvalid) as error:
         raise UnreadableError(f"Cannot read {folder / file['path']}: {error}. {REBUILD}") from error
 
 
-def map_table(folder: Folder, file: File) -> pa.Table:
-    return map_file(folder, file).read_all()
+def verify(folder: Folder, file: File, batches: list[int] | None = None) -> None:
+    """Check those batches of a local file, or all, unless this process has since it last changed.
+
+    Kernels trust the indices that they read, so damage would crash them or change answers.
+    """
+    path = folder.path(file["path"])
+    status = os.stat(path)  # noqa: PTH116
+    stamp, parts = (path, status.st_size, status.st_ctime_ns), file.get("parts")
+    if parts is None or batches is None:  # Stores of 0.1.0 have one checksum a file.
+        intact = _matches(stamp, 0, file["bytes"], file["xxh3_128"])
+    else:
+        ends = [0, *(end for end, _ in parts)]
+        wanted = (*batches, len(parts) - 1)
+        intact = all(_matches(stamp, ends[at], ends[at + 1], parts[at][1]) for at in wanted)
+    if not intact or status.st_size != file["bytes"]:
+        raise UnreadableError(f"{path} is damaged: it fails its checksum. {REBUILD}")
+
+
+@lru_cache(1 << 18)
+def _matches(stamp: tuple[str, int, int], start: int, stop: int, checksum: str) -> bool:
+    """Read rather than mapped, so that a large file is never resident."""
+    state = xxhash.xxh3_128() if len(checksum) == 32 else xxhash.xxh3_64()
+    buffer = np.empty(min(_VERIFIED_BYTES, stop - start), np.uint8).data
+    with Path(stamp[0]).open("rb", buffering=0) as source:
+        source.seek(start)
+        while start < stop and (count := source.readinto(buffer[: stop - start])):
+            state.update(buffer[:count])
+            start += count
+    return state.hexdigest() == checksum
 
 
 def is_intact(folder: Folder, file: File, copy: pa.NativeFile | None = None) -> bool:
@@ -79,7 +125,7 @@ def is_intact(folder: Folder, file: File, copy: pa.NativeFile | None = None) -> 
     with folder.filesystem.open_input_stream(folder.path(file["path"]), compression=None) as source:
         while content := source.read_buffer(_COPY_BYTES):
             sink.write(content)
-    return sink.entry(file["path"]) == file
+    return (sink.size, sink.state.hexdigest()) == (file["bytes"], file["xxh3_128"])
 
 
 def check_present(folder: Folder, files: Iterable[File]) -> None:
@@ -119,6 +165,7 @@ def _staged(folder: Folder, file: File) -> str:
         os.utime(path)
     except FileNotFoundError:
         _make_room(cache, file["bytes"])
+        Folder(cache).remove_drafts()
         with Folder(cache).create(path.name) as copy:
             if not is_intact(folder, file, copy):
                 raise UnreadableError(

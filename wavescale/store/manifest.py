@@ -5,7 +5,7 @@ Stores must open in every later release. Keys may be added; any other change nee
 
 import json
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
@@ -26,6 +26,8 @@ class File(TypedDict):
     path: str
     bytes: int
     xxh3_128: str
+    parts: NotRequired[list[tuple[int, str]]]
+    """Each record batch, and then the footer: where it ends, and its xxh3_64."""
 
 
 class Block(TypedDict):
@@ -61,6 +63,7 @@ class Rows(TypedDict):
 class StoredLabels(TypedDict):
     task: dict[str, Any]
     file: File
+    drawn: NotRequired[bool]
 
 
 class Manifest(TypedDict, total=False):
@@ -113,7 +116,7 @@ def listed_files(content: Any) -> Iterator[File]:
         for part in content:
             yield from listed_files(part)
     elif isinstance(content, dict) and "xxh3_128" in content:
-        yield File(path=content["path"], bytes=content["bytes"], xxh3_128=content["xxh3_128"])
+        yield cast(File, content)
     elif isinstance(content, dict):
         # These hold the user's own names, and many numbers.
         plain = ("encoding", "exponents", "task")

@@ -8,7 +8,7 @@ import torch
 
 from wavescale.common.folders import Folder
 from wavescale.filters.graph import IN, OUT, RowBlock
-from wavescale.store.files import map_file
+from wavescale.store.files import map_batch
 from wavescale.store.manifest import Block
 
 
@@ -24,7 +24,7 @@ class MappedBlocks:
         return map(self._map, self.blocks)
 
     def _map(self, block: Block) -> RowBlock:
-        rows = map_file(self.folder, block["file"]).get_batch(0)["neighbours"]
+        rows = map_batch(self.folder, block["file"])["neighbours"]
         entries = rows.values
         result = RowBlock(
             block["start"],

@@ -9,7 +9,7 @@ import pyarrow as pa
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.common.threads import for_slices
-from wavescale.store.files import map_file
+from wavescale.store.files import map_batch
 from wavescale.store.manifest import File
 
 
@@ -25,7 +25,7 @@ class NodeOrder:
 
     def sources(self) -> np.ndarray:
         """int32 [n], mapped: each node's index in the source."""
-        return np.from_dlpack(map_file(self.folder, self.file).get_batch(0)["source"])
+        return np.from_dlpack(map_batch(self.folder, self.file)["source"])
 
     def positions(self) -> np.ndarray:
         """int32 [n], the inverse of `sources`, kept for as long as this object is."""

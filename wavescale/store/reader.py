@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,9 +22,10 @@ from wavescale.store.files import (
     check_present,
     from_matrix,
     from_vector,
-    map_file,
+    map_batch,
     map_table,
     to_matrix,
+    verify,
 )
 from wavescale.store.manifest import (
     CHANNELS,
@@ -182,9 +182,11 @@ class Store:
             table[name].combine_chunks() for name in ("node", "label", "splits")
         )
         values = label.to_numpy() if pa.types.is_integer(label.type) else to_matrix(label)
-        task = Task(**{field.name: stored["task"][field.name] for field in fields(Task)})
+        task = Task(**stored["task"])
         nodes = nodes.to_numpy().astype(np.int64)
-        return Labels(task, nodes, values.copy(), to_matrix(splits).T.copy())
+        return Labels(
+            task, nodes, values.copy(), to_matrix(splits).T.copy(), stored.get("drawn", False)
+        )
 
     def required_labels(self) -> Labels:
         if (labels := self.labels()) is None:
@@ -218,7 +220,7 @@ class Store:
         """float32 [n]: weighted degrees, 0 at an isolated node."""
         degrees = np.empty(self.num_nodes, np.float32)
         for block in self.manifest["adjacency"]:
-            part = np.from_dlpack(map_file(self.base, block["file"]).get_batch(0)["degree"])
+            part = np.from_dlpack(map_batch(self.base, block["file"])["degree"])
             degrees[block["start"] : block["start"] + len(part)] = part
         return torch.from_numpy(degrees)
 
@@ -284,7 +286,7 @@ class Store:
         while done < len(rows):
             shard = int(np.searchsorted(starts, rows[done], "right")) - 1
             index = (int(rows[done]) - starts[shard]) // group["batch_rows"]
-            batch = map_file(self.folder, group["shards"][shard]).get_batch(index)
+            batch = map_batch(self.folder, group["shards"][shard], index)
             first = starts[shard] + index * group["batch_rows"]
             found = slice(done, int(np.searchsorted(rows, first + len(batch))))
             picks, done = rows[found] - first, found.stop
@@ -341,7 +343,10 @@ class Store:
         """A group's shards as a `pyarrow.dataset.Dataset`, with values as stored: see `scales`."""
         from pyarrow import dataset
 
-        paths = [self.folder.path(file["path"]) for file in self.groups[group]["shards"]]
+        files = self.groups[group]["shards"]
+        for file in files if self.folder.local else ():
+            verify(self.folder, file)
+        paths = [self.folder.path(file["path"]) for file in files]
         return dataset.dataset(paths, format="arrow", filesystem=self.folder.filesystem)
 
 

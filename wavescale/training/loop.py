@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from wavescale.common.errors import InfeasibleError
+from wavescale.common.errors import DivergedError
 from wavescale.common.progress import Progress, epoch_listener, log
 from wavescale.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
 from wavescale.runs.history import HistoryWriter
@@ -106,8 +106,8 @@ def _validate(replica: Replica, state: Checkpoint, epoch: int) -> float:
     return score
 
 
-def _diverged(settings: ResolvedTrain, epoch: int, sign: str) -> InfeasibleError:
-    return InfeasibleError(
+def _diverged(settings: ResolvedTrain, epoch: int, sign: str) -> DivergedError:
+    return DivergedError(
         f"Training diverged: in epoch {epoch} {sign}. Lower train.lr from {settings.lr:g}, or "
         "scale the features with data.normalize=standard, and start again with overwrite=true."
     )

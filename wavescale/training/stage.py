@@ -28,6 +28,8 @@ class Stage:
     """An epoch's rows, ascending. They may repeat, and may lack a label."""
     extra: list[list[str]] = field(default_factory=list)
     """Groups of the store's further channels for the model to read."""
+    logarithmic: bool = False
+    """Whether a regression learns the logarithms of its targets."""
     penalty: Penalty | None = None
     """Its mean over all rows is added to the mean loss of the labelled ones."""
     optimisation: Optimisation | None = None

@@ -11,18 +11,21 @@ from wavescale.common.folders import Folder
 from wavescale.common.progress import EpochListener, listening, log
 from wavescale.datasets.source import PARTS, Examples
 from wavescale.executor import Executor
-from wavescale.inference.predict import run_outputs
+from wavescale.inference.answers import run_outputs
+from wavescale.inference.calibration import can_calibrate
+from wavescale.inference.label_inputs import Inputs
 from wavescale.models.config import ModelConfig, OwnModelConfig
-from wavescale.models.metrics import final_score
 from wavescale.models.objectives import Objective, objective_of
 from wavescale.runs.claim import claim_run
 from wavescale.runs.history import HistoryWriter
-from wavescale.runs.run import METRICS_FILE, Run
+from wavescale.runs.run import METRICS_FILE, Run, open_run
 from wavescale.store import Store, open_store
 from wavescale.training.config import TrainConfig
+from wavescale.training.recipes.calibrating import calibrate
 from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.search import search_recipes
 from wavescale.training.stage import Stage
+from wavescale.training.task_summary import in_words, summarise_task
 from wavescale.training.trainer import Trainer, data_shape
 
 
@@ -52,25 +55,35 @@ def train_run(
 ) -> dict[str, Any]:
     """Train, continue, extend or reuse the run that `spec` describes, and return its metrics."""
     started = time.perf_counter()
-    store, run = open_store(spec.store), Run(Folder(spec.run))
-    objective, (train, valid, test) = _read_split(store, spec.split)
-    record = _record(spec, store, objective, len(train.nodes))
-    with claim_run(run.folder, record, spec.config, spec.overwrite) as claim, listening(on_epoch):
+    store = open_store(spec.store)
+    objective, parts = _read_split(store, spec.split)
+    train, valid, test = parts.values()
+    task = summarise_task(objective, parts, spec.test)
+    log.info(in_words(task))
+    record = _record(spec, store, objective, train)
+    with claim_run(Folder(spec.run), record, spec.config, spec.overwrite) as claim:
         if claim is None:
-            log.info("The run %s is finished, and is reused.", run.folder)
-            return run.metrics
+            log.info("The run %s is finished, and is reused.", spec.run)
+            return open_run(spec.run).metrics
 
         # Train the model, and the recipes on top of it. Validation chooses among them.
         resources = executor, spec.memory, spec.scratch
         trainer = Trainer(objective, train, valid, spec.train, spec.seed, claim, *resources)
-        base = Stage("base", spec.model, store, train)
-        chosen, run.report = search_recipes(trainer, base, spec.recipe)
+        with listening(on_epoch):
+            base = Stage("base", spec.model, store, train)
+            chosen, report = search_recipes(trainer, base, spec.recipe)
 
-        # Save the chosen model, score it as `predict` would, and mark the run as finished.
+        # Save the chosen model, calibrate it, and score it as `predict` would.
         claim.check()
+        run = Run(claim.folder)
         chosen.model.save(run.folder)
         HistoryWriter(run.folder, chosen.stage.name).write(chosen.history)
-        run.model, scoring = chosen.model, (chosen.stage.store, executor, spec.memory)
+        run.adopt(chosen.model, report)
+        inputs = Inputs(chosen.model, chosen.stage.store, train if report["smooth"] else None)
+        if spec.recipe.select and can_calibrate(objective, valid.values):
+            outputs = run_outputs(run, inputs, valid.nodes, executor, spec.memory)
+            scores = torch.cat([own for _, (own,) in outputs])
+            report |= calibrate(trainer, run, inputs.store, scores)
         history = [record for stage in trainer.fitted for record in stage.history]
         seconds = {
             kind: sum(record[f"{kind}_seconds"] for record in history)
@@ -78,41 +91,43 @@ def train_run(
         }
         metrics = {
             "metric": objective.task.metric,
-            "valid": _score(run, valid, *scoring),
-            "test": _score(run, test, *scoring) if spec.test else None,
+            "valid": _score(run, inputs, valid, executor, spec.memory),
+            "test": _score(run, inputs, test, executor, spec.memory) if spec.test else None,
+            "task": task,
             "best_epoch": chosen.epoch,
             "epochs": len(chosen.history),
-            "parameters": run.report["parameters"],
+            "parameters": report["parameters"],
             "stage": chosen.stage.name,
             "model": chosen.model.config.saved(),
             "train": chosen.settings,
-            "recipes": run.report,
+            "recipes": report,
             "workers": executor.workers,
             "device": executor.device,
             "seconds": seconds | {"command": time.perf_counter() - started},
         }
-        run.folder.write_json(METRICS_FILE, metrics)
-    return run.metrics
+        run.folder.write_json(METRICS_FILE, metrics)  # It marks the run as finished.
+    return open_run(spec.run).metrics
 
 
-def _read_split(store: Store, split: int) -> tuple[Objective, tuple[Examples, ...]]:
+def _read_split(store: Store, split: int) -> tuple[Objective, dict[str, Examples]]:
     labels = store.required_labels()
     objective = objective_of(labels.task)
-    train, valid, test = (labels.part(name, split) for name in PARTS)
-    if not objective.count(train.values):
+    parts = {name: objective.examples(labels.part(name, split)) for name in PARTS}
+    if not objective.count(parts["train"].values):
         raise UserError(f"Split {split} has no labelled training node: change the split.")
-    if not objective.is_measurable(valid.values):
-        metric = labels.task.metric
-        needs = "both classes" if metric == "rocauc" else "a label"
+    if not objective.is_measurable(parts["valid"].values):
+        metric = objective.formula
+        needs = "both classes" if metric in ("rocauc", "ap", "f1") else "a label"
+        seed = ", for instance with another data.seed" * labels.drawn
         raise UserError(
-            f"The validation nodes must include {needs} for {metric}: change the split."
+            f"The validation nodes must include {needs} for {metric}: change the split{seed}."
         )
-    return objective, (train, valid, test)
+    return objective, parts
 
 
-def _record(spec: RunSpec, store: Store, objective: Objective, train_rows: int) -> dict[str, Any]:
+def _record(spec: RunSpec, store: Store, objective: Objective, train: Examples) -> dict[str, Any]:
     """What identifies the run: run.json."""
-    shape = data_shape(store, objective.task, train_rows, [])
+    shape = data_shape(store, objective.task, train, [])
     own = {"code": spec.model.code_digest()} if isinstance(spec.model, OwnModelConfig) else {}
     return {
         "store": store.location,
@@ -133,12 +148,12 @@ def _record(spec: RunSpec, store: Store, objective: Objective, train_rows: int) 
 
 
 def _score(
-    run: Run, examples: Examples, store: Store, executor: Executor, memory: str | None
+    run: Run, inputs: Inputs, examples: Examples, executor: Executor, memory: str | None
 ) -> float | None:
     """`None` where the labels do not define the metric, as when a split has no test nodes."""
-    objective = run.model.objective
+    objective = run.objective
     if not objective.is_measurable(examples.values):
         return None
-    outputs = run_outputs(run, run.model, store, examples.nodes, executor, memory)
+    outputs = run_outputs(run, inputs, examples.nodes, executor, memory)
     verdicts = torch.cat([objective.verdicts(scores) for _, (scores,) in outputs])
-    return final_score(objective.task, verdicts, objective.truth(examples.values))
+    return objective.report(verdicts, examples.values)

@@ -12,7 +12,7 @@ from wavescale.common.memory import Allowance
 from wavescale.common.progress import log
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
-from wavescale.models.config import DataShape
+from wavescale.models.config import DataShape, GsanPlusConfig
 from wavescale.models.objectives import Objective
 from wavescale.runs.checkpoint import Checkpoint
 from wavescale.runs.model import TrainedModel
@@ -22,19 +22,21 @@ from wavescale.training.config import TrainConfig
 from wavescale.training.loop import run_epochs
 from wavescale.training.replica import Assignment
 from wavescale.training.stage import Fitted, Stage
+from wavescale.training.tails import has_heavy_tails
 
 
-def data_shape(store: Store, task: Task, train_rows: int, extra: list[list[str]]) -> DataShape:
+def data_shape(store: Store, task: Task, train: Examples, extra: list[list[str]]) -> DataShape:
     channels = [*store.bank.channels, *(channel for group in extra for channel in group)]
     return DataShape(
         widths={channel: store.width(channel) for channel in channels},
         outputs=task.outputs,
-        train_rows=train_rows,
+        train_rows=len(train.nodes),
         num_nodes=store.num_nodes,
         halo=store.has_halo,
         task=task.kind,
         extra=extra,
         walk=store.bank.walk,
+        rare_rows=None if task.rare is None else int((train.values == task.rare).sum()),
         kinds=store.bank.kinds,
     )
 
@@ -54,9 +56,14 @@ class Trainer:
     memory: str | None
     scratch: str | None
     fitted: list[Fitted] = field(default_factory=list, init=False)
+    _heavy_tails: bool | None = field(default=None, init=False)
 
     def shape(self, stage: Stage) -> DataShape:
-        return data_shape(stage.store, self.objective.task, len(self.train.nodes), stage.extra)
+        shape = data_shape(stage.store, self.objective.task, self.train, stage.extra)
+        if self._heavy_tails is None:  # The stages share the bank's channels.
+            narrow = isinstance(stage.model, GsanPlusConfig) and not shape.has_wide_features
+            self._heavy_tails = narrow and has_heavy_tails(stage.store, self.train.nodes)
+        return replace(shape, heavy_tails=self._heavy_tails)
 
     def fit(self, stage: Stage) -> Fitted:
         """Train a stage, continue it from its checkpoint, or reuse it if it is finished."""
@@ -83,7 +90,7 @@ class Trainer:
             log.info("model=%s trains on the whole graph, which each worker holds.", model.name)
             optimisation = optimisation._replace(batch_size=len(train.nodes))
         settings = self.settings.resolved(optimisation, len(train.nodes))
-        if units := self.objective.units(self.train.values):
+        if units := self.objective.units(self.train.values, stage.logarithmic):
             train = Examples(train.nodes, units.standardise(train.values))
         blank = TrainedModel(model, shape, self.objective.task, units, {}, self.seed)
         digest = xxhash.xxh3_128(train.nodes.data)

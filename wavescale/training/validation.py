@@ -32,14 +32,14 @@ class Validation:
         self.labels = self.objective.truth(examples.values).to(device)
         values = examples.values[own]
         targets = torch.tensor(units.standardise(values) if units else values, device=device)
-        self.units = torch.tensor([units.deviation, units.mean], device=device) if units else None
+        self.restore = units and units.restorer(device)
         self.parts = scorer.cut(examples.nodes[own]) if len(values) else []
         self.targets = targets.split([len(part) for part in self.parts])
         self.kept = scorer.plan(self.parts, feed) if self.parts else []
         # Each worker fills its own verdicts and adds its loss at the end; one sum joins them.
         self.found = torch.zeros(self.labels.numel() + 1, device=device)
         self._judge = captured(self._verdicts, device) if scorer.capturable else self._verdicts
-        self._summarise = captured(partial(_summarise, model.task.metric, self.labels), device)
+        self._summarise = captured(partial(_summarise, self.objective.formula, self.labels), device)
 
     @torch.no_grad()
     def score(self) -> tuple[float, float]:
@@ -62,9 +62,7 @@ class Validation:
         with products_in(self.dtype, self.device):
             scores = self.scorer.scores(*batch[:-1])
             self.found[-1] += self.objective.loss(scores, batch[-1])
-        if self.units is not None:
-            scores = scores * self.units[0] + self.units[1]
-        return self.objective.verdicts(scores)
+        return self.objective.verdicts(self.restore(scores) if self.restore else scores)
 
 
 def _summarise(metric: str, labels: Tensor, found: Tensor) -> Tensor:

@@ -15,10 +15,11 @@ from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, Ogb
 from wavescale.datasets.downloads import dataset_root, fetch_folder
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges, Fragment
-from wavescale.datasets.labels import SPLIT_NAMES, has_label, make_labels, split_codes
+from wavescale.datasets.labels import labelled_rows, make_labels
 from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
 from wavescale.datasets.ogb.matrices import Matrix, stream_bytes
 from wavescale.datasets.source import GraphShape, Labels, Source
+from wavescale.datasets.splits import SPLIT_NAMES, split_codes
 
 OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 
@@ -82,8 +83,9 @@ class OgbSource(Source):
     def label_fingerprint(self) -> str:
         files = [self.layout.labels, *(part for split in self._splits for part in split)]
         settings = self.config.name, self.config.task, self.config.metric
-        seed = None if self._splits else self.config.seed
-        return digest(settings, seed, [matrix and matrix.fingerprint() for matrix in files])
+        drawn = None if self._splits else ["by id", self.config.seed, self.config.snapshot]
+        missing = [] if self.config.missing_labels is None else [self.config.missing_labels]
+        return digest(settings, drawn, [each and each.fingerprint() for each in files], *missing)
 
     def working_bytes(self) -> int:
         shape, averaged = self.shape, not all(kind.features for kind in self.layout.types)
@@ -137,8 +139,8 @@ class OgbSource(Source):
             for start, block in matrix.exactly(count, "nodes", np.float64, self.memory)
         ]
         nodes, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-        kept = has_label(values, self.config)
-        nodes, values = nodes[kept], values[kept]
+        kept, values = labelled_rows(values, self.config)
+        nodes = nodes[kept]
         splits = (
             np.stack([_codes(split, count) for split in self._splits]) if self._splits else None
         )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wavescale.common.errors import UserError
+from wavescale.common.spans import spans
 from wavescale.datasets.checks import Where
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", r"\n")
@@ -16,7 +18,16 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", r"\n"
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SPACES = " \u00a0\u202f'"
 _FORMATTED_NUMBER = rf"^[-+−(]?[$€£]? ?\d+([,.{_SPACES}]\d{{3}})*([.,]\d+)?(e[-+]?\d+)? ?[%€)]?$"
-_NUMBER_LIST = r"^\[[-+\d\s.,eE]*\d[-+\d\s.,eE]*\]$"
+_BRACKETED_LIST = r"^[\[({][-+\d\s.,;eE]*\d[-+\d\s.,;eE]*[\])}]$"
+_GAP = r"\s*[,;|]\s*|\s+"
+_ITEM = r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_BARE_LIST = rf"^{_ITEM}(({_GAP}){_ITEM})+$"
+_CELLS_AT_ONCE = 1 << 16
+_JOINABLE = {
+    pa.type_for_alias(name).id
+    for name in "string large_string bool int8 uint8 int16 int32 int64 float double".split()  # noqa: SIM905
+}
+"""Types without parameters, so that columns with the same id can be concatenated."""
 
 
 class Decimal(NamedTuple):
@@ -68,6 +79,12 @@ def parse_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     values, none = cells.values, np.empty(0, np.int64)
     if values.type == pa.float32():
         return values.to_numpy(zero_copy_only=False), none
+    if pa.types.is_duration(values.type) or pa.types.is_time(values.type):
+        values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.values.type.unit]
+        return values.cast(pa.float64(), safe=False).to_numpy(
+            zero_copy_only=False
+        ) / per_second, none
     if is_numeric(values.type):
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), none
     text = _with_point(as_text(cells), cells.decimal)
@@ -81,6 +98,32 @@ def parse_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     missing = pc.or_(text.is_null(), pc.is_in(text, pa.array(MISSING)))
     parsed = pc.if_else(valid, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     return parsed, np.flatnonzero(~(flags(valid) | flags(missing)))
+
+
+def parse_block(batch: list[Cells]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """`parse_numbers` for many columns at once: float64 [columns, rows], and `others` by column."""
+    rows, alike = len(batch[0].values), defaultdict(list)
+    for at, cells in enumerate(batch):
+        alike[kind if (kind := cells.values.type.id) in _JOINABLE else ~at].append(at)
+    block, others = np.empty((len(batch), rows)), {}
+    for members in alike.values():
+        for span in spans(len(members), max(_CELLS_AT_ONCE // max(rows, 1), 1)):
+            some = members[span.start : span.stop]
+            arrays = [batch[at].values for at in some]
+            joined = pa.concat_arrays(arrays) if arrays[1:] else arrays[0]
+            values, wrong = parse_numbers(batch[some[0]]._replace(values=joined))
+            block[some] = values.reshape(len(some), rows)
+            for place in np.unique(wrong // rows):
+                others[some[place]] = wrong[wrong // rows == place] % rows
+    return block, others
+
+
+def number_block(batch: list[Cells]) -> np.ndarray:
+    """`numbers` for many columns at once: float64 [columns, rows]."""
+    block, others = parse_block(batch)
+    for at, rows in others.items():
+        raise not_a_number(batch[at], int(rows[0]), "")
+    return block
 
 
 def _with_point(text: pa.Array, decimal: Decimal) -> pa.Array:
@@ -140,26 +183,36 @@ def word_key(word: str, match_case: bool) -> str:
     return composed if match_case else composed.casefold()
 
 
-def number_lists(cells: Cells) -> pa.Array | None:
-    """The cells as lists of numbers, also from text such as `[0.5, 1]`; None if they are not."""
-    values = cells.values
-    if is_list(values):
-        return values if is_numeric(values.type.value_type) else None
-    if not is_text(values):
-        return None
-    sample = as_text(cells._replace(values=values[:100])).drop_null()
-    if not pc.all(pc.match_substring_regex(sample, _NUMBER_LIST)).as_py():
-        return None
-    return pc.split_pattern_regex(pc.utf8_trim(as_text(cells), "[] \n"), r"\s*,\s*|\s+")
+def holds_lists(cells: Cells, bare: bool = False) -> bool:
+    """Whether the first cells are lists of numbers: as text `[0.5, 1]`, or if `bare` `0.5;1`."""
+    if not is_text(cells.values):
+        return is_list(cells.values) and is_numeric(cells.values.type.value_type)
+    sample = _list_text(cells._replace(values=cells.values[:100])).drop_null()
+    if pc.all(pc.match_substring_regex(sample, _BRACKETED_LIST)).as_py():
+        return True
+    if not (bare and pc.all(pc.match_substring_regex(sample, _BARE_LIST)).as_py()):
+        return False
+    # Not numbers such as 1,234.5, nor sets of ids.
+    lengths = pc.count_substring_regex(sample, _GAP)
+    written = as_text(cells._replace(values=cells.values[:100])).drop_null()
+    return len(lengths.unique()) == 1 and count_formatted_numbers(written) < len(written)
+
+
+def _list_text(cells: Cells) -> pa.Array:
+    text = as_text(cells)
+    if len(text.drop_null()) and pc.any(pc.less(pc.binary_length(text), 5)).as_py():
+        text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
+    if (semicolons := pc.match_substring(text, ";")).true_count:  # Commas are then decimal marks.
+        text = pc.if_else(semicolons, pc.replace_substring(text, ",", "."), text)
+    return text
 
 
 def matrix(cells: Cells, width: int | None = None) -> np.ndarray:
     """Lists of one length as floats [rows, length], with NaN for what is missing."""
-    lists = number_lists(cells)
-    if lists is None:
-        if filled := as_text(cells).is_valid().true_count:
-            raise cells.error(0, f"{filled:,} cells from here on should be lists of numbers.")
-        return np.full((len(cells.values), width or 0), np.nan)
+    lists = cells.values
+    if not is_list(lists):
+        inside = pc.utf8_trim(_list_text(cells), "[](){} \n")
+        lists = pc.split_pattern_regex(pc.if_else(pc.equal(inside, ""), None, inside), _GAP)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     present = np.flatnonzero(lengths)
     width = width or (int(lengths[present[0]]) if len(present) else 0)

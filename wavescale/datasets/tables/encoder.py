@@ -1,7 +1,11 @@
 """From feature columns to float32. An encoding is a JSON list with one entry for each column:
 
+- `curve`: `fill` replaces what is missing, then come the `knots` and `scores` of `scaling`;
+- `time`: the same for its seconds, then a cosine and a sine for each of its `cycles`;
 - `number` and `list`: `fill` replaces what is missing, then comes `(x − centre) / scale`;
 - `category`: an indicator for each of `categories`, all zero for an empty or any other cell.
+
+With `flag`, one more feature is 1 where the cell is empty.
 """
 
 from typing import Any
@@ -10,15 +14,24 @@ import numpy as np
 
 from wavescale.datasets.checks import checked_features
 from wavescale.datasets.moments import standardise
-from wavescale.datasets.tables.cells import Cells, matrix, numbers, word_key, words
+from wavescale.datasets.tables.cells import Cells, matrix, number_block, word_key, words
+from wavescale.datasets.tables.scaling import apply_curve
+from wavescale.datasets.tables.times import seconds
 
 Column = dict[str, Any]
+SCALARS = ("number", "curve")
+DAY, WEEK = 86_400, 7 * 86_400
+
+
+def value_width(column: Column) -> int:
+    """The numbers in one of its cells."""
+    return len(column["fill"]) if column["kind"] == "list" else 1
 
 
 def column_width(column: Column) -> int:
-    if column["kind"] == "category":
-        return len(column["categories"])
-    return len(column["fill"]) if column["kind"] == "list" else 1
+    """The features that it becomes."""
+    own = len(column["categories"]) if column["kind"] == "category" else value_width(column)
+    return own + 2 * len(column.get("cycles", ())) + column.get("flag", False)
 
 
 def category_codes(cells: Cells, column: Column) -> np.ndarray:
@@ -29,23 +42,75 @@ def category_codes(cells: Cells, column: Column) -> np.ndarray:
     return np.array([*codes, -1])[which]
 
 
-def encode(batch: list[Cells], columns: list[Column]) -> np.ndarray:
-    """float32 [rows, the columns' widths]."""
-    widths = [column_width(column) for column in columns]
-    # Filled a column at a time, which wants each column contiguous.
-    encoded = np.zeros((sum(widths), len(batch[0].values)), np.float32)
-    for cells, column, out in zip(
-        batch, columns, np.split(encoded, np.cumsum(widths)), strict=False
-    ):
-        if column["kind"] == "category":
-            codes = category_codes(cells, column)
-            rows = np.flatnonzero(codes >= 0)
-            out[codes[rows], rows] = 1
-            continue
-        values = matrix(cells, len(out)) if column["kind"] == "list" else numbers(cells)[:, None]
+class Encoder:
+    """From a batch of the `columns` to float32 [rows, their widths]."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns = columns
+        self.starts = np.cumsum([0, *map(column_width, columns)])
+        self.scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
+        self.others = sorted(set(range(len(columns))) - set(self.scalars))
+        scalars = [columns[at] for at in self.scalars]
+        self.fills = np.array([column["fill"] for column in scalars], np.float64)[:, None]
+        self.flagged = np.array([column.get("flag", False) for column in scalars], bool)
+        # A wide table's batches have few rows, so its columns are taken together where they can be.
+        lines = np.array([_line(column) for column in scalars], np.float64).reshape(-1, 4)
+        self.centres, self.scales, self.lows, self.highs = lines.T[..., None]
+        self.curves = [
+            np.array([column["knots"], column["scores"]]) if "knots" in column else None
+            for column in scalars
+        ]
+
+    def __call__(self, batch: list[Cells]) -> np.ndarray:
+        # Filled a column at a time, which wants each column contiguous.
+        encoded = np.zeros((self.starts[-1], len(batch[0].values)), np.float32)
+        if self.scalars:
+            self._put_scalars([batch[at] for at in self.scalars], encoded)
+        for at in self.others:
+            _put(batch[at], self.columns[at], encoded[self.starts[at] : self.starts[at + 1]])
+        return np.ascontiguousarray(encoded.T)
+
+    def _put_scalars(self, batch: list[Cells], encoded: np.ndarray) -> None:
+        values, places = number_block(batch), self.starts[self.scalars]
         if (missing := np.isnan(values)).any():
+            values = np.where(missing, self.fills, values)
+            encoded[places[self.flagged] + 1] = missing[self.flagged]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = standardise(values, self.centres, self.scales)
+        for at in np.flatnonzero(((values < self.lows) | (values > self.highs)).any(1)):
+            scaled[at] = apply_curve(values[at], *self.curves[at])  # type: ignore[misc]
+        encoded[places] = checked_features(scaled.T, batch[0].where, lambda at: batch[at].name).T
+
+
+def _line(column: Column) -> tuple[float, float, float, float]:
+    """A centre and a scale, and the range of values for which they are the whole encoding."""
+    if column["kind"] == "number":
+        return column["centre"], column["scale"], -np.inf, np.inf
+    if len(column["knots"]) > 2:
+        return 0, 1, np.inf, -np.inf
+    (low, high), (first, last) = column["knots"], column["scores"]
+    scale = (high - low) / (last - first)
+    return low - first * scale, scale, low, high
+
+
+def _put(cells: Cells, column: Column, out: np.ndarray) -> None:
+    if column["kind"] == "category":
+        codes = category_codes(cells, column)
+        rows, empty = np.flatnonzero(codes >= 0), codes == -1
+        out[codes[rows], rows] = 1
+    elif column["kind"] == "time":
+        empty = np.isnan(times := seconds(cells, column["format"]))
+        times = np.where(empty, column["fill"], times)
+        out[0] = apply_curve(times, np.array(column["knots"]), np.array(column["scores"]))
+        for at, period in enumerate(column["cycles"]):
+            within = times % period if period == DAY else times // DAY * DAY % period
+            angles = 2 * np.pi * within / period
+            out[1 + 2 * at : 3 + 2 * at] = np.where(empty, 0, [np.cos(angles), np.sin(angles)])
+    else:
+        values = matrix(cells, value_width(column))
+        empty = (missing := np.isnan(values)).all(1)
+        if missing.any():
             values = np.where(missing, np.asarray(column["fill"], np.float64), values)
-        if (column["centre"], column["scale"]) != (0, 1):
-            values = standardise(values, column["centre"], column["scale"])
-        out[:] = checked_features(values, cells.where, lambda _, name=cells.name: name).T  # type: ignore[misc]
-    return np.ascontiguousarray(encoded.T)
+        out[: values.shape[1]] = checked_features(values, cells.where, lambda _: cells.name).T
+    if column.get("flag"):
+        out[-1] = empty

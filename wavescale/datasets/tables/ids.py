@@ -16,6 +16,7 @@ from wavescale.datasets.tables.reading import Table, string_buffers
 from wavescale.datasets.tables.text import TextPart
 
 SHOWN_ROWS = 5
+_FLOAT_TAIL = r"^(-?\d+)\.0+$"
 
 
 class NodeIds:
@@ -36,7 +37,16 @@ class NodeIds:
             raise _repeated(table, column, values, firsts, repeats)
 
     def find(self, ids: pa.Array) -> np.ndarray:
-        """The node of each id as int32, or −1."""
+        """The node of each id as int32, or −1. A spreadsheet may have written 2 as `2.0`."""
+        nodes = self._find(ids)
+        for pattern, replacement in ((_FLOAT_TAIL, r"\1"), (r"^(-?\d+)$", r"\1.0")):
+            if nodes.min(initial=0) < 0:
+                unknown = np.flatnonzero(nodes < 0)
+                text = ids.take(unknown).cast(pa.large_string())
+                nodes[unknown] = self._find(pc.replace_substring_regex(text, pattern, replacement))
+        return nodes
+
+    def _find(self, ids: pa.Array) -> np.ndarray:
         ids = _converted(ids, self.values.type)
         if self.are_positions:
             numbers = ids.fill_null(-1).to_numpy()
@@ -67,6 +77,24 @@ def id_values(cells: Cells) -> pa.Array:
         return values.cast(pa.int64() if pa.types.is_decimal(values.type) else pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise cells.error(0, f"ids must be integers or text, not {values.type}.") from None
+
+
+def distinct_ids(columns: Iterable[tuple[Table, list[str]]]) -> pa.Array:
+    """The ids that those columns of those tables mention, ascending."""
+    pieces: list[pa.Array] = []
+
+    def work(batch: list[Cells]) -> pa.Array:
+        texts = [_filled_ids([cells]).cast(pa.large_string()) for cells in batch]
+        return pa.concat_arrays(texts).unique()
+
+    for table, names in columns:
+        for piece in table.map(work, names):
+            pieces.append(piece)
+            if sum(map(len, pieces[1:])) > len(pieces[0]):  # Merging less often keeps it linear.
+                pieces = [pa.concat_arrays(pieces).unique()]
+    ids = pa.concat_arrays([pa.array([], pa.large_string()), *pieces]).unique()
+    numbers = _exact_integers(pc.replace_substring_regex(ids, _FLOAT_TAIL, r"\1"), pa.int64())
+    return (ids if numbers is None else numbers.unique()).sort()
 
 
 def id_bytes(ids: pa.Array) -> int:

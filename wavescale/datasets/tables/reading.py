@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavescale.common.errors import UserError
+from wavescale.common.options import listing
 from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Fragment
@@ -37,6 +38,8 @@ class Part(ABC):
     schema: pa.Schema | None = None
     """None for text."""
     decimal = Decimal()
+    has_header = True
+    """If not, its columns are named 1, 2, …"""
     constants: dict[str, str] = {}  # noqa: RUF012 (never changed in place)
     """Columns with one value for the whole part, from folders such as `split=train`."""
 
@@ -149,9 +152,14 @@ class Table:
         raise self.no_column(key, pattern)
 
     def no_column(self, key: str, pattern: str) -> UserError:
+        if not self.parts[0].has_header:
+            return UserError(
+                f"{self.name} has no header, so it has no column {pattern}. Add a first line that "
+                f"names the columns, or give {key} a number from 1 to {len(self.columns)}."
+            )
         return UserError(
             f"{self.name} has no column {pattern}; its columns are {listing(self.columns)}. "
-            f"Name the right one with {key}."
+            f"Name the right one with {key}, or add a header if those are data."
         )
 
     def typed_as_numbers(self) -> set[str]:
@@ -209,11 +217,6 @@ def groups_of_at_least(counts: Sequence[int], least: int) -> Iterator[range]:
         if (total := total + count) >= least or stop == len(counts):
             yield range(start, stop)
             start, total = stop, 0
-
-
-def listing(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:40] for name in names[:most]) + more
 
 
 def _all_columns(part: Part) -> list[str]:

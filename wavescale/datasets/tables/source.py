@@ -2,44 +2,50 @@
 
 import threading
 from dataclasses import asdict
-from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wavescale.common.errors import UserError
+from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.checks import checked_weights
 from wavescale.datasets.config import ColumnsConfig, TablesConfig
-from wavescale.datasets.fingerprints import File, digest, remembered
+from wavescale.datasets.fingerprints import digest, remembered
 from wavescale.datasets.fragments import Edges, Fragment
-from wavescale.datasets.labels import labels_digest
+from wavescale.datasets.labels import labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, Source
 from wavescale.datasets.tables import survey
-from wavescale.datasets.tables.cells import Cells, column_key, numbers
-from wavescale.datasets.tables.encoder import column_width, encode
-from wavescale.datasets.tables.files import find_files
-from wavescale.datasets.tables.ids import SHOWN_ROWS, NodeIds, id_bytes, id_values, shown_rows
-from wavescale.datasets.tables.parquet import ParquetPart
-from wavescale.datasets.tables.parsed_copy import ParsedCopy
+from wavescale.datasets.tables.cells import Cells, as_text, is_numeric, is_text, numbers
+from wavescale.datasets.tables.encoder import Encoder, column_width
+from wavescale.datasets.tables.ids import (
+    SHOWN_ROWS,
+    NodeIds,
+    distinct_ids,
+    id_bytes,
+    id_values,
+    shown_rows,
+)
+from wavescale.datasets.tables.layout import Layout
 from wavescale.datasets.tables.reading import (
     CELL_BYTES,
     ArrowPart,
-    Part,
     Table,
-    listing,
-    unreadable,
     values_digest,
 )
-from wavescale.datasets.tables.targets import read_labels, split_columns
-from wavescale.datasets.tables.text import Header, TextPart
+from wavescale.datasets.tables.split_columns import read_splits, split_columns
+from wavescale.datasets.tables.targets import read_targets
+from wavescale.datasets.tables.times import read_times
 
 VERSION = 1
-"""Part of the fingerprints: raise it whenever the same files come to be read differently."""
-ID_NAMES = ("id", "node_id", "node")
-END_NAMES = (("src", "dst"), ("source", "target"), ("source", "destination"), ("from", "to"))
+"""Part of the fingerprints: raise it whenever the same files and encoding give other features."""
+_SURVEY = 2
+"""Raise it whenever the same files get another encoding or other labels."""
+_TRIED_IDS, _TRIED_COLUMNS = 100, 50
 _INDEXING = threading.Lock()
 """Of a fragment's threads, only one reads the ids in a process that lacks them."""
 
@@ -53,116 +59,52 @@ class TableSource(Source):
         scratch: Path,
         memory: int,
         encoding: dict[str, Any] | None,
-        tables: tuple[pa.Table, pa.Table] | None = None,
+        tables: tuple[pa.Table, pa.Table | None] | None = None,
     ) -> None:
         self.config, self.scratch, self.memory = config, scratch, memory
         self.name, self.duplicates = config.name, config.duplicates
         self.normalize = config.normalize or "none"
         self._given = (encoding or {}).get("columns")
-        self._files: list[File] = []
-        if tables is None:
-            self.nodes = self._open("nodes", Header(self._names_ids), ParsedCopy(scratch))
+        layout = Layout(config, scratch, memory)
+        edges, nodes = tables or _locations(config)
+        labels = layout.open_by_node("labels", config.labels) if config.labels else None
+        self.has_nodes = nodes is not None
+        if isinstance(nodes, str):
+            self.nodes = layout.open_by_node("nodes", nodes)
+        elif nodes is not None:
+            self.nodes = self._in_memory(nodes, "the node table")
+        if self.has_nodes:
+            self._id = layout.id_column(self.nodes)
+        if isinstance(edges, str):
+            self.links = layout.open_edges(edges, self._has_node if self.has_nodes else None)
         else:
-            self.nodes = Table("the node table", [ArrowPart(tables[1], "the node table")], memory)
-        self._id = self.nodes.find(*self._id_names) or self._one(self.nodes, "id_column", "id")
-        self._label_columns = self._find_labels()
-        if tables is None:
-            self.links = self._open(
-                "edges", Header(self._names_ends, self._is_edge), ParsedCopy(None)
+            self.links = self._in_memory(edges, "the edge table")
+        self._edge_columns = layout.edge_columns(self.links)
+        self._labels_apart = labels and (labels, layout.id_column(labels))
+        if not self.has_nodes:
+            mentions = [(self.links, self._edge_columns[:2])]
+            ids = distinct_ids(
+                mentions + ([(labels, [layout.id_column(labels)])] if labels else [])
             )
-        else:
-            self.links = Table("the edge table", [ArrowPart(tables[0], "the edge table")], memory)
-        self._edge_columns = self._find_edge_columns()
+            self.nodes, self._id = self._in_memory(pa.table({"id": ids}), self.links.name), "id"
+        holder = labels or (self.nodes if self.has_nodes else None)
+        self._label_columns = layout.label_columns(holder, bool(labels)) if holder else []
+        self._files = layout.files if tables is None else []
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers rebuild what is as large as the graph."""
         return {key: value for key, value in vars(self).items() if key not in ("_ids", "_labels")}
 
-    def _open(self, key: str, header: Header, kept: ParsedCopy) -> Table:
-        assert isinstance(self.config, TablesConfig)
-        if not (location := getattr(self.config, key)):
-            raise UserError("data=tables needs both data.edges=FILE and data.nodes=FILE.")
-        files = find_files(f"data.{key}", location)
-        parts: list[Part] = []
-        # Spark and Dask leave empty files for partitions without rows.
-        for file, constants in [each for each in files if _start_of(each[0])] or files:
-            parts.append(
-                ParquetPart(file, self.scratch, self.memory)
-                if _is_parquet(file)
-                else TextPart(file, self.config, header, kept)
-            )
-            parts[-1].constants = constants
-            self._files.append(file)
-        name = parts[0].name + (f" and {len(parts) - 1:,} more files" if parts[1:] else "")
-        return Table(name, parts, self.memory)
+    def _in_memory(self, table: pa.Table, name: str) -> Table:
+        return Table(name, [ArrowPart(table, name)], self.memory)
 
-    @property
-    def _id_names(self) -> tuple[str, ...]:
-        return (self.config.id_column,) if self.config.id_column else ID_NAMES
-
-    @property
-    def _end_names(self) -> list[tuple[str, str]]:
-        config = self.config
-        return [(config.src_column or src, config.dst_column or dst) for src, dst in END_NAMES]
-
-    def _names_ids(self, keys: set[str]) -> bool:
-        return any(column_key(name) in keys for name in self._id_names)
-
-    def _names_ends(self, keys: set[str]) -> bool:
-        names = (pair for pair in self._end_names if not "".join(pair).isdigit())
-        return any({*map(column_key, pair)} <= keys for pair in names)
-
-    def _is_edge(self, cells: list[str]) -> bool:
-        """A first row is an edge, not a header, if it has a number or a node's id in it."""
-        if any(cell.lstrip("-").isdigit() for cell in cells):
-            return True
-        return bool((self._ids.find(pa.array(cells, pa.large_string())) >= 0).any())
-
-    def _one(self, table: Table, key: str, default: str) -> str:
-        name = getattr(self.config, key) or default
-        found = table.require(f"data.{key}", name)
-        if len(found) > 1:
-            raise UserError(f"data.{key}={name} matches {listing(found)}: name one column.")
-        return found[0]
-
-    def _find_labels(self) -> list[str]:
-        pattern = self.config.label_column or "label"
-        found = self.nodes.matching(pattern)
-        if not found and self._given is None:  # A new snapshot needs no labels.
-            error = self.nodes.no_column("data.label_column", pattern)
-            if self.config.label_column:
-                raise error
-            log.warning("%s Without it, all nodes are unlabelled.", error)
-        return found
-
-    def _find_edge_columns(self) -> list[str]:
-        """The columns of an edge's start and end, and of its weight if it has one."""
-        table, config = self.links, self.config
-        pairs = ([table.find(name) for name in pair] for pair in self._end_names)
-        ends = next(([*filter(None, pair)] for pair in pairs if all(pair)), None)
-        headerless = table.columns[:2] == ["1", "2"]
-        if headerless and len(table.columns) > 2 and config.weight_column is None:
-            raise UserError(
-                f"{table.name} has {len(table.columns)} columns and no header. Set "
-                "data.weight_column=3 if the third holds weights, or data.weight_column='' if not."
-            )
-        if ends is None and not (config.src_column or config.dst_column):
-            if headerless or len(table.columns) == 2:
-                ends = table.columns[:2]
-            if ends and not headerless:
-                log.info("Taking %s as the names of the columns of %s", listing(ends), table.name)
-        ends = ends or [
-            self._one(table, "src_column", "src"),
-            self._one(table, "dst_column", "dst"),
-        ]
-        if config.weight_column:
-            return [*ends, self._one(table, "weight_column", "")]
-        weight = table.find("weight", "weights") if config.weight_column is None else None
-        return [*ends, weight] if weight and weight not in ends else ends
+    def _has_node(self, ids: list[str]) -> bool:
+        return bool((self._ids.find(pa.array(ids, pa.large_string())) >= 0).any())
 
     def _feature_names(self) -> list[str]:
         table, config = self.nodes, self.config
-        reserved = {self._id, *self._label_columns, *split_columns(table)}
+        labels = {table.find(name) for name in self._label_columns} - {None}
+        reserved = {self._id, *labels, *split_columns(table)}
         ignored = {
             name
             for pattern in config.ignored_columns
@@ -171,7 +113,7 @@ class TableSource(Source):
         if config.feature_columns is None:
             return [name for name in table.columns if name not in reserved | ignored]
         for name in config.feature_columns:
-            if table.find(name) in self._label_columns:
+            if table.find(name) in labels:
                 raise UserError(f"data.feature_columns names the label, {name}: take it out.")
         chosen = (
             name
@@ -187,8 +129,60 @@ class TableSource(Source):
 
     @cached_property
     def _labels(self) -> Labels | None:
-        columns = self._label_columns
-        return read_labels(self.nodes, columns, self.config) if columns else None
+        if not (columns := self._label_columns):
+            return None
+        table, ids = self._labels_apart[0] if self._labels_apart else self.nodes, self._ids.values
+        (nodes, values, classes, names), splits = read_targets(table, columns, self.config), None
+        if self._labels_apart:
+            nodes, values, splits = self._joined(*self._labels_apart, nodes, values)
+        splits = read_splits(self.nodes) if splits is None else splits
+        return make_labels(
+            self.config,
+            f"the column {listing(columns, 3)} of {table.name}",
+            nodes,
+            values,
+            splits,
+            classes=classes,
+            targets=names,
+            ids=lambda nodes: ids.take(nodes).to_pylist(),
+            times=self._times(nodes, splits is None),
+        )
+
+    def _joined(
+        self, table: Table, id_column: str, rows: np.ndarray, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The nodes, labels and splits of a table of their own, in the node table's order."""
+        ids = NodeIds(table, id_column).values
+        nodes, splits = self._ids.find(ids), None
+        if len(unknown := np.flatnonzero(nodes < 0)):
+            examples = listing([repr(each) for each in ids.take(unknown[:3]).to_pylist()])
+            raise UserError(
+                f"{len(unknown):,} ids of {table.name} are not in the column {self._id} of "
+                f"{self.nodes.name}, such as {examples}. Add those nodes, or remove their labels."
+            )
+        if (own := read_splits(table)) is not None:
+            splits = np.zeros((len(own), len(self._ids.values)), np.int8)
+            splits[:, nodes] = own
+        order = np.argsort(nodes[rows])
+        return nodes[rows][order], values[order], splits
+
+    def _times(self, nodes: np.ndarray, needed: bool) -> np.ndarray | None:
+        """`data.time_column` at the labelled `nodes`, from either table that has it."""
+        if not (name := self.config.time_column) or self.config.snapshot:
+            return None
+        if self._labels_apart and not self.nodes.find(name):
+            times = np.full(len(self._ids.values), np.nan)
+            places = self._ids.find(NodeIds(*self._labels_apart).values)
+            times[places] = read_times(self._labels_apart[0], name)
+        else:
+            times = read_times(self.nodes, name)
+        if needed and len(empty := nodes[np.isnan(times[nodes])]):
+            raise UserError(
+                f"{len(empty):,} labelled nodes have no {name}, such as "
+                f"{self._ids.values[empty[0]].as_py()!r}, so data.time_column cannot place them. "
+                "Give them one, or empty their labels."
+            )
+        return times[nodes]
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -196,7 +190,8 @@ class TableSource(Source):
         settings = asdict(self.config) | {"split": None, "edges": None, "nodes": None}
         parts = [*self.nodes.parts, *self.links.parts]
         layout = self.nodes.columns, self.links.columns, len(self.nodes.parts)
-        summary = remembered(self._files, [VERSION, settings, self._given, layout], self._summarise)
+        question = [VERSION, _SURVEY, settings, self._given, layout]
+        summary = remembered(self._files, question, self._summarise)
         for part, rows in zip(parts, summary["rows"], strict=True):
             part.rows = rows
         for note in summary["notes"]:
@@ -206,7 +201,7 @@ class TableSource(Source):
     def _summarise(self) -> dict[str, Any]:
         ids, labels = self._ids.values, labels_digest(self._labels)
         if self._given is None:
-            found = survey.fit(self.nodes, self._feature_names(), self.config)
+            found = survey.fit(self.nodes, self._feature_names(), self.config, self._labels)
         else:
             found = survey.check(self.nodes, self._given)
         edges = [
@@ -222,6 +217,8 @@ class TableSource(Source):
             "labels": labels,
             "id_bytes": id_bytes(ids),
             "columns": found.columns,
+            "left_out": found.left_out,
+            "needs_float32": found.needs_float32,
             "notes": found.notes + [f"Edge columns not used: {listing(unused)}"] * bool(unused),
         }
 
@@ -242,7 +239,11 @@ class TableSource(Source):
         return self._summary["id_bytes"] + min(buffers, CELL_BYTES * cells)
 
     def encoding(self) -> dict[str, Any]:
-        return {"columns": self._summary["columns"]}
+        left_out = {"left_out": self._summary["left_out"]} if self._summary["left_out"] else {}
+        return {"columns": self._summary["columns"]} | left_out
+
+    def needs_float32(self) -> bool:
+        return self._summary["needs_float32"]
 
     def ids(self) -> pa.ChunkedArray | None:
         return None if self._ids.are_positions else pa.chunked_array([self._ids.values])
@@ -267,38 +268,42 @@ class TableSource(Source):
                 for cells in [batch[0] if src[row] < 0 else batch[1]]
             )
             raise UserError(
-                f"Edges refer to unknown nodes. Add those to {self.nodes.name}, or remove the "
-                f"edges:{shown_rows(lines, len(rows))}"
+                f"Edges refer to unknown nodes. {self._remedy(batch[0], len(rows))}:"
+                f"{shown_rows(lines, len(rows))}"
             )
         return Edges(src, dst, checked_weights(numbers(batch[2]), where) if batch[2:] else None)
+
+    def _remedy(self, ends: Cells, unknown: int) -> str:
+        """For a batch with that many edges to unknown nodes."""
+        if unknown <= len(ends.values) / 2:
+            return f"Add those to {self.nodes.name}, or remove the edges"
+        wanted = as_text(ends).unique()[:_TRIED_IDS]
+        for name in self.nodes.columns[:_TRIED_COLUMNS]:
+            batches = self.nodes.map(lambda batch: batch[0], [name])
+            plain = (as_text(c) for c in batches if is_text(c.values) or is_numeric(c.values.type))
+            found = {
+                each
+                for text in plain
+                for each in text.filter(pc.is_in(text, wanted)).unique().to_pylist()
+            }
+            if name != self._id and len(found) == len(wanted):
+                return (
+                    f"They are in the column {name} of {self.nodes.name}: set data.id_column={name}"
+                )
+        return (
+            f"Most are not in the column {self._id} of {self.nodes.name}. Add them there, or name "
+            "the right columns with data.id_column, data.src_column and data.dst_column"
+        )
 
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
         if not (columns := self._summary["columns"]):
             return []
-        names, work = [column["name"] for column in columns], partial(encode, columns=columns)
-        return self.nodes.fragments(work, names, size, self.shape.features)
+        names = [column["name"] for column in columns]
+        return self.nodes.fragments(Encoder(columns), names, size, self.shape.features)
 
 
-def arrow_tables(edges: Any, nodes: Any) -> tuple[pa.Table, pa.Table]:
-    """From Arrow tables, or anything that converts to one, such as pandas' data frames."""
-    try:
-        return pa.table(edges), pa.table(nodes)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
-
-
-def _start_of(file: File) -> bytes:
-    try:
-        with file.filesystem.open_input_file(file.path) as stream:
-            return stream.read(4)
-    except OSError as error:
-        raise unreadable(file.name, error) from error
-
-
-def _is_parquet(file: File) -> bool:
-    suffixes = PurePosixPath(file.path.lower()).suffixes
-    if _start_of(file) == b"PAR1" or suffixes[-1:] == [".parquet"]:
-        return True
-    if {".parquet", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather"} & {*suffixes[-2:]}:
-        raise UserError(f"{file.name} is not CSV, TSV or plain Parquet. Save it as one of those.")
-    return False
+def _locations(config: ColumnsConfig) -> tuple[str, str | None]:
+    assert isinstance(config, TablesConfig)
+    if not config.edges:
+        raise UserError("data=tables needs data.edges=FILE, and usually data.nodes=FILE.")
+    return config.edges, config.nodes or None

@@ -1,110 +1,105 @@
-"""The passes over the feature columns that check them, digest them and fit their encoding."""
+"""What each feature column is, and its encoding."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from wavescale.common.errors import UserError
-from wavescale.common.progress import Progress
+from wavescale.common.options import listing
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.moments import Moments
+from wavescale.datasets.source import Labels
+from wavescale.datasets.spread import WIDEST_CHECKED, float16_blurs, sampled_rows
 from wavescale.datasets.tables.cells import (
     Cells,
-    as_text,
-    count_formatted_numbers,
+    holds_lists,
     is_list,
+    is_text,
     matrix,
-    not_a_number,
-    number_lists,
-    numbers,
-    parse_numbers,
+    parse_block,
     word_key,
     words,
 )
-from wavescale.datasets.tables.encoder import Column, category_codes, column_width
-from wavescale.datasets.tables.reading import Table, listing
+from wavescale.datasets.tables.encoder import DAY, WEEK, Column, value_width
+from wavescale.datasets.tables.leaks import checked_rows, refuse_copies
+from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.scaling import fit_curve
+from wavescale.datasets.tables.tallies import Tally, tally_columns
+from wavescale.datasets.tables.times import holds_times, time_format
 
 MAX_CATEGORIES = 256
 MAX_DISTINCT = 10_000
 PROBE_CELLS = 2**13
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|idx|row|no|nr|number))$|[a-z](Id|ID)$")
-_REMEDY = (
-    " If the column is not numeric, name it in data.categorical_columns or data.ignored_columns."
-)
+_CATEGORICAL = "data.categorical_columns"
 
 
 class Survey(NamedTuple):
     columns: list[Column]
     digest: str
+    left_out: dict[str, str]
+    """Why, by column."""
     notes: list[str]
+    needs_float32: bool = False
 
 
-@dataclass
-class _Tally:
-    """What is known of a column from some of its rows; `add` joins the next rows' tally."""
-
-    values: Any = None
-    """One batch's numbers or category codes, of which a sum keeps only the `digest`."""
-    digest: Any = None
-    empty: int = 0
-    moments: Moments = field(default_factory=Moments)
-    fractions: bool = False
-    others: int = 0
-    """Cells that hold something else than a number, or than a known category."""
-    formatted: int = 0
-    """Those of them that a person would read as a number."""
-    problem: UserError | None = None
-    """Why the column cannot be used as numbers."""
-
-    def add(self, more: "_Tally") -> None:
-        self.digest.update(np.ascontiguousarray(more.values).data)
-        self.moments += more.moments
-        self.empty, self.others = self.empty + more.empty, self.others + more.others
-        self.fractions |= more.fractions
-        self.formatted += more.formatted
-        self.problem = self.problem or more.problem
-
-
-def fit(table: Table, names: list[str], config: ColumnsConfig) -> Survey:
+def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | None) -> Survey:
     """Choose an encoding for each of the columns `names`, or leave it out."""
-    key = "data.categorical_columns"
-    forced = {
-        name for pattern in config.categorical_columns for name in table.require(key, pattern)
-    }
-    widths, left_out = _probe(table, names)
-    names = [name for name in names if name not in left_out]
-    guesses = [{"name": name, "kind": "list" if widths[name] else "any"} for name in names]
-    tallies = dict(zip(names, _tallies(table, guesses, widths), strict=True))
-    textual = [name for name in names if name in forced or _is_text(tallies[name])]
-    id_like = [
-        name
-        for name in names
-        if config.feature_columns is None and _ID_NAME.search(name) and not tallies[name].fractions
-    ]
-    counts = _count_words(table, list(dict.fromkeys(textual + id_like)), config.match_case)
-    columns = []
-    for name in names:
+    patterns = config.categorical_columns
+    forced = {name for pattern in patterns for name in table.require(_CATEGORICAL, pattern)}
+    guesses, left_out = _probe(table, names, forced, config.normalize)
+    count, cells = table.count_rows(), sum(map(value_width, guesses.values()))
+    usual, labelled = sampled_rows(count, cells), checked_rows(labels, cells)
+    sampled = np.union1d(usual, labels.nodes[labelled]) if labels else usual
+    tallies = dict(zip(guesses, tally_columns(table, [*guesses.values()], sampled), strict=True))
+
+    textual = {name for name in guesses if name in forced or _is_text(tallies[name], count)}
+    id_like = {name for name in guesses if _ID_NAME.search(name) and not tallies[name].fractions}
+    id_like = {name for name in id_like if guesses[name]["kind"] != "time"}
+    counted = textual | id_like if config.feature_columns is None else textual
+    counts = _count_words(table, sorted(counted), config.match_case)
+    columns, among_sampled = [], np.searchsorted(sampled, usual)
+    for name, guess in guesses.items():
         tally, found = tallies[name], counts.get(name, Counter())
         if name in forced and len(found) > MAX_DISTINCT:
-            raise UserError(f"{name} has over {MAX_DISTINCT:,} values: take it out of {key}.")
-        if not (tally.others or tally.moments.count.any()):
+            raise UserError(
+                f"{name} has over {MAX_DISTINCT:,} values: take it out of {_CATEGORICAL}."
+            )
+        if not tally.others and np.isnan(tally.low):
             left_out[name] = "empty"
         elif name not in forced and _is_unique(found, name in textual):
             left_out[name] = "free text or unique ids"
         elif name in textual:
             columns.append(_category_column(name, found, config.match_case))
         else:
-            columns.append(_number_column(name, tally, widths[name], config.normalize))
+            columns.append(
+                _numeric_column(
+                    guess, tally, tally.sample[among_sampled], config.normalize == "standard"
+                )
+            )
+
     categorical = [column for column in columns if column["kind"] == "category"]
-    recounted = _tallies(table, categorical, widths)
+    recounted = tally_columns(table, categorical, sampled)
     tallies |= {column["name"]: tally for column, tally in zip(categorical, recounted, strict=True)}
-    return _summed_up(columns, [tallies[column["name"]] for column in columns], left_out)
+    named = {table.find(name) for name in config.feature_columns or ()}
+    _refuse_unused(table, {name: why for name, why in left_out.items() if name in named})
+    if labels:
+        exempt, rows = named | {table.find(config.time_column or "")}, labels.nodes[labelled]
+        places = np.searchsorted(sampled, rows)
+        suspects = (c for c in columns if c["name"] not in exempt and value_width(c) == 1)
+        refuse_copies(
+            ((c, tallies[c["name"]].sample[places, 0]) for c in suspects), labels, labelled
+        )
+    for column in columns if config.normalize is None else ():
+        if tallies[column["name"]].empty:
+            column["flag"] = True
+    survey = _summed_up(columns, [tallies[column["name"]] for column in columns], left_out)
+    blurred = _float16_blurs(columns, tallies, count, config.normalize)
+    return survey._replace(needs_float32=blurred)
 
 
 def check(table: Table, columns: list[Column]) -> Survey:
@@ -114,11 +109,13 @@ def check(table: Table, columns: list[Column]) -> Survey:
             f"{table.name} lacks the feature columns {listing(absent)}, which the model was "
             "trained on. Add them; their cells may be empty."
         )
-    widths = {column["name"]: column_width(column) for column in columns}
-    return _summed_up(columns, _tallies(table, columns, widths), {})
+    tallies = tally_columns(table, columns, np.empty(0, np.int64))
+    if problem := next((tally.problem for tally in tallies if tally.problem), None):
+        raise problem
+    return _summed_up(columns, tallies, {})
 
 
-def _summed_up(columns: list[Column], tallies: list[_Tally], left_out: dict[str, str]) -> Survey:
+def _summed_up(columns: list[Column], tallies: list[Tally], left_out: dict[str, str]) -> Survey:
     notes = [
         f"Left out of the features ({why}): "
         + listing([name for name in left_out if left_out[name] == why], most=50)
@@ -131,79 +128,49 @@ def _summed_up(columns: list[Column], tallies: list[_Tally], left_out: dict[str,
     ):
         if listed := [f"{count:,} in {name}" for name, count in counts.items() if count]:
             notes.append(f"{what}: {listing(listed)}")
-    return Survey(columns, digest([tally.digest.hexdigest() for tally in tallies]), notes)
+    return Survey(columns, digest([tally.digest.hexdigest() for tally in tallies]), left_out, notes)
 
 
-def _probe(table: Table, names: list[str]) -> tuple[dict[str, int], dict[str, str]]:
-    """From the first rows: the length of each column's lists or 0, and columns of no use."""
-    widths, unusable = dict.fromkeys(names, 0), {}
-    undecided = set(names) - table.typed_as_numbers()
-    for batch in table.map(list, sorted(undecided), PROBE_CELLS):
-        for cells in (cells for cells in batch if cells.name in undecided):
-            kind = cells.values.type
-            if number_lists(cells) is not None:
-                widths[cells.name] = matrix(cells).shape[1]
+def _probe(
+    table: Table, names: list[str], forced: set[str], normalize: str | None
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """From each column's first filled cells: its kind, or why it is of no use."""
+    scalar = "curve" if normalize is None else "number"
+    guesses: dict[str, Column] = {name: {"name": name, "kind": scalar} for name in names}
+    undecided, unusable = set(names) - table.typed_as_numbers(), {}
+    for batch in table.map(list, sorted(undecided), max(PROBE_CELLS, 4 * len(undecided))):
+        for cells in _not_just_numbers([c for c in batch if c.name in undecided], undecided):
+            guess, kind = guesses[cells.name], cells.values.type
+            if holds_lists(cells, bare=cells.name not in forced):
+                if not (width := matrix(cells).shape[1]):
+                    continue
+                guess |= {"kind": "list", "fill": [0] * width}
             elif pa.types.is_nested(kind) or "binary" in str(kind):
                 unusable[cells.name] = "neither numbers, lists of numbers nor text"
-            if widths[cells.name] or cells.name in unusable or not is_list(cells.values):
-                undecided.remove(cells.name)
+            elif cells.name not in forced and holds_times(cells):
+                guess["kind"] = "time"
+            undecided.remove(cells.name)
         if not undecided:
             break
-    return widths, unusable | dict.fromkeys(sorted(undecided), "empty")
+    unusable |= dict.fromkeys(sorted(undecided), "empty")
+    for guess in (guess for guess in guesses.values() if guess["kind"] == "time"):
+        guess["format"] = time_format(table, guess["name"])
+    return {name: guess for name, guess in guesses.items() if name not in unusable}, unusable
 
 
-def _tallies(table: Table, columns: list[Column], widths: dict[str, int]) -> list[_Tally]:
-    def work(batch: list[Cells]) -> tuple[int, list[_Tally]]:
-        pairs = zip(batch, columns, strict=True)
-        return len(batch[0].values), [_tally(c, column, widths[c.name]) for c, column in pairs]
-
-    totals, names = (
-        [_Tally(digest=xxhash.xxh3_128()) for _ in columns],
-        [column["name"] for column in columns],
-    )
-    cells = sum(widths[name] or 1 for name in names)
-    with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
-        for rows, tallies in table.map(work, names, cells):
-            for total, tally in zip(totals, tallies, strict=True):
-                total.add(tally)
-            progress.advance(rows)
-    return totals
+def _not_just_numbers(batch: list[Cells], undecided: set[str]) -> list[Cells]:
+    """The columns that need a closer look. Those of plain numbers are taken out of `undecided`."""
+    texts = [cells for cells in batch if is_text(cells.values)]
+    values, others = parse_block(texts) if texts else (np.empty((0, 0)), {})
+    filled = np.flatnonzero(~np.isnan(values).all(1))
+    undecided -= {texts[at].name for at in filled if at not in others}
+    typed = (c for c in batch if not is_text(c.values) and c.values.null_count < len(c.values))
+    return [*typed, *(texts[at] for at in others)]
 
 
-def _tally(cells: Cells, column: Column, width: int) -> _Tally:
-    if column["kind"] == "category":
-        codes = category_codes(cells, column)
-        return _Tally(codes, empty=int((codes == -1).sum()), others=int((codes == -2).sum()))
-    if column["kind"] != "any":
-        values = matrix(cells, width) if column["kind"] == "list" else numbers(cells)[:, None]
-        tally = _tally_numbers(cells, values)
-        if tally.problem:
-            raise tally.problem
-        return tally
-    values, others = parse_numbers(cells)
-    tally = _tally_numbers(cells, values[:, None])
-    if len(others):
-        tally.others, tally.empty = len(others), tally.empty - len(others)
-        tally.formatted = count_formatted_numbers(as_text(cells).take(others))
-        tally.problem = not_a_number(cells, int(others[0]), _REMEDY)
-    return tally
-
-
-def _tally_numbers(cells: Cells, values: np.ndarray) -> _Tally:
-    tally = _Tally(values, fractions=bool((values != np.floor(values))[values == values].any()))
-    usable = np.abs(values) <= np.finfo(np.float32).max
-    if not (complete := usable.all()):
-        if (infinite := ~usable & ~np.isnan(values)).any():
-            row = int(infinite.any(axis=1).argmax())
-            tally.problem = cells.error(row, "features must be finite. Correct it or empty it.")
-        tally.empty = int(np.isnan(values).any(axis=1).sum())
-    tally.moments = Moments.of(values, None if complete else usable)
-    return tally
-
-
-def _is_text(tally: _Tally) -> bool:
+def _is_text(tally: Tally, rows: int) -> bool:
     """A column mostly of numbers is numeric, and its other cells are mistakes."""
-    return tally.others - tally.formatted > tally.moments.count[0] + tally.formatted
+    return tally.others - tally.formatted > rows - tally.empty - tally.others + tally.formatted
 
 
 def _is_unique(counts: Counter[str], textual: bool) -> bool:
@@ -237,14 +204,44 @@ def _category_column(name: str, counts: Counter[str], match_case: bool) -> Colum
     }
 
 
-def _number_column(name: str, tally: _Tally, width: int, normalize: str | None) -> Column:
+def _numeric_column(guess: Column, tally: Tally, sample: np.ndarray, standard: bool) -> Column:
     if tally.problem:
         raise tally.problem
-    means = tally.moments.mean.tolist()
-    if width:
-        return {"name": name, "kind": "list", "fill": means, "centre": 0, "scale": 1}
-    (mean,) = means
-    centre, scale = mean, tally.moments.scale(if_constant=max(1.0, abs(mean))).item()
-    if normalize in ("none", "row"):
-        centre, scale = 0, 1
-    return {"name": name, "kind": "number", "fill": mean, "centre": centre, "scale": scale}
+    known = ~np.isnan(sample)
+    if guess["kind"] in ("list", "number"):
+        moments = Moments.of(sample, known)
+        if guess["kind"] == "list":
+            return guess | {"fill": moments.mean.tolist(), "centre": 0, "scale": 1}
+        mean = moments.mean.item() if known.any() else tally.low
+        # The exact moments come later, from float32, which must not round a large mean first.
+        centre = float(np.median(sample[known])) if standard and known.any() else 0
+        return guess | {"fill": mean, "centre": centre, "scale": 1}
+    knots, scores = fit_curve(sample[:, 0], tally.low, tally.high)
+    fill = float(np.median(sample[known])) if known.any() else tally.low
+    column = guess | {"fill": fill, "knots": knots, "scores": scores}
+    if guess["kind"] == "time":
+        column["cycles"] = [WEEK, DAY] if (sample[known] % DAY).any() else [WEEK]
+    return column
+
+
+def _refuse_unused(table: Table, named: dict[str, str]) -> None:
+    for name, why in named.items():
+        remedy = f", or name it in {_CATEGORICAL} too" if why.startswith("free") else ""
+        raise UserError(
+            f"data.feature_columns names {name}, but that column of {table.name} cannot be used: "
+            f"it is {why}. Take it out{remedy}. Vectors must be numbers, all of one length."
+        )
+
+
+def _float16_blurs(
+    columns: list[Column], tallies: dict[str, Tally], rows: int, normalize: str | None
+) -> bool:
+    """Only columns that keep their units can be blurred."""
+    for column in columns if normalize != "row" else ():
+        if column["kind"] in ("list", "number") and value_width(column) <= WIDEST_CHECKED:
+            tally = tallies[column["name"]]
+            sample = np.where(np.isnan(tally.sample), column["fill"], tally.sample)
+            peak = np.array(max(-tally.low, tally.high) - abs(sample).min())
+            if float16_blurs(sample, peak if normalize == "standard" else None, rows):
+                return True
+    return False

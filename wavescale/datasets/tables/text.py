@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from wavescale.common.errors import UserError
-from wavescale.datasets.config import TablesConfig
+from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import File, digest, file_digest
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
 from wavescale.datasets.tables.parsed_copy import ParsedCopy
@@ -27,6 +27,7 @@ SEPARATORS = ",\t;| "
 HEAD_LINES = 200
 HEAD_CHARACTERS = 2**23
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_MATRIX_COLUMNS = {"1": "src", "2": "dst", "3": "weight"}
 # Numbers that cannot be whole ones with a thousands separator, as 1,234 and 1.234 can.
 _FRACTION = r"[-+]?(?![1-9]\d{{0,2}}{0}\d{{3}}$)\d+{0}\d+(e[-+]?\d+)?"
 
@@ -47,11 +48,13 @@ class Header(NamedTuple):
 
 
 class TextPart(Part):
-    def __init__(self, file: File, config: TablesConfig, header: Header, kept: ParsedCopy) -> None:
+    def __init__(self, file: File, config: ColumnsConfig, header: Header, kept: ParsedCopy) -> None:
         self.file, self.name, self.encoding, self._kept = file, file.name, config.encoding, kept
         lines = self._head()
         longest = max(map(len, lines), default=0)
         self._block_bytes = max(2**20, 16 * longest, min(2**22, 256 * longest))
+        if matrix_market := bool(lines) and lines[0].lower().startswith("%%matrixmarket"):
+            lines, header = _only_entries(lines, self.name), Header(lambda _: False, lambda _: True)
         parses = {separator: _rows(lines, separator) for separator in SEPARATORS}
         found = _named_header(parses, header) or _first_full_row(parses)
         if found is None:
@@ -70,6 +73,8 @@ class TextPart(Part):
             self._skip, body = first.first_line - 1, [first, *body]
             used = [any(any(row.cells[at : at + 1]) for row in body) for at in range(len(names))]
             self.columns = [str(sum(used[: at + 1])) if used[at] else "" for at in range(len(used))]
+        if matrix_market:
+            self.columns = [_MATRIX_COLUMNS.get(name, name) for name in self.columns]
         self._empty = not body and len(lines) < HEAD_LINES
         comma = self.separator != "," and _shows(body, ",") and not _shows(body, r"\.")
         stated = config.decimal is not None
@@ -81,7 +86,7 @@ class TextPart(Part):
             if not row.cells[0].startswith(("#", "%", "sep=")):
                 raise UserError(
                     f"Row {row.first_line} of {self.name} is not like the rows below it. If it is "
-                    "a title, start it with #, or give the table a header such as src,dst."
+                    "a title, start it with # or delete it."
                 )
 
     def _head(self) -> list[str]:
@@ -217,6 +222,14 @@ def _rows(lines: list[str], separator: str) -> list[Row]:
     except csv.Error:
         pass  # A wrong separator, or an unclosed quote, makes one cell too long for it.
     return rows
+
+
+def _only_entries(lines: list[str], name: str) -> list[str]:
+    """A Matrix Market file's lines, with the banner, the comments and the sizes left blank."""
+    if "coordinate" not in lines[0].lower():
+        raise UserError(f"{name} is a dense Matrix Market file: save it in coordinate format.")
+    sizes = next((at for at, line in enumerate(lines) if line.strip()[:1] not in "%"), len(lines))
+    return ["\n"] * (sizes + 1) + lines[sizes + 1 :]
 
 
 def _is_comment(row: Row) -> bool:

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wavescale.jobs.config import schemas
 
@@ -12,6 +12,12 @@ class Command(NamedTuple):
     schema: type
     usage: str
     summary: str
+
+    def run(self, config: Any) -> dict[str, Any]:
+        from wavescale.jobs.commands.disk_errors import explaining_disk_errors
+
+        with explaining_disk_errors(config):
+            return self.load().run(config)
 
     def load(self) -> ModuleType:
         """Import the command, and with it torch; left until its keys have been checked."""

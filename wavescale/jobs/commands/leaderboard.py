@@ -40,6 +40,8 @@ def _fill(folder: Folder, config: LeaderboardConfig, ranges: dict[str, str]) -> 
             runs.append(metrics | {"seed": spec.seed, "split": spec.split, "run": spec.run})
             log.info(f"Seed {spec.seed}: valid {metrics['valid']:.4f}, test {_shown(metrics)}.")
     summary = _summary(runs)
+    if config.overwrite:  # Only now, so that a failed command loses no finished run.
+        _LEADERBOARD.clear(folder, but={f"seed-{spec.seed}" for spec in specs})
     settings = changed_settings(config, LeaderboardConfig) | {"seeds": len(runs)}
     submission = submission_form.fill(config, store, summary, settings, ranges, hardware)
     folder.write_json("submission.json", submission)
@@ -50,8 +52,6 @@ def _fill(folder: Folder, config: LeaderboardConfig, ranges: dict[str, str]) -> 
 
 def _begin(folder: Folder, config: LeaderboardConfig, executor: Executor) -> str:
     """Mark the folder, and return the hardware that its runs were begun on."""
-    if config.overwrite:
-        _LEADERBOARD.clear(folder)
     if config.overwrite or not folder.exists(MARKER):
         (hardware,) = executor.map(submission_form.describe_hardware, [executor.device])
         folder.write_json(MARKER, {"hardware": hardware})
@@ -64,7 +64,7 @@ def _specs(config: LeaderboardConfig, store: Store, folder: Folder) -> list[RunS
     specs = []
     for index in range(config.seeds or (splits if splits > 1 else seeds)):
         one = series.repetition(config, index, splits)
-        one.run, one.overwrite = str(folder / f"seed-{one.seed}"), False
+        one.run = str(folder / f"seed-{one.seed}")
         specs.append(run_spec(one, str(store.location)))
     return specs
 

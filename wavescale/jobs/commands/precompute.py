@@ -9,6 +9,7 @@ from wavescale.jobs.commands.stores import open_graph
 from wavescale.jobs.config.schemas import PrecomputeConfig
 from wavescale.jobs.summary import Summary
 from wavescale.partitioning import build_store, plan_store
+from wavescale.partitioning.build import with_enough_precision
 from wavescale.store import describe_store
 
 
@@ -19,7 +20,9 @@ def run(config: PrecomputeConfig) -> dict[str, Any]:
         open_graph(config) as source,
     ):
         if config.dry_run:
-            plan = plan_store(source, config, location, executor)
+            plan = plan_store(
+                source, with_enough_precision(source, config, None), location, executor
+            )
             return Summary(asdict(plan), text=str(plan))
         build_store(source, config, location, executor, config.overwrite)
     return describe_store(location, verify=False)

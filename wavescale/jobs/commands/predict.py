@@ -30,6 +30,7 @@ _SHARED_BY_SNAPSHOTS = (
     "duplicates",
     "task",
     "metric",
+    "missing_labels",
     "id_column",
     "label_column",
     "match_case",
@@ -122,7 +123,9 @@ def _read_like(data: DataConfig, run: Run) -> DataConfig:
     # The seed draws a missing split, but a generated graph's seed says which graph is meant.
     shared = _SHARED_BY_SNAPSHOTS + ("seed",) * (data.name != "synthetic")
     unset = [key for key in shared if key in given and given[key] == default[key]]
-    return replace(data, **{key: saved[key] for key in unset if key in saved})
+    data = replace(data, **{key: saved[key] for key in unset if key in saved})
+    # A few whole numbers would look like classes.
+    return data if run.model.objective.classifies else replace(data, task=run.model.task.kind)
 
 
 def _own_data(run: Run) -> DataConfig:

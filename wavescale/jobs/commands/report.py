@@ -6,36 +6,48 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
+from wavescale.datasets.source import PARTS
 from wavescale.jobs.commands.stores import run_store
 from wavescale.jobs.config.schemas import ReportConfig
 from wavescale.jobs.report import figures
+from wavescale.jobs.report.columns import column_fates
 from wavescale.jobs.report.findings import examine
+from wavescale.jobs.report.without_graph import score_without_graph
 from wavescale.jobs.summary import shown
-from wavescale.runs.run import Run, open_run
+from wavescale.runs.run import REPORT_FILE, REPORT_START, Run, is_report, open_run
 from wavescale.store import Store, partition_quality
+from wavescale.training.task_summary import summarise_task
 
-_METRICS = {"accuracy": "accuracy", "rocauc": "ROC AUC", "rmse": "RMSE"}
-_SIGNATURE = b"<!doctype html>\n<!-- wavescale report -->"
+_METRICS = {
+    "rocauc": "ROC AUC",
+    "ap": "average precision",
+    "f1": "F1",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
 
 
 def run(config: ReportConfig) -> dict[str, Any]:
-    trained = open_run(str(config.run), model=config.model)
-    folder, name = Folder.of_file(config.out) if config.out else (trained.folder, "report.html")
-    if not config.overwrite and folder.exists(name):
-        with folder.filesystem.open_input_file(folder.path(name)) as existing:
-            if existing.read(len(_SIGNATURE)) != _SIGNATURE:
-                raise UserError(
-                    f"{folder / name} exists and is not a report. Choose another out=, or add "
-                    "overwrite=true."
-                )
-    page = _render(trained, run_store(trained, config.store, needs_labels=True))
-    folder.write_bytes(name, _SIGNATURE + b"\n" + page.encode())
+    finished = open_run(str(config.run), model=config.model)
+    folder, name = (
+        Folder.of_file(config.out) if config.out else (Folder(str(config.run)), REPORT_FILE)
+    )
+    if not config.overwrite and folder.exists(name) and not is_report(folder, name):
+        raise UserError(
+            f"{folder / name} exists and is not a report. Choose another out=, or add "
+            "overwrite=true."
+        )
+    page = _render(finished, run_store(finished, config.store, needs_labels=True))
+    folder.remove_drafts()
+    folder.write_bytes(name, REPORT_START + b"\n" + page.encode())
     return {"out": str(folder / name)}
 
 
 def _render(run: Run, store: Store) -> str:
+    labels, objective = store.required_labels(), run.model.objective
+    parts = {name: objective.examples(labels.part(name, run.split)) for name in PARTS}
     findings, quality, metrics = examine(run, store), partition_quality(store), run.metrics
-    metric = _METRICS[metrics["metric"]]
+    metric = _METRICS.get(metrics["metric"], metrics["metric"])
     seconds = {f"precompute: {stage}": time for stage, time in store.manifest["timings"].items()}
     phases = {"load": "loading rows", "train": "training", "eval": "validation"}
     seconds |= {f"train: {name}": metrics["seconds"][phase] for phase, name in phases.items()}
@@ -53,6 +65,10 @@ def _render(run: Run, store: Store) -> str:
         metrics=metrics,
         metric=metric,
         findings=findings,
+        task=summarise_task(objective, parts, test=True),
+        without_graph=score_without_graph(run, store, parts),
+        columns=column_fates(run.encoding),
+        decision_curves=figures.decision_curves(findings),
         quality=quality,
         curves=figures.learning_curves(run.history, metric, metrics["best_epoch"]),
         errors=figures.errors(findings),

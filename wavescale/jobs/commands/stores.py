@@ -1,17 +1,16 @@
 """From a command's `data=`, `store=` and `cache=` to a source and a store."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from wavescale import datasets, partitioning
 from wavescale.common.errors import UnreadableError, UserError
 from wavescale.common.folders import Folder
-from wavescale.common.resources import cache_folder, memory_budget, scratch_folder
+from wavescale.common.leftovers import temporary_folder
+from wavescale.common.resources import cache_folder, memory_budget
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.config.compose import as_dict
@@ -19,6 +18,7 @@ from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandCo
 from wavescale.models.config import OwnModelConfig
 from wavescale.runs.run import Run
 from wavescale.store import Store, open_store
+from wavescale.store.describe import require_intact
 from wavescale.store.manifest import MANIFEST
 
 
@@ -31,10 +31,8 @@ def open_graph(
     """The source of `data`, by default the command's, with a scratch folder while it is in use."""
     data = data or config.data
     assert data is not None
-    parent = scratch_folder(config.scratch)
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="source-", dir=parent) as scratch:
-        settings = data, Path(scratch), memory_budget(config.memory), encoding
+    with temporary_folder(config.scratch) as scratch:
+        settings = data, scratch, memory_budget(config.memory), encoding
         if config.graph is None:
             yield datasets.open_source(*settings)
         else:
@@ -53,8 +51,9 @@ def ensure_store(
     build = partial(partitioning.build_store, source, config, location, executor, like=like)
     if not (config.overwrite and Folder(location).exists(MANIFEST)):
         return build(overwrite=False)
-    with suppress(UnreadableError):  # Some damage shows only when new labels are written.
-        if not partitioning.store_changes(open_store(location), source, config, like):
+    with suppress(UnreadableError):
+        if not partitioning.store_changes(store := open_store(location), source, config, like):
+            require_intact(store)
             return build(overwrite=False)
     return build(overwrite=True)
 

@@ -5,20 +5,31 @@ from typing import Any
 from wavescale.common.folders import Folder
 from wavescale.distributed import open_executor
 from wavescale.jobs.commands.stores import training_store
-from wavescale.jobs.config.compose import as_dict
+from wavescale.jobs.config.compose import as_dict, flatten, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.jobs.summary import Summary, readable
 from wavescale.training import RunSpec, train_run
 
 _HEADLINE = ("metric", "valid", "test", "best_epoch", "epochs", "parameters")
-_PATH_KEYS = ("run", "store", "cache", "scratch", "root", "path", "edges", "nodes")
+_PATH_KEYS = (
+    "run",
+    "store",
+    "cache",
+    "scratch",
+    "data.root",
+    "data.path",
+    "data.edges",
+    "data.nodes",
+    "data.labels",
+)
 
 
 def run(config: TrainCommandConfig) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
         store = training_store(config, executor)
         metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
-    headline = {key: metrics[key] for key in _HEADLINE} | {"run": config.run}
+    headline = {key: metrics[key] for key in _HEADLINE}
+    headline |= {"constant guess": metrics.get("task", {}).get("constant"), "run": config.run}
     return Summary(metrics, text=readable(headline))
 
 
@@ -39,9 +50,14 @@ def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
     )
 
 
+def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys to be saved, with paths that later commands can follow from any folder."""
+    paths = {key for key in _PATH_KEYS if settings.get(key)}
+    return settings | {key: str(Folder(settings[key])) for key in paths}
+
+
 def _resolved(config: TrainCommandConfig) -> dict[str, Any]:
-    """The config to save, with paths that later commands can follow from any folder."""
-    saved = as_dict(config)
-    for keys in (saved, saved["data"] or {}):
-        keys.update({key: str(Folder(keys[key])) for key in _PATH_KEYS if keys.get(key)})
+    saved = with_absolute_paths(as_dict(config))
+    if saved["data"]:
+        saved |= nested(with_absolute_paths(flatten({"data": saved["data"]})))
     return saved

@@ -1,7 +1,6 @@
 """`wavescale tune`: a search on the validation nodes, of which only the scores are kept."""
 
 import statistics
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,14 +11,14 @@ import yaml
 from wavescale.common.claims import Claim, Output, differences
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
+from wavescale.common.leftovers import temporary_folder
 from wavescale.common.progress import EpochListener, Progress, log
-from wavescale.common.resources import scratch_folder
 from wavescale.distributed import open_ray
 from wavescale.distributed.tuning import Outcome, Search
 from wavescale.jobs.commands import series
 from wavescale.jobs.commands.stores import training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
-from wavescale.jobs.commands.train import run_spec
+from wavescale.jobs.commands.train import run_spec, with_absolute_paths
 from wavescale.jobs.config import search_spaces
 from wavescale.jobs.config.compose import compose, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
@@ -30,7 +29,7 @@ from wavescale.runs.run import Run
 from wavescale.store import Store
 
 _TRIALS, _BEST = "trials.json", "best.yaml"
-_SEARCH = Output("search", SEARCH_FILE, r"(trials|metrics)\.json|best\.yaml")
+_SEARCH = Output("search", SEARCH_FILE)
 _SEARCHABLE = ("model", "train", "recipe")
 _STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
 
@@ -49,7 +48,8 @@ def _search(
     with open_ray(config, config.memory) as executor:
         store = training_store(demanding, executor)
         ranges = _ranges(config, base, store)
-        outcomes = _begin(folder, config, _identity(config, base, store), ranges)
+        identity = _identity(config, base, store)
+        outcomes = _earlier_trials(folder, config, identity, ranges)
         claim, labels = Claim.take(folder), store.required_labels()
         objective = objective_of(labels.task)
         trial = partial(
@@ -67,7 +67,10 @@ def _search(
             def record(outcome: Outcome) -> None:
                 claim.check()
                 outcomes.append(outcome)
-                folder.write_json(_TRIALS, [outcome._asdict() for outcome in outcomes])
+                # An earlier search stays until this one has something to put in its place.
+                if any(each.state == "complete" for each in outcomes):
+                    folder.write_json(SEARCH_FILE, {"settings": identity, "ranges": ranges})
+                    folder.write_json(_TRIALS, [each._asdict() for each in outcomes])
                 log.info(f"Trial {len(outcomes)} {_described(outcome)}")
                 progress.advance()
 
@@ -125,20 +128,19 @@ def _identity(config: TuneConfig, base: dict[str, Any], store: Store) -> dict[st
     }
 
 
-def _begin(
+def _earlier_trials(
     folder: Folder, config: TuneConfig, identity: dict[str, Any], ranges: dict[str, str]
 ) -> list[Outcome]:
-    """Mark the folder, and return the trials that an earlier command finished."""
+    """Those that an earlier command finished, unless they are to be replaced."""
     if config.overwrite:
-        _SEARCH.clear(folder)
-    elif folder.exists(SEARCH_FILE):
+        return []
+    if folder.exists(SEARCH_FILE):
         before = folder.read_json(SEARCH_FILE)
         saved, now = (
             before["settings"] | {"search": before["ranges"]},
             identity | {"search": ranges},
         )
         _SEARCH.refuse(folder, differences(saved, now, absent="its default"))
-    folder.write_json(SEARCH_FILE, {"settings": identity, "ranges": ranges})
     return (
         [Outcome(**trial) for trial in folder.read_json(_TRIALS)] if folder.exists(_TRIALS) else []
     )
@@ -155,13 +157,11 @@ def _score(
 ) -> float:
     """A trial's mean validation score. Its runs are temporary, and never see the test nodes."""
     config, scores = _with(base, drawn), []
-    parent = scratch_folder(config.scratch)
-    parent.mkdir(parents=True, exist_ok=True)
     for index in range(seeds):
-        with tempfile.TemporaryDirectory(prefix="trial-", dir=parent) as folder:
+        with temporary_folder(config.scratch) as folder:
             spec = run_spec(series.repetition(config, index, splits), store)
             on_epoch = None if index else _first_stage(Run(Folder(folder)), report)
-            scores.append(slot.train(replace(spec, run=folder, test=False), on_epoch)["valid"])
+            scores.append(slot.train(replace(spec, run=str(folder), test=False), on_epoch)["valid"])
     return statistics.fmean(scores)
 
 
@@ -190,12 +190,10 @@ def _conclude(
         i: o.score for i, o in enumerate(outcomes) if o.state == "complete" and o.score is not None
     }
     if not scores:
-        for name in (_TRIALS, SEARCH_FILE):  # So that the corrected command starts afresh.
-            folder.remove(name)
         raise UserError(f"No trial finished. The first was {_described(outcomes[0])}")
     best = outcomes[objective.best(scores)]
     chosen = search_spaces.decoded(best.values)
-    settings = series.pick(base, (*_SEARCHABLE, *_STORE_KEYS)) | chosen
+    settings = with_absolute_paths(series.pick(base, (*_SEARCHABLE, *_STORE_KEYS))) | chosen
     folder.write_bytes(_BEST, yaml.safe_dump(nested(settings), sort_keys=False).encode())
     states = [outcome.state for outcome in outcomes]
     result = {

@@ -87,6 +87,7 @@ def _take_own_model(given: dict[str, Any], trains: bool) -> Any:
         return named
     keys = {key: given.pop(key) for key in list(given) if key.startswith("model.")}
     read = {key.removeprefix("model."): _read(key, value, Any) for key, value in keys.items()}
+    assert named is not None
     return OwnModelConfig.of(named, nested(read))
 
 

@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.report.findings import Findings
+from wavescale.models.units import has_heavy_tail, log_scales
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # The browser draws the text, so it can show any script.
@@ -67,8 +68,17 @@ def errors(findings: Findings) -> Figure | None:
     axes = figure.subplots()
     if not findings.objective.classifies:
         truth, predicted = (v.ravel()[:_MOST_POINTS] for v in (findings.truth, findings.predicted))
-        axes.scatter(truth, predicted, s=6, alpha=0.4, rasterized=True)
-        axes.axline((np.nanmean(truth),) * 2, slope=1, color="grey", linestyle=":")
+        axes.scatter(truth, predicted, s=6, alpha=0.4, linewidths=0, rasterized=True)
+        ends = [np.nanmin([truth, predicted]), np.nanmax([truth, predicted])]
+        axes.plot(ends, ends, color="grey", linestyle=":")
+        if has_heavy_tail(truth[:, None]).any():
+            (linear,) = log_scales(truth[:, None])
+            for set_scale in (axes.set_xscale, axes.set_yscale):
+                set_scale("symlog", linthresh=10 ** np.floor(np.log10(linear)), linscale=0.4)
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:,.10g}")
+            shown = ends[0] - 0.3 * max(abs(ends[0]), linear), 1.3 * ends[1]
+            axes.set(xlim=shown, ylim=shown)
         axes.set(xlabel="true value", ylabel="predicted value")
     elif not findings.objective.exclusive:
         axes.bar(range(task.outputs), findings.roc_auc_by_output())
@@ -78,6 +88,34 @@ def errors(findings: Findings) -> Figure | None:
         _confusion(figure, axes, findings.confusion(), task.names)
     else:
         return None
+    return figure
+
+
+@_image
+def decision_curves(findings: Findings) -> Figure | None:
+    """For two classes: precision against recall, and how well probabilities come true."""
+    if not len(findings.chances) or not findings.positives.any():
+        return None
+    figure, threshold = Figure((10, 3.8)), findings.objective.threshold
+    tradeoff, reliability = figure.subplots(1, 2)
+    precision, recall = (v[:: len(v) // _MOST_POINTS + 1] for v in findings.precision_and_recall())
+    tradeoff.plot(recall, precision, drawstyle="steps-pre")
+    tradeoff.axhline(findings.positives.mean(), color="grey", linestyle=":", label="constant guess")
+    if len(flagged := findings.positives[findings.chances > threshold]):
+        point = flagged.sum() / findings.positives.sum(), flagged.mean()
+        label = f"threshold {threshold:.2g}: recall {point[0]:.0%}, precision {point[1]:.0%}"
+        tradeoff.plot(*point, "o", label=label)
+    tradeoff.set(title="Precision and recall", xlabel="recall", ylabel="precision")
+    tradeoff.set(xlim=(0, 1), ylim=(0, 1.02))
+    predicted, observed = findings.reliability()
+    top = min(1.05 * max(*predicted, *observed, 0.01), 1.02)
+    reliability.plot([0, top], [0, top], color="grey", linestyle=":", label="perfect")
+    reliability.plot(predicted, observed, marker="o", markersize=4)
+    reliability.set(title="Calibration", xlabel="mean probability", ylabel="share that is positive")
+    for axes in (tradeoff, reliability):
+        axes.legend()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, 0))
     return figure
 
 

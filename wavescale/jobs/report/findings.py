@@ -12,7 +12,7 @@ from wavescale.executor import InProcess
 from wavescale.filters.config import ChannelKind
 from wavescale.inference.predict import predict_rows
 from wavescale.models import metrics
-from wavescale.models.objectives import Objective
+from wavescale.models.objectives import Binary, Multiclass, Objective
 from wavescale.runs.run import Run
 from wavescale.store import Store
 
@@ -35,10 +35,39 @@ class Findings:
     """Each node's share of attention on each kind of channel; empty for a model without."""
     homophily: np.ndarray | None
     """The share of each node's labelled neighbours that are of its class; NaN if it has none."""
+    chances: np.ndarray
+    """For two classes, each node's probability of the positive one; otherwise empty."""
 
     @property
     def task(self) -> Task:
         return self.objective.task
+
+    def precision_and_recall(self) -> tuple[np.ndarray, np.ndarray]:
+        """For two classes: at each distinct threshold, from the highest down."""
+        order = np.argsort(-self.chances, kind="stable")
+        found = np.cumsum(self.positives[order])
+        last = np.flatnonzero(np.diff(self.chances[order], append=-1))
+        return found[last] / (last + 1), found[last] / max(found[-1], 1)
+
+    def reliability(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray]:
+        """For two classes: the mean probability of groups of nodes, and their share of positives.
+
+        Half of the cuts are at equal counts and half at equal sums, so a rare class is seen too.
+        """
+        order = np.argsort(self.chances, kind="stable")
+        mass, shares = np.cumsum(self.chances[order]), np.arange(1, bins // 2) / (bins // 2)
+        cuts = np.union1d(
+            (shares * len(order)).astype(int), np.searchsorted(mass, shares * mass[-1])
+        )
+        groups = [group for group in np.split(order, cuts) if len(group) >= min(10, len(order))]
+        means = [(self.chances[group].mean(), self.positives[group].mean()) for group in groups]
+        predicted, observed = np.array(means).reshape(-1, 2).T
+        return predicted, observed
+
+    @property
+    def positives(self) -> np.ndarray:
+        assert isinstance(self.objective, Binary)
+        return self.truth == self.objective.positive
 
     def confusion(self) -> np.ndarray:
         """Counts, a row for each true class."""
@@ -65,11 +94,11 @@ class Findings:
 
 
 def examine(run: Run, store: Store) -> Findings:
-    labels, objective, model = store.required_labels(), run.model.objective, run.model.build()
+    labels, objective, model = store.required_labels(), run.objective, run.model.build()
     part = "test" if len(labels.part("test", run.split).nodes) else "valid"
     nodes, truth = labels.part(part, run.split)
     sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[:MOST_NODES])
-    attends, top_k = bool(model.attended), 1 if objective.exclusive else None
+    attends, top_k = bool(model.attended), 1 if type(objective) is Multiclass else None
     answers = pa.Table.from_batches(
         predict_rows(run, store, InProcess(), nodes[sample], top_k, attention=attends)
     )
@@ -82,6 +111,7 @@ def examine(run: Run, store: Store) -> Findings:
         _predicted(objective, answers),
         _attention_by_kind(answers, kinds),
         local_homophily(store, labels, nodes[sample]) if attends and objective.exclusive else None,
+        _chances(objective, answers),
     )
 
 
@@ -103,6 +133,12 @@ def local_homophily(store: Store, labels: Labels, nodes: np.ndarray) -> np.ndarr
         )
         np.divide(same, known, out=shares[inside], where=known > 0)
     return shares
+
+
+def _chances(objective: Objective, answers: pa.Table) -> np.ndarray:
+    if not isinstance(objective, Binary):
+        return np.empty(0)
+    return answers[f"probability_{objective.task.names[objective.positive]}"].to_numpy()
 
 
 def _predicted(objective: Objective, answers: pa.Table) -> np.ndarray:

@@ -31,6 +31,10 @@ class DataShape:
     """Groups of channels beyond the bank, such as propagated labels, for models that take them."""
     walk: str = "column"
     """The bank's walk, for models that filter while they train."""
+    rare_rows: int | None = None
+    """Training rows of the rare class, if there is one. They limit what can be learned."""
+    heavy_tails: bool = False
+    """Whether some feature has values that would drown its others if it were standardised."""
     kinds: dict[str, ChannelKind] = field(default_factory=dict)
     """Of the channels outside `extra`; by default those that a filter bank gives their names."""
 

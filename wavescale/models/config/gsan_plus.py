@@ -11,9 +11,11 @@ from wavescale.models.config.base import (
     require_at_least,
 )
 
-FOCUSES = ("all", "low", "own")
+FOCUSES = ("all", "low", "own", "none")
 MANY_ROWS = 20_000
 """From this many training rows, `gsan_plus` has wider layers and larger batches."""
+_RARE_DECAY = 2400
+"""Weight decay times the rows of a rare class."""
 
 
 @dataclass
@@ -28,7 +30,9 @@ class GsanPlusConfig(BuiltInConfig):
     )
     layers: int | None = option(None, "Dense layers after the heads.")
     hidden: int | None = option(None, "Their width.")
-    focus: str | None = option(None, "Channels to attend to: all, low (no wavelets) or own.")
+    focus: str | None = option(
+        None, "Channels to attend to: all, low (no wavelets), own, or none (no graph)."
+    )
     concatenate: bool | None = option(None, "Add a linear map of all channels to the attention.")
 
     def __post_init__(self) -> None:
@@ -48,7 +52,7 @@ class GsanPlusConfig(BuiltInConfig):
             "focus": "all",
             "ensemble": False,
             "subspace": 0.4 if forest else 1.0,
-            "ranks": forest,
+            "ranks": forest or shape.heavy_tails,
             "width": 8 if focused else width,
             "layers": 0 if focused else 1,
             "hidden": width if self.ensemble else 4 * width,
@@ -60,17 +64,21 @@ class GsanPlusConfig(BuiltInConfig):
     def optimisation(self, shape: DataShape) -> Optimisation:
         wide, focused = shape.has_wide_features, self.focus in ("low", "own")
         batch = 256 if shape.train_rows < MANY_ROWS else None
-        steps = -(-shape.train_rows // (batch or 4096))
+        decay = min(14 / shape.train_rows, 0.1) if focused and wide else 0.1
+        if shape.rare_rows and not wide:
+            # Few examples among many rows are learned by heart within a few epochs.
+            decay = min(max(_RARE_DECAY / shape.rare_rows, decay), 3.0)
+        steps = -(-shape.train_rows // (batch or (1024 if shape.rare_rows else 4096)))
         epochs = min(max((240 if wide else 400) // steps, 5), 40 if wide and not focused else 80)
         return Optimisation(
             lr=0.003 if wide and not focused else 0.01,
-            weight_decay=min(14 / shape.train_rows, 0.1) if focused and wide else 0.1,
+            weight_decay=decay,
             epochs=epochs,
             batch_size=batch,
             decoupled_decay=not (focused and wide),
             schedule="cosine",
             average=0.9,
-            eval_every=max(epochs // 10, 1),
+            eval_every=1 if shape.rare_rows else max(epochs // 10, 1),
         )
 
     def resolved(self, shape: DataShape) -> "ResolvedGsanPlus":

@@ -10,6 +10,7 @@ from wavescale.common.options import option, require
 class RecipeConfig:
     """Which recipes to try. For `gsan_plus`, those left at `None` follow from the data."""
 
+    log_target: bool | None = option(None, "Learn the logarithm of a regression's targets.")
     labels: bool | None = option(None, "Add cross-fitted channels of the training labels.")
     hops: list[int] | None = option(None, "Hops after which the labels are read, a channel each.")
     folds: int | None = option(None, "Folds of the label channels.")
@@ -21,7 +22,9 @@ class RecipeConfig:
     confident: float = option(0.5, "Share of each predicted class that self-training labels.")
     unlabelled: int | None = option(None, "Unlabelled nodes for consistency and self-training.")
     smooth: bool | None = option(None, "Apply Correct and Smooth to the predictions.")
-    select: bool = option(True, "Keep a recipe only if it improves the validation score.")
+    select: bool = option(
+        True, "Let validation choose the recipes, the calibration and the threshold."
+    )
 
     def __post_init__(self) -> None:
         hops, weight = self.hops, self.consistency

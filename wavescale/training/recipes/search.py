@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from wavescale.channels.plan import ChannelPlan
-from wavescale.common.errors import InfeasibleError
+from wavescale.common.errors import DivergedError, InfeasibleError
 from wavescale.common.progress import log
 from wavescale.datasets.source import Examples
 from wavescale.inference.outputs import model_outputs
 from wavescale.models.config import Optimisation
+from wavescale.models.units import log_scales
 from wavescale.runs.run import RECIPES
 from wavescale.training.recipes.config import RecipeConfig
-from wavescale.training.recipes.defaults import candidates, other_forms
+from wavescale.training.recipes.defaults import candidates, leaner_form, other_forms
 from wavescale.training.recipes.label_channels import with_labels
 from wavescale.training.recipes.smoothing import discard_unused, try_smoothing
 from wavescale.training.recipes.unlabelled import (
@@ -40,20 +41,28 @@ def search_recipes(
         trainer.shape(base),
         trainer.claim.folder / RECIPES,
     )
-    wanted = candidates(recipe, base.model, objective, shape, base.store.complete)
+    wanted = candidates(recipe, base, objective, shape)
     search, without_labels = _Search(trainer, recipe.select, base), None
 
     if recipe.select:
-        search.train_best()  # The base, outside `_optional`: its failure ends the run.
+        search.train_best()  # The base, outside `optional`: its failure ends the run.
+    if wanted.log_target:
+        with search.optional("log-target", recipe.log_target is None):
+            if search.offer("log-target", logarithmic=True):
+                search.channels = ChannelPlan(log_scales=log_scales(trainer.train.values))
+    if recipe.select:
         for name, changes in other_forms(base.model, shape).items():
-            with _optional(name, automatic=True):
+            with search.optional(name, automatic=True):
                 search.offer(name, model=replace(search.best.model, **changes))
         without_labels = search.train_best()
 
     if wanted.labels:
         plan = with_labels(search.channels, recipe, base.store, objective.task, trainer.train)
-        with _optional("labels", recipe.labels is None):
+        with search.optional("labels", recipe.labels is None):
             search.offer_channels("labels", plan)
+    if recipe.select and search.channels.hops and (lean := leaner_form(base.model, shape)):
+        with search.optional("focus-none", automatic=True):
+            search.offer("focus-none", model=lean)
     if recipe.directed:
         search.offer_channels("directed", replace(search.channels, directed=True))
 
@@ -63,7 +72,7 @@ def search_recipes(
     chosen, smooth = search.train_best(), None
 
     if wanted.smooth:
-        with _optional("smooth", recipe.smooth is None):
+        with search.optional("smooth", recipe.smooth is None):
             valid, result = try_smoothing(trainer, chosen.model, chosen.stage.store, folder)
             smooth = result if search.judge("smooth", valid, chosen.valid) else None
         discard_unused(folder, smooth)
@@ -72,6 +81,7 @@ def search_recipes(
         without_labels.model.save(folder)  # It stands in on graphs that have no training labels.
     return chosen, {
         "tried": search.tried,
+        "left_out": search.left_out,
         "channels": asdict(search.channels),
         "smooth": smooth,
         "parameters": (1 + teachers) * chosen.model.parameters,
@@ -87,6 +97,7 @@ class _Search:
     channels: ChannelPlan = field(default_factory=ChannelPlan)
     """Those that `best` reads beyond the bank."""
     tried: list[dict[str, Any]] = field(default_factory=list)
+    left_out: list[dict[str, Any]] = field(default_factory=list)
     _fitted: Fitted | None = None
 
     def train_best(self) -> Fitted:
@@ -122,16 +133,17 @@ class _Search:
         self.tried.append({"name": name, "valid": valid, "kept": kept})
         return kept
 
-
-@contextmanager
-def _optional(name: str, automatic: bool) -> Iterator[None]:
-    """A recipe that nobody asked for must not fail a run, as for want of memory or disk."""
-    try:
-        yield
-    except InfeasibleError as error:
-        if not automatic:
-            raise
-        log.warning("Recipe %s is left out. %s", name, error)
+    @contextmanager
+    def optional(self, name: str, automatic: bool) -> Iterator[None]:
+        """A recipe that nobody asked for must not fail a run, as for want of memory or disk."""
+        try:
+            yield
+        except InfeasibleError as error:
+            if not automatic:
+                raise
+            again = not isinstance(error, DivergedError)
+            log.warning("Recipe %s is left out. %s", name, error)
+            self.left_out.append({"name": name, "reason": str(error), "again": again})
 
 
 def _learn_from_unlabelled(search: _Search, recipe: RecipeConfig, stages: int) -> int:
@@ -171,7 +183,7 @@ def _learn_from_unlabelled(search: _Search, recipe: RecipeConfig, stages: int) -
         return search.offer(name, examples=examples, penalty=None, optimisation=optimisation)
 
     teachers = 0
-    with _optional("self-training", recipe.stages is None):
+    with search.optional("self-training", recipe.stages is None):
         while teachers < stages and teach(f"self-training-{teachers + 1}"):
             teachers += 1
     return teachers

@@ -1,0 +1,33 @@
+"""Tables that a program holds in memory."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from wavescale.common.errors import UserError
+from wavescale.datasets.tables.cells import column_key
+from wavescale.datasets.tables.layout import ID_NAMES
+
+
+def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[pa.Table, pa.Table | None]:
+    """From Arrow tables, or anything that converts to one, such as pandas' data frames."""
+    try:
+        if hasattr(nodes, "reset_index"):
+            nodes = _with_index_as_ids(nodes, id_column)
+        return pa.table(edges), None if nodes is None else pa.table(nodes)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
+
+
+def _with_index_as_ids(frame: Any, id_column: str | None) -> Any:
+    wanted, index = {*map(column_key, [id_column] if id_column else ID_NAMES)}, frame.index
+    if wanted & {column_key(str(name)) for name in frame.columns} or index.nlevels > 1:
+        return frame
+    if index.name is not None:
+        named = column_key(str(index.name)) in wanted
+        return frame.reset_index(names=None if named or id_column else "id")
+    # An index that only numbers the rows may hide the real ids, in a column of another name.
+    rivals = frame.select_dtypes("integer").items()
+    if id_column or any(set(column) == set(index) for _, column in rivals):
+        return frame
+    return frame.reset_index(names="id")

@@ -1,0 +1,82 @@
+"""The columns of a table that say which nodes train, validate and test."""
+
+import re
+
+import numpy as np
+
+from wavescale.common.errors import UserError
+from wavescale.datasets.source import NO_SPLIT, TEST, TRAIN, VALID
+from wavescale.datasets.tables.cells import MISSING, Cells, column_key, words
+from wavescale.datasets.tables.reading import Table
+
+SPLIT_WORDS = {
+    **dict.fromkeys((*MISSING, "unlabelled", "unlabeled"), NO_SPLIT),
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+_MASK_WORDS = {
+    **dict.fromkeys((*MISSING, "0", "0.0", "false", "f", "no", "n"), 0),
+    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), 1),
+}
+_MASK_NAME = re.compile(r"([a-z]+)[ _.-]?mask|(?:mask|is|in)[ _.-]?([a-z]+)")
+
+
+def split_columns(table: Table) -> list[str]:
+    """All of them, none of which is a feature."""
+    return [*_named_splits(table), *_masks(table)]
+
+
+def read_splits(table: Table) -> np.ndarray | None:
+    """int8 [splits, rows]."""
+    if columns := _named_splits(table):
+        return np.hstack(list(table.map(_codes_of_words, columns)))
+    if not (masks := _masks(table)):
+        return None
+    return np.hstack(list(table.map(lambda batch: _codes_of_masks(batch, masks), list(masks))))
+
+
+def _named_splits(table: Table) -> list[str]:
+    """`split`, or `split_0`, `split_1`, … in that order."""
+    keys = {column_key(name): name for name in table.columns}
+    found = {int(key[6:]): name for key, name in keys.items() if re.fullmatch("split_[0-9]+", key)}
+    if found and ("split" in keys or max(found) >= len(found)):
+        raise UserError(
+            f"{table.name} must have either one column named split, or the columns split_0, "
+            "split_1 and so on without a gap. Rename them."
+        )
+    return [keys["split"]] if "split" in keys else [found[index] for index in sorted(found)]
+
+
+def _masks(table: Table) -> dict[str, int]:
+    """Columns such as `train_mask` or `is_test`, with their parts. `is_valid` alone is no mask."""
+    matches = {name: _MASK_NAME.fullmatch(column_key(name)) for name in table.columns}
+    parts = {name: SPLIT_WORDS.get(m[1] or m[2], NO_SPLIT) for name, m in matches.items() if m}
+    masks = {name: part for name, part in parts.items() if part}
+    sure = TRAIN in masks.values() or any("mask" in column_key(name) for name in masks)
+    return masks if sure else {}
+
+
+def _meanings(cells: Cells, meanings: dict[str, int], problem: str) -> np.ndarray:
+    distinct, which = words(cells)
+    found = np.array([meanings.get(column_key(word), -1) for word in (*distinct, "")])[which]
+    if (found < 0).any():
+        raise cells.error(int(found.argmin()), problem)
+    return found.astype(np.int8)
+
+
+def _codes_of_words(batch: list[Cells]) -> np.ndarray:
+    problem = "a split is train, valid, test or empty."
+    return np.stack([_meanings(cells, SPLIT_WORDS, problem) for cells in batch])
+
+
+def _codes_of_masks(batch: list[Cells], masks: dict[str, int]) -> np.ndarray:
+    codes = np.zeros(len(batch[0].values), np.int8)
+    for cells in batch:
+        marked = _meanings(cells, _MASK_WORDS, "a mask is true, false, 1, 0 or empty.") > 0
+        if (twice := marked & (codes != NO_SPLIT)).any():
+            raise cells.error(int(twice.argmax()), "another mask has that node too. Keep one.")
+        codes[marked] = masks[cells.name]
+    if TRAIN not in masks.values():
+        codes[codes == NO_SPLIT] = TRAIN
+    return codes[None]

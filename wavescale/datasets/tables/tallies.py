@@ -1,0 +1,148 @@
+"""One pass over feature columns: their checks, their digests, and a sample of their values.
+
+Nothing here depends on where batches or files begin.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from wavescale.common.errors import UserError
+from wavescale.common.progress import Progress
+from wavescale.datasets.tables.cells import (
+    Cells,
+    as_text,
+    count_formatted_numbers,
+    matrix,
+    not_a_number,
+    parse_block,
+)
+from wavescale.datasets.tables.encoder import SCALARS, Column, category_codes, value_width
+from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.times import seconds
+
+_REMEDY = (
+    " If the column is not numeric, name it in data.categorical_columns or data.ignored_columns."
+)
+_LARGEST = {"curve": 1e307, "time": 1e307}
+"""Other kinds reach float32 as they are."""
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+@dataclass
+class Tally:
+    """What is known of a column. Its values are numbers, seconds or the codes of categories."""
+
+    sample: np.ndarray
+    """float64 [the sampled rows, the numbers in a cell]; NaN where missing."""
+    digest: Any = field(default_factory=xxhash.xxh3_128)
+    empty: int = 0
+    low: float = np.nan
+    high: float = np.nan
+    fractions: bool = False
+    others: int = 0
+    """Cells that hold something else than a number, or than a known category."""
+    formatted: int = 0
+    """Those of them that a person would read as a number."""
+    problem: UserError | None = None
+    """Why the column cannot be used as numbers."""
+
+
+class _Block(NamedTuple):
+    """Some columns of one batch."""
+
+    members: list[int]
+    values: np.ndarray
+    """[members, rows, the numbers in a cell]."""
+    single: list[bool]
+    """Whether each was float32, as which it is digested."""
+    empty: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    fractions: np.ndarray
+    faults: dict[int, tuple[int, int, UserError | None]]
+    """By column: `others`, `formatted` and `problem`."""
+
+
+def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tally]:
+    """`sampled` are ascending rows."""
+    scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
+    singles = sorted(set(range(len(columns))) - set(scalars))
+    groups = [*[scalars] * bool(scalars), *([at] for at in singles)]
+    limits = np.array([_LARGEST.get(column["kind"], _LARGEST_FLOAT32) for column in columns])
+    samples = [np.empty((len(g), len(sampled), value_width(columns[g[0]]))) for g in groups]
+    found = {
+        at: own for g, s in zip(groups, samples, strict=True) for at, own in zip(g, s, strict=True)
+    }
+    tallies = [Tally(found[at]) for at in range(len(columns))]
+    empty, fractions = np.zeros(len(columns), np.int64), np.zeros(len(columns), bool)
+    low, high = np.full((2, len(columns)), np.nan)
+
+    def work(batch: list[Cells]) -> list[_Block]:
+        return [_block(batch, columns[g[0]], g, limits[g]) for g in groups]
+
+    names, cells, start = [c["name"] for c in columns], sum(map(value_width, columns)), 0
+    with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
+        for blocks in table.map(work, names, cells):
+            rows = blocks[0].values.shape[1]
+            inside = slice(*np.searchsorted(sampled, [start, start + rows]))
+            for block, sample in zip(blocks, samples, strict=True):
+                members = block.members
+                sample[:, inside] = block.values[:, sampled[inside] - start]
+                empty[members] += block.empty
+                fractions[members] |= block.fractions
+                low[members] = np.fmin(low[members], block.low)
+                high[members] = np.fmax(high[members], block.high)
+                _add(tallies, block)
+            start += rows
+            progress.advance(rows)
+    for at, tally in enumerate(tallies):
+        tally.empty, tally.fractions = int(empty[at]), bool(fractions[at])
+        tally.low, tally.high = float(low[at]), float(high[at])
+    return tallies
+
+
+def _add(tallies: list[Tally], block: _Block) -> None:
+    for at, values, single in zip(block.members, block.values, block.single, strict=True):
+        tallies[at].digest.update(values.astype(np.float32) if single else values)
+    for at, (others, formatted, problem) in block.faults.items():
+        tally = tallies[at]
+        tally.others, tally.formatted = tally.others + others, tally.formatted + formatted
+        tally.problem = tally.problem or problem
+
+
+def _block(batch: list[Cells], column: Column, members: list[int], limits: np.ndarray) -> _Block:
+    """`column` is the first of the `members`, which are several only if they are scalars."""
+    own, faults = [batch[at] for at in members], dict[int, tuple[int, int, UserError | None]]()
+    single, wrong = [False] * len(own), np.zeros(len(own), np.int64)
+    if column["kind"] == "category":
+        codes, unknown = category_codes(own[0], column), np.full(1, np.nan)
+        empty, faults[members[0]] = (codes == -1).sum(keepdims=True), ((codes == -2).sum(), 0, None)
+        values = codes[None, :, None]
+        return _Block(members, values, single, empty, unknown, unknown, wrong > 0, faults)
+    if column["kind"] == "time":
+        values = seconds(own[0], column["format"])[None, :, None]
+    elif column["kind"] == "list":
+        values = np.ascontiguousarray(matrix(own[0], value_width(column))[None])
+    else:
+        parsed, others = parse_block(own)
+        values, float32 = parsed[..., None], pa.float32().id
+        single = [cells.values.type.id == float32 for cells in own]
+        for place, rows in others.items():
+            formatted = count_formatted_numbers(as_text(own[place]).take(rows))
+            problem = not_a_number(own[place], int(rows[0]), _REMEDY)
+            faults[members[place]], wrong[place] = (len(rows), formatted, problem), len(rows)
+    low, high = (extreme.reduce(values, (1, 2)) for extreme in (np.fmin, np.fmax))
+    for place in np.flatnonzero(np.fmax(-low, high) > limits).tolist():
+        row = int((abs(values[place]) > limits[place]).any(1).argmax())
+        problem = own[place].error(
+            row, f"features must be finite and below {limits[place]:.0e}. Correct it or empty it."
+        )
+        faults.setdefault(members[place], (0, 0, problem))
+    empty = np.isnan(values).any(2).sum(1) - wrong
+    listed = column["kind"] == "list"
+    fractions = np.ones(1, bool) if listed else (values > np.floor(values)).any((1, 2))
+    return _Block(members, values, single, empty, low, high, fractions, faults)

@@ -1,0 +1,72 @@
+"""A run's final scores: its model's, smoothed and calibrated."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavescale.channels.labels import label_channels
+from wavescale.executor import Executor, InProcess
+from wavescale.inference.calibration import Calibration
+from wavescale.inference.label_inputs import Inputs
+from wavescale.inference.outputs import model_outputs
+from wavescale.inference.scorers import in_slices
+from wavescale.inference.smoothed_outputs import smoothed_scores
+from wavescale.runs.run import Run
+
+_SCORES_AT_ONCE = 1 << 20
+
+
+def run_outputs(
+    run: Run,
+    inputs: Inputs,
+    nodes: np.ndarray,
+    executor: Executor,
+    memory: str | None,
+    methods: tuple[str, ...] = (),
+    scratch: str | None = None,
+) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
+    """Slices of `nodes` with their final scores, and then the results of the model's `methods`."""
+    trained, store, train = inputs.trained, inputs.store, inputs.smoothing
+    own = _calibration(run, "model" if trained is run.model else "without_labels")
+    with smoothed_scores(run, trained, store, train, executor, memory, scratch) as smoothed:
+        wanted = methods if smoothed else ("forward", *methods)
+        slices = in_slices(nodes, _SCORES_AT_ONCE // trained.task.outputs + 1)
+        outputs = (
+            model_outputs(trained, store, nodes, executor, memory, wanted)
+            if wanted
+            else ((part, []) for part in slices)
+        )
+        for part, results in outputs:
+            if smoothed and train is not None:
+                scores, places = smoothed(part), np.searchsorted(train.nodes, part)
+                # Training nodes keep the model's own scores, which are on another scale.
+                trains = torch.from_numpy(train.nodes.take(places, mode="clip") == part)[:, None]
+                scores = torch.where(trains, own(scores), _calibration(run, "smoothed")(scores))
+            else:
+                scores = own(results.pop(0))
+            if trained.units and trained.units.floor:
+                scores = scores.clamp(min=torch.tensor(trained.units.floor))
+            yield part, [_where_labels_reach(run, inputs, part, scores, memory), *results]
+
+
+def _calibration(run: Run, name: str) -> Callable[[Tensor], Tensor]:
+    saved = run.report.get("calibration", {}).get(name)
+    return Calibration(**saved) if saved else lambda scores: scores
+
+
+def _where_labels_reach(
+    run: Run, inputs: Inputs, nodes: np.ndarray, scores: Tensor, memory: str | None
+) -> Tensor:
+    """On another graph, nodes that no label reaches get the scores of a graph without labels."""
+    stand_in, store = run.model_without_labels, inputs.store
+    if not stand_in or inputs.trained is stand_in or run.has_labels_of(store):
+        return scores
+    channels = label_channels(run.report["channels"]["hops"], run.report["channels"]["tag"])
+    unreached = (store.read(channels, nodes)[:, :, -1] == 0).all(1)
+    if unreached.any():
+        outputs = model_outputs(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)
+        plain = torch.cat([own for _, (own,) in outputs])
+        scores[unreached] = _calibration(run, "without_labels")(plain)
+    return scores

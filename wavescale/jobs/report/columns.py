@@ -1,0 +1,36 @@
+"""What became of each column of a node table, in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wavescale.datasets.tables.encoder import DAY, Column, column_width, value_width
+
+
+def column_fates(encoding: Mapping[str, Any]) -> list[tuple[str, int, str]]:
+    """Each column's name, the features that it gives, and how."""
+    source = encoding["source"]
+    used = [
+        (column["name"], column_width(column), _fate(column, encoding["normalize"]))
+        for column in source.get("columns", ())
+    ]
+    return [
+        *((name, 0, f"Left out: {why}") for name, why in source.get("left_out", {}).items()),
+        *used,
+    ]
+
+
+def _fate(column: Column, normalize: str) -> str:
+    match column["kind"]:
+        case "curve":
+            words = "Ranked, for its long tails" if len(column["knots"]) > 2 else "Standardised"
+        case "time":
+            words = "A time, with its weekday" + " and hour" * (DAY in column["cycles"])
+        case "category":
+            words = "An indicator for each common value"
+        case "list":
+            words = f"A vector of {value_width(column):,} numbers"
+        case _:
+            words = (
+                "Standardised" if column["scale"] != 1 else f"As data.normalize={normalize} says"
+            )
+    return words + "; and whether it is empty" * column.get("flag", False)

@@ -1,0 +1,30 @@
+"""Calibrating each kind of score that a run can give, on the validation nodes."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wavescale.inference.calibration import Calibration, with_best_threshold
+from wavescale.inference.outputs import model_outputs
+from wavescale.runs.run import Run
+from wavescale.store import Store
+from wavescale.training.trainer import Trainer
+
+
+def calibrate(trainer: Trainer, run: Run, store: Store, final: Tensor) -> dict[str, Any]:
+    """The report's `calibration` and `threshold`. `final` are the run's validation scores."""
+    objective, (nodes, labels) = trainer.objective, trainer.valid
+    scores = {"smoothed" if run.report["smooth"] else "model": final}
+    # Training nodes keep the model's own scores, and graphs without labels get those of another.
+    for name, model in {"model": run.model, "without_labels": run.model_without_labels}.items():
+        if model and name not in scores:
+            outputs = model_outputs(model, store, nodes, trainer.executor, trainer.memory)
+            scores[name] = torch.cat([own for _, (own,) in outputs])
+    fitted = {name: Calibration.fit(objective, each, labels) for name, each in scores.items()}
+    calibrated = next(iter(fitted.values()))(final)
+    return {
+        "calibration": {name: asdict(each) for name, each in fitted.items()},
+        "threshold": with_best_threshold(objective, calibrated, labels).threshold,
+    }

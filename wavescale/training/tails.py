@@ -1,0 +1,24 @@
+"""Whether stored features that kept their own units are too uneven to be standardised."""
+
+import numpy as np
+
+from wavescale.datasets.spread import centre_and_spread
+from wavescale.filters.config import numbered
+from wavescale.store import Store
+
+_SAMPLED_ROWS = 4096
+_FEWEST_VALUES = 8
+"""A column with fewer is a kind of category."""
+_MOST_SPREADS, _MOST_SPREADS_FILTERED = 100, 1000
+"""A filter piles values onto hubs, but it also shows an outlier that the sample has missed."""
+
+
+def has_heavy_tails(store: Store, nodes: np.ndarray) -> bool:
+    """Judged on some of the `nodes`. A column far from zero is as hard: its variation drowns."""
+    sample = nodes[:: -(-len(nodes) // _SAMPLED_ROWS)]
+    values = store.true_values(["x", *numbered("low", store.bank.low)[-1:]], sample).numpy()
+    distinct = np.count_nonzero(np.diff(np.sort(values[:, 0], axis=0), axis=0), axis=0) + 1
+    _, spread = centre_and_spread(values)
+    limits = np.array([_MOST_SPREADS, _MOST_SPREADS_FILTERED])[: values.shape[1], None]
+    continuous = (distinct >= _FEWEST_VALUES) & (spread[0] > 0)
+    return bool((continuous & (abs(values).max(0) > limits * spread)).any())
