@@ -21,7 +21,7 @@ from pyarrow import csv
 from wavescale.common.threads import ordered_map, read_ahead
 from wavescale.datasets import Source
 from wavescale.datasets.config import SyntheticConfig
-from wavescale.datasets.labels import SPLIT_NAMES
+from wavescale.datasets.splits import SPLIT_NAMES
 from wavescale.datasets.synthetic import SyntheticSource
 
 EDGE_CHUNK = 2**20

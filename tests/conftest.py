@@ -8,6 +8,10 @@ import torch
 from hypothesis import settings
 
 from tests import pretend_gpu
+from tests.gcs import gcs as gcs
+from tests.gcs import gcs_port as gcs_port
+from tests.gcs import object_store as object_store
+from tests.s3 import s3 as s3
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

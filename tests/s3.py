@@ -1,4 +1,4 @@
-"""An S3 server on the loopback interface. Import the fixture `s3` into a conftest.py."""
+"""An S3 server on the loopback interface."""
 
 import os
 import shutil

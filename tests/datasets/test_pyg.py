@@ -111,7 +111,7 @@ def test_a_missing_split_is_drawn_from_the_seed():
             "node 1 is in both train and test",
         ),
         ({"y": TWO, "train_mask": torch.arange(10)}, "must be boolean"),
-        ({"y": torch.arange(10), "settings": {"metric": "rocauc"}}, "must be accuracy"),
+        ({"y": torch.arange(10) % 3, "settings": {"metric": "rocauc"}}, "must be accuracy"),
         ({"y": torch.arange(10), "settings": {"task": "binary"}}, "needs two classes"),
         ({"y": torch.arange(10), "settings": {"task": "multilabel"}}, "0, 1 or empty"),
         ({"y": torch.arange(2000), "x": torch.ones(2000)}, "data.task=regression"),

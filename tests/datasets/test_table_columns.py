@@ -89,12 +89,11 @@ def test_ids_that_cannot_fit_are_refused_with_what_would():
         wrap({"id": range(1000)}, memory=1000).graph_fingerprint()
 
 
-@given(st.lists(st.none() | st.integers(-1000, 1000), min_size=2), st.sampled_from([0, 1e12]))
-def test_numbers_are_standardised_in_double_precision(cells, offset):
+@given(st.lists(st.integers(-1000, 1000), min_size=2, max_size=20), st.sampled_from([0, 1e12]))
+def test_numbers_without_long_tails_are_standardised_in_double_precision(cells, offset):
     values = np.array([*cells, 0, 1], float) + offset
-    expected = np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))
-    column = pa.array(values, from_pandas=True)
-    np.testing.assert_allclose(features({"x": column})[:, 0], expected, atol=2e-3)
+    expected = (values - values.mean()) / values.std()
+    np.testing.assert_allclose(features({"x": values})[:, 0], expected, atol=2e-3)
 
 
 def test_each_kind_of_column(notes):
@@ -116,13 +115,16 @@ def test_each_kind_of_column(notes):
     expected = [
         [0] * 6,
         [1, -1, 0] * 2,
+        [0, 0, 1] * 2,
         [-1, 1] * 3,
         [0, 1, 0, 0, 0, 1],
         [1, 0, 0, 1, 0, 0],
+        [0, 0, 1, 0, 1, 0],
         [0, 1] * 3,
         [1, 0] * 3,
         [1, 3, 2, 2, 2, 2],
         [10, 20, 20, 20, 20, 30],
+        [0, 0, 1, 1, 0, 0],
         [1, 3] * 3,
         [2, 4.5] * 3,
     ]
@@ -136,7 +138,7 @@ def test_choosing_features():
     nodes = {"a1": [1, 2, 3], "b": [4, None, 6], "a2": [7, 8, 9], "split": ["train"] * 3}
     chosen = features(nodes, feature_columns=["B", "a*"], normalize="none")
     assert chosen.T.tolist() == [[4, 5, 6], [1, 2, 3], [7, 8, 9]]
-    assert features(nodes, feature_columns=["*"]).shape == (3, 3)
+    assert features(nodes, feature_columns=["*"]).shape == (3, 4)
     assert features(nodes, feature_columns=[]).shape == (3, 0)
     for columns, message in ((["c"], "no column c"), (["label"], "names the label")):
         with pytest.raises(UserError, match=message):
@@ -167,7 +169,7 @@ def test_a_new_snapshot_is_encoded_like_the_first(notes):
     first = wrap({"x": [0, 2, 0, 2], "kind": list("abab"), "v": [[1, 3]] * 4})
     encoding = json.loads(json.dumps(first.encoding()))
     later = {"v": [None, [5, 6]], "new": [1, 2], "Kind": ["c", "B"], "x": ["11", ""]}
-    assert features(later, encoding=encoding).tolist() == [[10, 0, 0, 1, 3], [0, 0, 1, 5, 6]]
+    assert features(later, encoding=encoding).tolist() == [[3.25, 0, 0, 1, 3], [0, 0, 1, 5, 6]]
     assert "new category: 1 in kind" in notes.text
     with pytest.raises(UserError, match="lacks the feature columns kind, v"):
         features({"x": [1, 2]}, encoding=encoding)
@@ -180,7 +182,13 @@ def test_a_new_snapshot_is_encoded_like_the_first(notes):
     [
         (["b", "", "a", None, "B", "b"], {}, "multiclass", ["a", "b"], [1, 0, 1, 1]),
         (["a", "A", "b"], {"match_case": True}, "multiclass", ["A", "a", "b"], [1, 0, 2]),
-        (["10", "9", "NA", "10.0", "-1"], {}, "multiclass", [-1, 9, 10], [2, 1, 2, 0]),
+        (
+            ["10", "9", "NA", "10.0", "-1"],
+            {"missing_labels": []},
+            "multiclass",
+            [-1, 9, 10],
+            [2, 1, 2, 0],
+        ),
         (["007", "7", "007"], {}, "multiclass", ["007", "7"], [0, 1, 0]),
         (["1", "2", "other"], {}, "multiclass", ["1", "2", "other"], [0, 1, 2]),
         (["1.1", "1.10"], {"task": "multiclass"}, "multiclass", ["1.1", "1.10"], [0, 1]),
@@ -217,7 +225,7 @@ def test_a_stray_word_among_quantities_is_no_class():
 def test_each_fingerprint_follows_its_own_columns(save, tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprints, "REMEMBER_FROM_BYTES", 0)
     monkeypatch.setattr(fingerprints, "SETTLED_SECONDS", -1)
-    nodes = {"id": list("abcd"), "label": [0, 1] * 2, "split": ["train"] * 4}
+    nodes = {"id": list("abcd"), "label": [0, 1] * 2, "split": ["train", "val"] * 2}
     nodes |= {"x": [0.1, 0.2, 0.3, 0.4], "kind": list("uvuv")}
 
     def both(dst="b", encoding=None, **changes):

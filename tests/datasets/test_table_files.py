@@ -18,7 +18,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.datasets.graphs import MEMORY, assert_same, open_tables, read_whole
-from tests.s3 import s3 as s3
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.datasets import SOURCES, from_memory, open_source
@@ -63,9 +62,9 @@ def test_the_clean_files(clean):
     assert clean.edges.tolist() == [[0, 1, 3], [1, 2, 0]]
     assert clean.weights.tolist() == [0.5, 2, 1.25]
     ages = np.array([1.5, 20, np.nan, 1250.25, -3])
-    standard = np.nan_to_num((ages - np.nanmean(ages)) / np.nanstd(ages))
-    np.testing.assert_allclose(clean.features[:, 0], standard, atol=1e-6)
-    np.testing.assert_array_equal(clean.features[:, 1:], np.eye(3)[[1, 2, 1, 0, 0]])
+    standard = (np.nan_to_num(ages, nan=np.nanmedian(ages)) - np.nanmean(ages)) / np.nanstd(ages)
+    np.testing.assert_allclose(clean.features[:, :2].T, [standard, np.isnan(ages)], atol=1e-6)
+    np.testing.assert_array_equal(clean.features[:, 2:], np.eye(3)[[1, 2, 1, 0, 0]])
     labels = clean.labels
     assert (labels.task.names, labels.nodes.tolist()) == (["cat", "dog"], [0, 1, 2, 4])
     assert (labels.values.tolist(), labels.splits.tolist()) == ([0, 1, 0, 1], [[1, 2, 3, 1]])
@@ -152,7 +151,7 @@ def test_settings_settle_what_a_file_cannot(clean, tmp_path):
         (EDGES, NODES + "Total,,,1268.75,\n", "row of totals"),
         (EDGES, NODES + "x,cat,test,1,Oslo,Norway\n", "Row 7 .*has 6 cell.*5 columns"),
         (EDGES, NODES.replace("20", "inf"), "Row 3 .*'inf' in the column age.*finite"),
-        (EDGES, NODES.replace("20", "1e39"), "Row 3 .*column age.*finite"),
+        (EDGES, NODES.replace("20", "1e308"), "Row 3 .*column age.*finite"),
         (EDGES, NODES.replace("20", "#DIV/0!"), "Row 3 .*column age.*not a plain number"),
         (EDGES, NODES.replace("20", '"2,000"'), r"Row 3 .*data\.decimal"),
         (EDGES, "id;label;x\n007;a;1,234\n7;b;2,345\na-1;a;3,456\n#b;a;4\n", r"data\.decimal"),
@@ -270,15 +269,17 @@ def test_any_edit_gives_a_valid_graph_or_a_message(tmp_path_factory, edges, edge
         assert graph.ids is None or len(set(graph.ids)) == len(graph.ids)
 
 
-def test_tables_on_an_object_store(clean, s3, tmp_path):
-    bucket, (_, nodes) = Folder(s3.format("tables")), frames(tmp_path)
+def test_tables_on_an_object_store(clean, object_store, tmp_path):
+    bucket, (_, nodes) = Folder(object_store.format("tables")), frames(tmp_path)
     bucket.write_bytes("edges.csv.gz", gzip.compress(EDGES.encode()))
     bucket.write_bytes("nodes/a.parquet", nodes[:3].to_parquet())
     bucket.write_bytes("nodes/b.parquet", nodes[3:].to_parquet())
 
     def open_at(name):
         config = TablesConfig(
-            "tables", edges=s3.format("tables/edges.csv.gz"), nodes=s3.format(name)
+            "tables",
+            edges=object_store.format("tables/edges.csv.gz"),
+            nodes=object_store.format(name),
         )
         return open_source(config, tmp_path, MEMORY)
 
@@ -287,7 +288,7 @@ def test_tables_on_an_object_store(clean, s3, tmp_path):
     before = open_at("tables/nodes").graph_fingerprint()
     bucket.write_bytes("edges.csv.gz", gzip.compress(EDGES.replace("0.5", "0.6").encode()))
     assert open_at("tables/nodes").graph_fingerprint() != before
-    with pytest.raises(UserError, match="s3://stores/tables/absent is missing"):
+    with pytest.raises(UserError, match="stores/tables/absent is missing"):
         open_at("tables/absent")
 
 

@@ -174,7 +174,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(graph, tmp_path):
     drawn = "".join(base64.b64decode(image.partition(",")[2]).decode() for image in images)
     assert "<script" not in page + drawn
     assert "$größe^$" in drawn
-    assert f"{100 * graph.metrics['test']:.2f}%" in page
+    assert f"{100 * graph.metrics['test']:.1f}%" in page
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(UserError, match="not a report"):
         wavescale.report(run=graph.run, out=tmp_path / "mine.html")
@@ -197,7 +197,7 @@ def test_the_reports_figures_match_a_plain_count(graph):
 @pytest.mark.parametrize("task", ["regression", "multilabel"])
 def test_other_tasks_are_predicted_and_reported(graph, tmp_path, task):
     first, second = (graph.nodes[name].to_numpy() for name in ("f0", "f1"))
-    targets = {"y_a": first, "y_b": second}
+    targets = {"y_a": first + second / 2, "y_b": second - first / 2}
     if task == "multilabel":
         targets = {name: (values > 0.5).astype(int) for name, values in targets.items()}
     nodes = pa.table({"id": graph.ids, "f0": first, "f1": second, **targets})

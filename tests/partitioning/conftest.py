@@ -1,7 +1,6 @@
 import pytest
 
 from tests.partitioning.graphs import settings
-from tests.s3 import s3 as s3
 from wavescale.executor import InProcess
 from wavescale.partitioning import build_store
 

@@ -84,8 +84,8 @@ def test_spilled_values_beyond_two_to_the_31(tmp_path):
     assert values.tolist() == [0, 1, 2]
 
 
-def test_a_store_on_s3_is_continued_relabelled_and_replaced(build, s3):
-    source, location, hosts = random_graph(), s3.format("life"), graphs.OtherHosts()
+def test_a_store_on_an_object_store_is_continued_relabelled_and_replaced(build, object_store):
+    source, location, hosts = random_graph(), object_store.format("life"), graphs.OtherHosts()
     with graphs.in_pieces(width=3, edges=1000, batch=10**6):
         with fail_at_block(2, []), pytest.raises(KeyboardInterrupt):
             build(source, location, hosts)
@@ -107,9 +107,9 @@ def test_a_store_on_s3_is_continued_relabelled_and_replaced(build, s3):
         describe_store(location)
 
 
-def test_local_copies_of_a_remote_store_give_way(build, s3, monkeypatch, tmp_path):
+def test_local_copies_of_a_remote_store_give_way(build, object_store, monkeypatch, tmp_path):
     source = random_graph()
-    store = build(source, s3.format("staged"))
+    store = build(source, object_store.format("staged"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(files, "free_disk", lambda _: 0)
     np.testing.assert_allclose(store.responses("x", range(120)), source.x, rtol=1e-3)
@@ -117,9 +117,9 @@ def test_local_copies_of_a_remote_store_give_way(build, s3, monkeypatch, tmp_pat
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_rival_on_another_host_finishes_first(build, s3, tmp_path, seed):
+def test_a_rival_on_another_host_finishes_first(build, object_store, tmp_path, seed):
     """The same job then takes the rival's store, and another job leaves it alone."""
-    location, rival = s3.format(f"rivals{seed}"), random_graph(seed=seed)
+    location, rival = object_store.format(f"rivals{seed}"), random_graph(seed=seed)
     keep, published = propagation.Propagation.keep, []
 
     def overtaken(self, columns, responses):

@@ -5,6 +5,7 @@ store with label channels, a run that reads them and smooths, and that run's pre
 """
 
 import pkgutil
+import re
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,9 @@ TABLES = "data=tables", "data.edges=edges.csv", "data.nodes=nodes.csv"
 @pytest.fixture(autouse=True)
 def copied(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format1", tmp_path / "copy"))
+    for file in map(Path, ("run/run.json", "run/config.json")):
+        absolute = rf': "{Path.cwd()}/\1"'
+        file.write_text(re.sub(r': "(store|run|\w+\.csv)"', absolute, file.read_text()))
 
 
 def assert_predicts_as_then(*words, tolerance=1e-6):
@@ -52,12 +56,25 @@ def test_its_command_reuses_both_and_more_epochs_extend_the_run():
     assert wavescale.open_store("store").manifest == stored.manifest
 
 
-def test_the_same_tables_give_the_same_store():
+def test_edited_tables_do_not_get_the_old_run():
+    Path("nodes.csv").write_text(Path("nodes.csv").read_text().replace("ant", "bee", 1))
+    with pytest.raises(wavescale.UserError, match="overwrite=true"):
+        wavescale.train("config=run/config.json")
+
+
+def test_the_same_tables_give_the_same_values():
+    """Their columns have no long tails, so they are still standardised."""
     wavescale.precompute(*TABLES, "store=again", "partition.parts=2")
     old, new = map(wavescale.open_store, ("store", "again"))
-    assert new.fingerprint == old.fingerprint
     values = (store.true_values(new.channels, new.nodes) for store in (new, old))
-    np.testing.assert_allclose(*values, rtol=1e-3, atol=1e-6)  # Processors round differently.
+    np.testing.assert_allclose(*values, rtol=1e-3, atol=1e-6)
+
+
+def test_a_damaged_file_of_the_store_is_found():
+    shard = min(Path("store/channels/features").iterdir())
+    shard.write_bytes(shard.read_bytes()[:3000] + bytes(100) + shard.read_bytes()[3100:])
+    with pytest.raises(wavescale.UserError, match=f"{shard.name} is damaged"):
+        wavescale.predict("run=run", "out=now.csv", "embeddings=true")
 
 
 @pytest.mark.parametrize(

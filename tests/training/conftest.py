@@ -1,6 +1,5 @@
 import pytest
 
-from tests.s3 import s3 as s3
 from tests.training.problems import problem, process_pool, store_of
 
 

@@ -134,8 +134,8 @@ def test_without_locks_the_later_command_takes_the_run_over(store, tmp_path, mon
     assert_same_training(open_run(tmp_path / "run"), trained(store, tmp_path / "whole"))
 
 
-def test_a_run_on_an_object_store_continues_and_is_replaced(store, s3, tmp_path):
-    location, model = s3.format("run"), gsan(0.5, 0.3)
+def test_a_run_on_an_object_store_continues_and_is_replaced(store, object_store, tmp_path):
+    location, model = object_store.format("run"), gsan(0.5, 0.3)
     interrupted(store, location, model, **NOISY)
     assert epochs_trained(store, location, model, **NOISY) == [4, 5, 6, 7, 8]
     assert_same_training(open_run(location), trained(store, tmp_path, model, **NOISY))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, mean_absolute_error, roc_auc_score
 
 from tests.training.problems import gsan, predictions, store_of, trained
 from wavescale.common.errors import UserError
@@ -37,6 +37,24 @@ def test_roc_auc_equals_scikit_learns_with_ties_and_missing_labels(seed):
     labels[:, 3] = 1
     found = metrics.measure("rocauc", torch.tensor(scores).float(), torch.tensor(labels))
     assert found.item() == pytest.approx(plain_auc(labels, scores))
+
+
+@given(st.integers(0, 1000))
+def test_the_other_metrics_equal_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    labels, scores = (
+        with_gaps(random.integers(2, size=(60, 3)), seed),
+        random.integers(5, size=(60, 3)),
+    )
+    known = ~np.isnan(labels)
+    columns = [(y[k], s[k]) for y, s, k in zip(labels.T, scores.T, known.T, strict=True)]
+    for metric, verdicts, expected in (
+        ("ap", scores, np.mean([average_precision_score(*pair) for pair in columns])),
+        ("mae", scores, np.mean([mean_absolute_error(*pair) for pair in columns])),
+        ("f1", scores > 2, f1_score(labels[known], scores[known] > 2)),
+    ):
+        found = metrics.measure(metric, torch.tensor(verdicts).float(), torch.tensor(labels))
+        assert found.item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

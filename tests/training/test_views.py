@@ -9,6 +9,7 @@ from tests import reference
 from tests.partitioning.graphs import adjacency
 from tests.training.problems import CLASSES, gsan, trained
 from wavescale.common.memory import Allowance, Budget
+from wavescale.datasets.source import Examples
 from wavescale.inference.halo import Neighbourhoods
 from wavescale.inference.scorers import open_scorer
 from wavescale.models.registry import build_model
@@ -35,7 +36,7 @@ def dense_gsan(source, weights, alpha, heads=2):
 
 def fresh_model(store, config):
     torch.manual_seed(0)
-    return build_model(config, data_shape(store, CLASSES, 1, []))
+    return build_model(config, data_shape(store, CLASSES, Examples(np.zeros(1), np.zeros(1)), []))
 
 
 def in_float64(model):

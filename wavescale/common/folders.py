@@ -19,7 +19,7 @@ from wavescale.common.errors import UnreadableError
 from wavescale.common.leftovers import hold, remove_abandoned, temporary_folder
 from wavescale.common.resources import scratch_folder
 
-S3_ATTEMPTS = 11
+S3_RETRIES = 11
 """The waits between them double from 25 ms, and add up to about a minute."""
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.draft")
 
@@ -70,7 +70,7 @@ class Folder:
             raise UnreadableError(f"Cannot open {self}: {error}") from error
         if isinstance(filesystem, fs.S3FileSystem):  # `from_uri` gives up after a few seconds.
             (options,) = filesystem.__reduce__()[1]
-            retries = fs.AwsDefaultS3RetryStrategy(max_attempts=S3_ATTEMPTS)
+            retries = fs.AwsDefaultS3RetryStrategy(max_attempts=S3_RETRIES)
             filesystem = fs.S3FileSystem(**options | {"retry_strategy": retries})
         return filesystem, path.rstrip("/")
 

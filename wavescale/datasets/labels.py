@@ -135,14 +135,8 @@ def _classes(values: np.ndarray, classes: list[Any] | None) -> tuple[list[Any], 
 
 
 def _require_classes(config: DataConfig, origin: str, names: list[Any], values: np.ndarray) -> None:
-    """Refuse labels that cannot be classes, or that are more likely names or quantities."""
+    """Refuse labels that are more likely names or quantities than classes."""
     found = f"{origin} has {len(names):,} different labels ({listing(list(map(str, names)), 6)})"
-    if len(names) == 1:
-        raise UserError(
-            f"{origin} has only one class, {names[0]}, so there is nothing to learn. If a value "
-            "that was read as no label is a class, such as -1, set data.missing_labels=[]. "
-            "Otherwise label some nodes of another class."
-        )
     if config.task == "binary" and len(names) > 2:
         raise UserError(
             f"data.task=binary needs two classes, but {found}. Name those that mean no label in "

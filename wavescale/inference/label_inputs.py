@@ -30,6 +30,10 @@ class Inputs:
     """The labels for Correct and Smooth, if the run has it and they are enough."""
 
 
+def has_enough_labels(model: TrainedModel, labels: int, nodes: int) -> bool:
+    return labels / nodes >= _SIMILAR_SHARE * model.shape.train_rows / model.shape.num_nodes
+
+
 def prepare(
     run: Run, store: Store, executor: Executor, memory: str | None, scratch: str | None = None
 ) -> Inputs:
@@ -45,9 +49,7 @@ def prepare(
     )
     train = training_labels(run, store) if run.reads_labels else None
     known = 0 if train is None else len(train.nodes)
-    enough = (
-        known / store.num_nodes >= _SIMILAR_SHARE * model.shape.train_rows / model.shape.num_nodes
-    )
+    enough = has_enough_labels(model, known, store.num_nodes)
     few = f"{store.name} has {known:,} training labels of the run's kind, which is too few"
     if plan.hops and not known and not stand_in:
         raise UserError(

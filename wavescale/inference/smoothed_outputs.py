@@ -33,7 +33,7 @@ from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import RECIPES, Run
 from wavescale.runs.tensorfiles import read_tensors
 from wavescale.store import Store
-from wavescale.store.manifest import Rows, read_sealed
+from wavescale.store.manifest import REBUILD, Rows, read_sealed
 
 SMOOTH, RESULT = "smooth", "result.json"
 
@@ -180,9 +180,9 @@ def _open_result(store: Store, folder: Folder) -> Callable[[np.ndarray], Tensor]
     def read(nodes: np.ndarray) -> Tensor:
         try:
             return kept.read(kept.channels, nodes)[:, 0]
-        except (UnreadableError, FileNotFoundError) as error:
-            remedy = "restore it, or train again with overwrite=true"
-            raise UnreadableError(f"A file in {folder} is damaged: {remedy}.") from error
+        except UnreadableError as error:
+            remedy = "Restore it, or train again with overwrite=true."
+            raise UnreadableError(str(error).replace(REBUILD, remedy)) from error
 
     return read
 

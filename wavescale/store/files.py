@@ -32,7 +32,7 @@ class _Checksummed:
 
     def __init__(self, sink: pa.NativeFile | None) -> None:
         self.sink, self.state, self.size = sink, xxhash.xxh3_128(), 0
-        self.part, self.parts = xxhash.xxh3_64(), list[tuple[int, str]]()
+        self.part, self.parts = xxhash.xxh3_64(), list[list[Any]]()
 
     def write(self, content: Any) -> None:
         self.state.update(content)
@@ -42,7 +42,7 @@ class _Checksummed:
             self.sink.write(content)
 
     def end_part(self) -> None:
-        self.parts.append((self.size, self.part.hexdigest()))
+        self.parts.append([self.size, self.part.hexdigest()])
         self.part.reset()
 
 
@@ -85,7 +85,9 @@ def _map(folder: Folder, file: File, batches: list[int] | None) -> pa.ipc.Record
         ) as mapped:
             return pa.ipc.open_file(mapped.read_buffer())
     except (FileNotFoundError, pa.ArrowInvalid) as error:
-        raise UnreadableError(f"Cannot read {folder / file['path']}: {error}. {REBUILD}") from error
+        raise UnreadableError(
+            f"{folder / file['path']} is damaged or missing: {error}. {REBUILD}"
+        ) from error
 
 
 def verify(folder: Folder, file: File, batches: list[int] | None = None) -> None:

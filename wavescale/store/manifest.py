@@ -26,7 +26,7 @@ class File(TypedDict):
     path: str
     bytes: int
     xxh3_128: str
-    parts: NotRequired[list[tuple[int, str]]]
+    parts: NotRequired[list[list[Any]]]
     """Each record batch, and then the footer: where it ends, and its xxh3_64."""
 
 

@@ -37,19 +37,15 @@ def summarise_task(
 
 
 def in_words(summary: Mapping[str, Any]) -> str:
-    names = list(map(str, summary["names"]))
-    outputs = listing(names, _LISTED_CLASSES)
+    names, metric = [str(name)[:24] for name in summary["names"]], summary["metric"]
+    outputs = f"Targets: {listing(names, _LISTED_CLASSES)}"
     if counts := summary.get("counts"):
-        counted = [f"{name[:24]} ({count:,})" for name, count in zip(names, counts, strict=True)]
-        listed = listing(counted, _LISTED_CLASSES)
-        outputs = f"{len(names):,} classes, with their training nodes: {listed}"
+        counted = [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]
+        outputs = f"{len(names):,} classes (training nodes): {listing(counted, _LISTED_CLASSES)}"
+    if metric in ("ap", "f1") and "positive" in summary:
+        metric += f" for the class {summary['positive']}"
     sizes = ", ".join(f"{size:,} {name}" for name, size in summary["sizes"].items())
-    about = (
-        f" of {summary['positive']}"
-        if summary["metric"] in ("ap", "f1") and "positive" in summary
-        else ""
-    )
     return (
-        f"Task: {summary['kind']} of {outputs}. Nodes: {sizes}. A constant guess has the "
-        f"{summary['metric']}{about} {summary['constant']['valid']:.4g} on validation."
+        f"Task: {summary['kind']}, by {metric}. {outputs}. Nodes: {sizes}. "
+        f"A constant guess scores {summary['constant']['valid']:.4g} on validation."
     )

@@ -113,6 +113,12 @@ def _read_split(store: Store, split: int) -> tuple[Objective, dict[str, Examples
     labels = store.required_labels()
     objective = objective_of(labels.task)
     parts = {name: objective.examples(labels.part(name, split)) for name in PARTS}
+    if objective.exclusive and labels.task.outputs == 1:
+        raise UserError(
+            f"The labels have only one class, {labels.task.names[0]}, so there is nothing to "
+            "learn. If a value that was read as no label is a class, such as -1 beside +1, add "
+            "'data.missing_labels=[]'. Otherwise label some nodes of another class."
+        )
     if not objective.count(parts["train"].values):
         raise UserError(f"Split {split} has no labelled training node: change the split.")
     if not objective.is_measurable(parts["valid"].values):

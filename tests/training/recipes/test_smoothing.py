@@ -125,10 +125,11 @@ class Search:
         run = SimpleNamespace(
             report={"smooth": self.kept},
             folder=self.folder,
-            store_fingerprint=store.fingerprint,
-            label_fingerprint=store.label_fingerprint,
+            has_labels_of=lambda _: True,
         )
-        with smoothed_scores(run, self.trained, store, InProcess(), None) as scores:
+        with smoothed_scores(
+            run, self.trained, store, self.graph.examples(store, "train"), InProcess(), None
+        ) as scores:
             actual = scores(nodes).exp()
         way, ids = Smoothing(**self.kept["setting"]), store.source_order(nodes)
         expected = plain(self.graph, probabilities(), ids, way)
@@ -138,9 +139,13 @@ class Search:
         assert store.folder.sizes() == self.before and not Folder(self.scratch).sizes()
 
 
-@pytest.mark.parametrize("place", ["here", "hosts", "s3"])
+@pytest.mark.parametrize("place", ["here", "hosts", "s3", "gcs"])
 def test_a_run_keeps_only_the_best_setting(request, tmp_path, monkeypatch, place):
-    folder = request.getfixturevalue("s3").format("smooth") if place == "s3" else tmp_path / "run"
+    folder = (
+        request.getfixturevalue(place).format("smooth")
+        if place in ("s3", "gcs")
+        else tmp_path / "run"
+    )
     executor = InProcess() if place == "here" else OtherHosts()
     search = Search(tmp_path, monkeypatch, folder, executor, "labelled")
     search.run()

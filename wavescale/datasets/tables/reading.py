@@ -132,7 +132,8 @@ class Table:
                 raise UserError(
                     f"{part.name} and {parts[0].name} differ in the columns "
                     f"{listing(sorted(different))}. The files of one table must have the same "
-                    "columns; a glob such as DIR/edges*.csv picks some of a folder's files."
+                    "columns; a glob such as DIR/edges*.csv picks some of a folder's files. "
+                    "Labels in a file of their own go in data.labels=FILE."
                 )
 
     def find(self, *names: str) -> str | None:

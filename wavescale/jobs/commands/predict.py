@@ -12,6 +12,7 @@ from wavescale.datasets import SOURCES, DataConfig, Source
 from wavescale.distributed import open_executor
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
+from wavescale.inference.label_inputs import has_enough_labels
 from wavescale.inference.predict import predict_rows
 from wavescale.jobs.commands.stores import (
     as_trained,
@@ -103,7 +104,10 @@ def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: E
     location = config.store
     if (store := own_store(run, location)) and store.is_made_from(source):
         same = source.label_fingerprint() == run.label_fingerprint
-        if same or not run.reads_labels or source.labels() is None:
+        if same or not run.reads_labels or (labels := source.labels()) is None:
+            return store
+        if not has_enough_labels(run.model, known := len(labels.nodes), store.num_nodes):
+            log.warning("This is the run's own graph with only %d labels: using the run's.", known)
             return store
         location = None
     settings = replace(

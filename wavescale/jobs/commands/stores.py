@@ -102,7 +102,8 @@ def own_store(run: Run, moved_to: str | None) -> Store | None:
     with suppress(UnreadableError):
         if Folder(location).exists(MANIFEST):
             store = open_store(location)
-            labelled = run.label_fingerprint in store.labellings or not run.reads_labels
+            labelled = run.label_fingerprint in store.labellings
+            labelled = labelled or (run.finished and not run.reads_labels)
             if store.fingerprint == run.store_fingerprint and labelled:
                 return as_trained(run, store)
     return None

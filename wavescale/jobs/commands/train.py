@@ -4,6 +4,7 @@ from typing import Any
 
 from wavescale.common.folders import Folder
 from wavescale.distributed import open_executor
+from wavescale.jobs.commands.earlier_runs import store_of_earlier_release
 from wavescale.jobs.commands.stores import training_store
 from wavescale.jobs.config.compose import as_dict, flatten, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig
@@ -26,7 +27,8 @@ _PATH_KEYS = (
 
 def run(config: TrainCommandConfig) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
-        store = training_store(config, executor)
+        store = store_of_earlier_release(config, _resolved(config))
+        store = store or training_store(config, executor)
         metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
     headline = {key: metrics[key] for key in _HEADLINE}
     headline |= {"constant guess": metrics.get("task", {}).get("constant"), "run": config.run}
