@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from tests.gpu.commands import TASKS, assert_predicts_alike, predict, tables, train
+from tests.jobs.tables import graph as tables_of
+from tests.jobs.tables import random_edges, thirds
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, build_model, fusion
 from wavescale.models.config import GsanPlusConfig
@@ -47,6 +49,21 @@ def test_the_default_command(tmp_path, task):
     assert_same_score(run, plain, points=2)
     assert_predicts_alike(run, attention=True)
     assert_predicts_alike(run, data=tables(task, nodes=300, seed=1)["data"])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("metric", ["ap", "f1", "mae"])
+def test_a_rare_class_and_a_heavy_tail(tmp_path, monkeypatch, metric, fused):
+    monkeypatch.setattr(fusion, "JOB_ACTIVATIONS", 0 if fused else float("inf"))
+    x = np.random.default_rng(0).standard_normal(1000)
+    label = np.exp(2 * x) if metric == "mae" else x > 1.4
+    keys = {"data": tables_of(random_edges(1000), x=x, label=label, split=thirds(1000))}
+    words = f"data.metric={metric}", f"train.epochs={2 if fused else 8}", "model.ensemble=false"
+    words += ("model.focus=none", "recipe.labels=false") * fused
+    run, plain = (train(tmp_path, d, *words, "model.dropout=0", **keys) for d in ("cuda", "cpu"))
+    assert stages(run) == stages(plain) and ("log-target" in stages(run)) == (metric == "mae")
+    assert run.metrics["valid"] == pytest.approx(plain.metrics["valid"], rel=0.15)
+    assert_predicts_alike(run)
 
 
 def test_the_default_command_on_wide_features_and_few_labels(tmp_path):

@@ -11,13 +11,15 @@ from itertools import count
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import wavescale
+from benchmarks.harness import WAVESCALE, run_command
 from tests.gcs import refuse
 from tests.jobs.tables import edges_within, graph, predict, thirds, train
 from wavescale import UserError
-from wavescale.common import folders, leftovers
+from wavescale.common import folders, leftovers, memory
 from wavescale.common.errors import NoRoomError
 from wavescale.common.folders import Folder
 from wavescale.partitioning import shards
@@ -215,3 +217,17 @@ def test_a_full_disk_and_an_unwritable_cache_name_their_keys(tmp_path, monkeypat
     with pytest.raises(UserError, match=r"XDG_CACHE_HOME.*scratch="):
         retrain(tmp_path)
     assert retrain(tmp_path, scratch=tmp_path / "scratch")["epochs"] == 3
+
+
+def test_a_hub_and_predictions_stay_within_their_memory(tmp_path):
+    nodes, random = 200_000, np.random.default_rng(0)
+    edges = pa.table({"src": np.zeros(nodes - 1, int), "dst": np.arange(1, nodes)})
+    star = graph(edges, x=random.standard_normal(nodes), label=random.integers(3, size=nodes))
+    wavescale.precompute(data=star, store=tmp_path / "store")
+    for spare, words in (
+        (620, f"train store={tmp_path}/store model=gsan model.alpha=0.5 train.epochs=1"),
+        (220, f"predict out={tmp_path}/out.csv embeddings=true ids=[0,1]"),
+    ):
+        budget = memory._PROCESS_BYTES // 10**6 + spare
+        command = [*WAVESCALE, *words.split(), f"run={tmp_path}/run", f"memory={budget}MB"]
+        assert run_command([*command, "device=cpu"]).peak_bytes < budget * 10**6

@@ -87,7 +87,7 @@ def test_spilled_values_beyond_two_to_the_31(tmp_path):
 def test_a_store_on_an_object_store_is_continued_relabelled_and_replaced(build, object_store):
     source, location, hosts = random_graph(), object_store.format("life"), graphs.OtherHosts()
     with graphs.in_pieces(width=3, edges=1000, batch=10**6):
-        with fail_at_block(2, []), pytest.raises(KeyboardInterrupt):
+        with fail_at_block(1, []), pytest.raises(KeyboardInterrupt):
             build(source, location, hosts)
         with pytest.raises(UserError, match="unfinished"):
             open_store(location)

@@ -153,16 +153,22 @@ class Budget:
         self._withheld.clear()
 
     def require(
-        self, device: torch.device | str, size: int, purpose: str, remedy: str, shared: bool = False
+        self,
+        device: torch.device | str,
+        size: int,
+        purpose: str,
+        *remedies: str,
+        shared: bool = False,
     ) -> None:
         """Set `size` bytes aside, or refuse. `shared` needs of one `purpose` use the same bytes."""
         kind = torch.device(device).type
         size = max(size - shared * self._required[kind, purpose], 0)
         if (lacking := size - self.free(device)) > 0:
             if kind == "cuda":
+                remedy = ", or ".join(remedies)
                 raise NoRoomError(f"The GPU lacks {format_size(lacking)} for {purpose}: {remedy}.")
             # More than it lacks, since the size of a read grows with the budget.
             more = int(1.25 * lacking * self._capacity.workers_per_host) + _LIBRARY_BYTES
-            self._capacity.require(self._capacity.host + more, f"Holding {purpose}", remedy)
+            self._capacity.require(self._capacity.host + more, f"Holding {purpose}", *remedies)
         self._free[kind] -= size
         self._required[kind, purpose] += size

@@ -10,12 +10,10 @@ from wavescale.channels.labels import label_channels
 from wavescale.executor import Executor, InProcess
 from wavescale.inference.calibration import Calibration
 from wavescale.inference.label_inputs import Inputs
-from wavescale.inference.outputs import model_outputs
+from wavescale.inference.outputs import driver_budget, model_outputs, nodes_a_slice
 from wavescale.inference.scorers import in_slices
 from wavescale.inference.smoothed_outputs import smoothed_scores
 from wavescale.runs.run import Run
-
-_SCORES_AT_ONCE = 1 << 20
 
 
 def run_outputs(
@@ -30,9 +28,10 @@ def run_outputs(
     """Slices of `nodes` with their final scores, and then the results of the model's `methods`."""
     trained, store, train = inputs.trained, inputs.store, inputs.smoothing
     own = _calibration(run, "model" if trained is run.model else "without_labels")
+    room = driver_budget(executor, memory).free("cpu")
     with smoothed_scores(run, trained, store, train, executor, memory, scratch) as smoothed:
         wanted = methods if smoothed else ("forward", *methods)
-        slices = in_slices(nodes, _SCORES_AT_ONCE // trained.task.outputs + 1)
+        slices = in_slices(nodes, nodes_a_slice(trained.task.outputs, room))
         outputs = (
             model_outputs(trained, store, nodes, executor, memory, wanted)
             if wanted

@@ -22,7 +22,8 @@ from wavescale.store import Store
 
 _BYTES_A_VALUE = 24
 """An input or an activation with its temporary copies."""
-_RESULT_BYTES = 16 << 20
+_FEWEST_RESULT_BYTES, _MOST_RESULT_BYTES = 1 << 20, 16 << 20
+_FEWEST_ROWS = 64
 _MOST_NODES_A_TASK = 1 << 17
 _WORTH_A_WORKER = 256 << 20
 """Below this many bytes of rows, the driver's CPU is done before a worker would have started."""
@@ -44,7 +45,8 @@ def model_outputs(
     They are `forward`, which comes first if at all, `embed` and `attention`. It gives logits, or a
     regression's values in the labels' own units.
     """
-    mapper, scored = _Outputs(trained, store, executor, memory), methods[0] == "forward"
+    room = driver_budget(executor, memory).free("cpu")
+    mapper, scored = _Outputs(trained, store, executor, memory, room), methods[0] == "forward"
     mixed = scored and trained.config.needs_halo
     outputs = mapper.with_neighbours if mixed else mapper.by_themselves
     for part, results in outputs(nodes, methods):
@@ -71,15 +73,16 @@ class _Outputs:
     store: Store
     executor: Executor
     memory: str | None
+    room: int
+    """Free bytes in this process."""
 
     def by_themselves(self, nodes: np.ndarray, methods: tuple[str, ...]) -> Outputs:
         """The results of the model's own methods, which leave out a stored model's halo."""
         trained, store, executor = self.trained, self.store, self.executor
         size, row_bytes = max(len(nodes), 1), 0
         if isinstance(model := trained.build(), StoredModel):
-            size = _nodes_a_slice(
-                trained.task.outputs + model.embedding_width * ("embed" in methods)
-            )
+            columns = trained.task.outputs + model.embedding_width * ("embed" in methods)
+            size = nodes_a_slice(columns, self.room)
             row_bytes = StoredRows(store, model.inputs, torch.device("cpu")).row_bytes
         if executor.device == "cpu" and executor.local and len(nodes) * row_bytes < _WORTH_A_WORKER:
             executor = InProcess()
@@ -101,10 +104,9 @@ class _Outputs:
         trained, store = self.trained, self.store
         neighbours, columns = Neighbourhoods(store.graph()), trained.task.outputs
         reach = neighbours.reach(nodes)
-        room = (
-            Budget(replace(Allowance.of(self.executor, self.memory), device="cpu")).free("cpu") // 2
-        )
-        if len(nodes) > 1 and len(reach) * (4 * columns + 8) > max(room, _RESULT_BYTES):
+        if len(nodes) > 1 and len(reach) * (4 * columns + 8) > max(
+            self.room // 2, _FEWEST_RESULT_BYTES
+        ):
             for half in np.array_split(nodes, 2):
                 yield from self.with_neighbours(half, methods)
             return
@@ -113,7 +115,9 @@ class _Outputs:
             projected[done : done + len(part)] = rows
             done += len(part)
         mix = cast(StoredModel, trained.build().requires_grad_(False)).output.mix
-        others: Outputs = ((part, []) for part in in_slices(nodes, _nodes_a_slice(columns)))
+        others: Outputs = (
+            (part, []) for part in in_slices(nodes, nodes_a_slice(columns, self.room))
+        )
         if methods[1:]:
             others = self.by_themselves(nodes, methods[1:])
         places = torch.empty(store.num_nodes, dtype=torch.int32)
@@ -122,8 +126,15 @@ class _Outputs:
             yield part, [mix(*neighbours.walk(part, projected, places)), *results]
 
 
-def _nodes_a_slice(columns: int) -> int:
-    return min(max(_RESULT_BYTES // (4 * columns), 1), _MOST_NODES_A_TASK)
+def driver_budget(executor: Executor, memory: str | None) -> Budget:
+    """What the calling process, which receives the results, has left on its host."""
+    return Budget(replace(Allowance.of(executor, memory), device="cpu"))
+
+
+def nodes_a_slice(columns: int, room: int) -> int:
+    """Results are copied several times on their way to a file, so a slice is a part of `room`."""
+    size = min(max(room // 32, _FEWEST_RESULT_BYTES), _MOST_RESULT_BYTES)
+    return min(max(size // (4 * columns), 1), _MOST_NODES_A_TASK)
 
 
 @dataclass(frozen=True)
@@ -152,8 +163,9 @@ class _Task:
 
     def _chunk(self, model: StoredModel, budget: Budget) -> int:
         """The most rows to take in at once."""
-        if budget.device.type == "cpu":
-            return SCORED_AT_ONCE["cpu"]
         layers = sum(getattr(layer, "activations", 0) for layer in model.modules())
         values = layers + sum(self.trained.shape.widths.values())
-        return max(budget.free("cuda") // (_BYTES_A_VALUE * values), 1)
+        rows = budget.free(budget.device) // (_BYTES_A_VALUE * values)
+        if budget.device.type == "cpu":
+            return min(max(rows // 4, _FEWEST_ROWS), SCORED_AT_ONCE["cpu"])
+        return max(rows, 1)

@@ -12,12 +12,16 @@ from wavescale.common.progress import Progress
 from wavescale.datasets.source import Source
 from wavescale.executor import Executor
 from wavescale.inference.answers import run_outputs
+from wavescale.inference.halo import ENTRIES_AT_ONCE, ENTRY_BYTES
 from wavescale.inference.label_inputs import prepare
+from wavescale.inference.outputs import driver_budget
 from wavescale.partitioning import StoreConfig, cover_nodes
 from wavescale.partitioning.feature_pieces import same_encoding
 from wavescale.runs.run import Run
 from wavescale.store import Store
 from wavescale.store.files import from_matrix
+
+_WORKING_BYTES, _BYTES_A_NODE = 80_000_000, 24
 
 
 def predict_rows(
@@ -47,6 +51,7 @@ def predict_rows(
         require("top_k", top_k, objective.classifies, "left out for a regression")
     if attention and not run.model.build().attended:
         raise UserError(f"model={run.model.config.name} has no attention weights.")
+    _require_room(run, store, executor, config.memory)
     methods = ("embed",) * embeddings + ("attention",) * attention
     total = len(nodes) if nodes is not None else store.num_nodes if source else len(store.targets)
     with Progress("Predicting", total, "node") as progress:
@@ -64,6 +69,21 @@ def predict_rows(
                     columns[f"attention_{channel}"] = pa.array(more[-1][:, index].mean(1).numpy())
                 progress.advance(len(part))
                 yield pa.record_batch(columns)
+
+
+def _require_room(run: Run, store: Store, executor: Executor, memory: str | None) -> None:
+    """For what does not shrink with `memory`: the nodes' order and ids, and a halo's entries."""
+    size = (
+        _WORKING_BYTES
+        + _BYTES_A_NODE * store.num_rows
+        + 3 * sum(weight.nbytes for weight in run.model.weights.values())
+    )
+    if run.model.config.needs_halo:
+        entries = min(
+            store.entries + store.num_nodes, ENTRIES_AT_ONCE["cpu"] + int(store.degrees().max())
+        )
+        size += ENTRY_BYTES * entries + max(store.block_bytes) + 9 * store.num_nodes
+    driver_budget(executor, memory).require("cpu", size, "the work of predicting")
 
 
 def _require_same_columns(run: Run, store: Store) -> None:

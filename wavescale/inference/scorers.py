@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from wavescale.common.cuda_graphs import MOST_GRAPHS
 from wavescale.common.gpu_memory import upload
 from wavescale.common.memory import Budget
+from wavescale.common.resources import release_memory
 from wavescale.inference.halo import (
     ENTRIES_AT_ONCE,
     ENTRY_BYTES,
@@ -34,6 +35,7 @@ Methods = Sequence[Callable[..., Tensor]]
 
 SCORED_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
 _KEPT_ENTRY_BYTES = 28
+_CHUNKS_A_RELEASE = 2
 
 
 def in_slices(nodes: np.ndarray, size: int) -> list[np.ndarray]:
@@ -167,6 +169,9 @@ class HaloScorer(RowScorer):
         size = 2 * len(own)
 
         def spread(weights: Tensor, first: int, last: int, span: slice) -> Tensor:
+            if first and index.is_cpu and first // self.chunk % _CHUNKS_A_RELEASE == 0:
+                # Each chunk's small autograd records pin the heap around its freed activations.
+                release_memory()
             projected = self.model(*self.rows.take(index[first:last])).float()
             return Spread.apply(projected, slots[span], sources[span] - first, weights[span], size)
 
