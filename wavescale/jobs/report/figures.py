@@ -23,6 +23,7 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "wavescale",
     "text.parse_math": False,
     "font.size": 9,
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -133,7 +134,7 @@ def _confusion(figure: Figure, axes: Axes, counts: np.ndarray, names: Sequence[A
 
 @_image
 def attention(findings: Findings) -> Figure | None:
-    if not findings.attention:
+    if len(findings.attention) < 2:
         return None
     figure = Figure((10, 3.4))
     if findings.homophily is None:
