@@ -57,7 +57,19 @@ TIMES = [datetime(2024, 1, 31, 6), datetime(2024, 2, 3, 18), None, datetime(2024
 
 @pytest.mark.parametrize(
     "written",
-    ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%MZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M", "%d %b %Y %H:%M"],
+    [
+        "%Y-%m-%d %H:%M:%S",
+        "%Y-%m-%dT%H:%MZ",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%Y %H:%M",
+        "%d %b %Y %H:%M",
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%m/%d/%y %H:%M",
+        "%Y%m%dT%H%M%SZ",
+        "%a %b %d %H:%M:%S +0000 %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%Y-%m-%d %H:%M:%S,000",
+    ],
 )
 def test_written_times_equal_typed_ones(written):
     typed = features({"at": TIMES})
@@ -67,6 +79,33 @@ def test_written_times_equal_typed_ones(written):
     assert typed.shape == (4, 6) and typed[:, -1].tolist() == [0, 0, 1, 0]
     assert typed[0, 0] < typed[1, 0] < typed[3, 0]
     np.testing.assert_allclose(typed[0, 1:5], typed[3, 1:5], atol=1e-6)  # Wednesdays at six.
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["May 01, 2023", "Jun 01, 2023", "Jul 15, 2023"],
+        ["1 May 2023", "1 June 2023", "15 July 2023"],
+        ["01/05/2023 00:00", "01/06/2023", "15/07/2023 00:00"],
+        ["01-May-23", "01-Jun-23", "15-Jul-23"],
+    ],
+)
+def test_dates_in_uneven_forms(cells):
+    expected = features({"on": [date(2023, 5, 1), date(2023, 6, 1), date(2023, 7, 15)]})
+    np.testing.assert_array_equal(features({"on": cells}), expected)
+
+
+def test_a_snapshots_whole_numbers_keep_their_categories():
+    source = wrap({"zip": [1005, 2000]}, categorical_columns=["zip"])
+    later = features({"zip": ["2000.0", "", "1005.0"]}, encoding=source.encoding())
+    assert later.tolist() == [[0, 1], [0, 0], [1, 0]]
+
+
+def test_one_bad_vector_is_named_and_phone_numbers_are_none():
+    assert features({"v": ["[1, 2]", "[3, nan]", "[5, 4]"]})[1, :2].tolist() == [3, 3]
+    with pytest.raises(UserError, match=r"Row 9 .*has 2 values"):
+        features({"v": ["0.1, 2, 3"] * 8 + ["1, 2"]})
+    assert not features({"v": [f"+44 1234 56789{n}" for n in range(9)]}).size
 
 
 def test_dates_have_no_hour_and_later_ones_are_later():
@@ -120,14 +159,17 @@ RARE = np.arange(400) % 20 == 0
         (CLASSES, np.array(["x", "y", "z"])[CLASSES], "label"),
         (CLASSES, np.append(7, 10 - CLASSES[1:]), "label"),
         (RARE, pa.array(Z, mask=~RARE), "label"),
-        (Z, Z.astype(np.float32), "label"),
+        (Z, Z.round(2), "label"),
+        (Z, 100 * Z, "label"),
+        (CLASSES, CLASSES == 1, "label"),
+        (CLASSES, np.eye(3)[CLASSES].tolist(), "label"),
         (CLASSES, SPLIT == "test", "split"),
         (CLASSES, np.char.upper(SPLIT), "split"),
     ],
 )
 def test_a_copy_of_the_label_or_the_split_is_refused_unless_named(label, column, copied):
     nodes = {"label": label, "split": SPLIT, "x": column}
-    with pytest.raises(UserError, match=rf"copies the {copied}.*ignored_columns=\[x\]"):
+    with pytest.raises(UserError, match=rf"copies the {copied}.*ignored_columns=..x..'"):
         features(nodes)
     assert (
         features(nodes, feature_columns=["x"]).size
@@ -178,7 +220,13 @@ def test_masks_are_the_split():
     assert (source.labels().splits.tolist(), source.shape.features) == ([[1, 1, 2, 3, 0]], 1)
     with pytest.raises(UserError, match=r"Row 1 .*another mask"):
         wrap({"train_mask": [1, 0], "test_mask": [1, 1]}).labels()
-    assert wrap({"is_valid": [1, 0]}).shape.features == 1
+    assert wrap({"is_valid": [1, 0], "in_training": [0, 1]}).shape.features == 2
+    assert wrap({"train": [1, 0], "test": [0, 1]}).labels().splits.tolist() == [[1, 3]]
+    several = {"train_mask_0": [1, 0], "val_mask_0": [0, 1], "train_mask_1": [0, 1]}
+    assert wrap(several).labels().splits.tolist() == [[1, 2], [0, 1]]
+    for doubtful in ({"is_test": [1, 0, 0]}, {"set": ["Train", "test", "train"]}):
+        with pytest.raises(UserError, match="looks like a split"):
+            features(doubtful)
 
 
 @given(st.integers(2, 60), st.randoms())
@@ -264,6 +312,16 @@ def in_memory(graph):
 def test_a_frames_index_is_its_ids(index):
     edges, nodes = pd.DataFrame({"src": [1], "dst": [2]}), pd.DataFrame({"x": [0.5, 2]}, index)
     assert in_memory((edges, nodes)).ids == list(index)
+
+
+def test_a_frames_own_types_are_read():
+    columns = {
+        "bin": pd.cut([1, 9, 9], 2),
+        "mixed": [1, "a", "a"],
+        "rare": pd.arrays.SparseArray([0, 0, 1]),
+    }
+    nodes = pd.DataFrame({"id": [1, 2, 3], **columns})
+    assert in_memory((pd.DataFrame({"src": [1], "dst": [2]}), nodes)).features.shape == (3, 5)
 
 
 def test_other_forms_of_a_data_object():

@@ -104,6 +104,15 @@ def test_calibration_is_a_choice_that_needs_validation_labels(tmp_path, words, n
     assert not {"calibration", "threshold"} & train(tmp_path, data, *words)["recipes"].keys()
 
 
+def test_several_rare_classes_are_selected_by_their_mean_average_precision(tmp_path):
+    label = np.digitize(Z + NOISE / 3, [1.7, 2.1])
+    scores = train(tmp_path, graph(EDGES, x=Z, label=label, split=SPLIT))
+    found = predict(tmp_path)
+    chances = np.stack([found[f"probability_{name}"] for name in range(3)], 1)
+    expected = metrics.average_precision_score(np.eye(3)[label[TEST]], chances[TEST])
+    assert (scores["metric"], scores["test"]) == ("ap", pytest.approx(expected, abs=1e-3))
+
+
 def test_f1_is_that_of_the_written_predictions(tmp_path):
     targets = {"y_a": Z + NOISE / 2 > 1, "y_b": Z - NOISE / 2 < -0.5}
     data = graph(EDGES, x=Z, split=SPLIT, **targets)

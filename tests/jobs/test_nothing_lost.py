@@ -18,6 +18,7 @@ import wavescale
 from benchmarks.harness import WAVESCALE, run_command
 from tests.gcs import refuse
 from tests.jobs.tables import edges_within, graph, predict, thirds, train
+from tests.partitioning.graphs import stray_files
 from wavescale import UserError
 from wavescale.common import folders, leftovers, memory
 from wavescale.common.errors import NoRoomError
@@ -60,6 +61,24 @@ def test_a_finished_run_stays_until_its_replacement_is_finished(tmp_path, change
     assert [record["epoch"] for record in records] == [6]
     assert not np.array_equal(predict(tmp_path)["probability_0"], before["probability_0"])
     assert not {"report.html", ".next"} & set(Folder(tmp_path / "run").names())
+
+
+def test_its_store_stays_too(tmp_path):
+    keys, words = (
+        {"run": tmp_path / "run", "store": tmp_path / "store"},
+        (*PLAIN, "recipe.labels=true"),
+    )
+    wavescale.train(*words, data=DATA, **keys)
+    before = predict(tmp_path)
+    other = {"data": (DATA[0][10:], DATA[1]), "overwrite": True, **keys}
+    with pytest.raises(KeyboardInterrupt):
+        wavescale.train(*words, on_epoch=fail_at(2), **other)
+    np.testing.assert_equal(predict(tmp_path), before)
+    wavescale.train(*words, **other)
+    store = wavescale.open_store(keys["store"])
+    assert wavescale.open_run(keys["run"]).store == store.location
+    assert all(name.endswith(".group.json") for name in stray_files(store))
+    assert not np.array_equal(predict(tmp_path)["probability_0"], before["probability_0"])
 
 
 def test_a_crash_at_any_step_of_the_replacement_leaves_a_whole_run(tmp_path):

@@ -64,3 +64,20 @@ def test_one_more_label_changes_little_and_not_its_own_node(folder):
     assert len(set.intersection(*tops)) >= 195
     other = np.where(np.arange(NODES) == node, np.roll(NAMES, 1), NAMES)
     assert predict(folder, snapshot(known, other))["probability_ant"][node] == after[node]
+
+
+def test_labels_that_leave_out_a_class_do_not_argue_against_it(folder):
+    none = accuracy(folder, snapshot(DRAWS < 0, x=X + 1e-3))
+    for share in (0, 0.1):
+        known = np.where(CLASSES == 2, share, 0.8) > DRAWS
+        assert accuracy(folder, snapshot(known, x=X + 1e-3)) >= none - 0.01
+
+
+def test_a_small_missing_class_does_not_cost_the_other_labels(tmp_path):
+    names = np.where(np.arange(NODES) % 100 == 0, "doe", NAMES)
+    train(tmp_path, snapshot(DRAWS < 0.8, names))
+    none, some = (
+        accuracy(tmp_path, snapshot((share > DRAWS) & (names != "doe"), names, x=X + 1e-3))
+        for share in (0, 0.8)
+    )
+    assert some > none + 0.03

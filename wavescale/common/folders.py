@@ -151,13 +151,21 @@ class Folder:
         self.write_bytes(name, json.dumps(content, indent=indent).encode() + b"\n", durable)
 
     def copy_to(self, target: "Folder") -> None:
-        """Copy this file or folder, if it is there, within its file system."""
+        """Copy this file or folder, if it is there, within its file system.
+
+        The copy may share the original's bytes, so neither may be changed in place.
+        """
         is_file = self.filesystem.get_file_info(self.path()).is_file
         for name in [""] if is_file else self.sizes():
             if not self.local:
                 self.filesystem.copy_file(self.path(name), target.path(name))
                 continue
             parent, file = Folder.of_file(target.path(name))
+            with suppress(OSError):  # A link costs nothing, where one can be made.
+                Path(parent.path()).mkdir(parents=True, exist_ok=True)
+                os.link(self.path(name), target.path(name))
+                _sync_folder(Path(parent.path()))
+                continue
             with Path(self.path(name)).open("rb") as source, parent.create(file) as copy:
                 shutil.copyfileobj(source, copy)
 

@@ -16,7 +16,7 @@ from wavescale.datasets.splits import Ids, labelled_splits
 
 MAX_INFERRED_CLASSES = 1000
 RARE_SHARE = 0.1
-"""Below this, always guessing the other class scores so well that accuracy says little."""
+"""Where all classes but one have less than this together, accuracy says little."""
 _MOST_UNNUMBERED_CLASSES = 20
 _FAR_DEVIATIONS = 16
 
@@ -82,17 +82,19 @@ def make_labels(
     kind = _task_kind(config, origin, values, classes)
     codes = labelled_splits(config, origin, nodes, splits, ids, times)
     # Only training labels decide anything that the model depends on.
-    trains, rare, offset = codes[0] == TRAIN, None, None
+    trains, lopsided, rare, offset = codes[0] == TRAIN, False, None, None
     if kind == "multiclass":
         names, values = _classes(values[:, 0], classes)
         if not (config.snapshot or metric):
             _require_classes(config, origin, names, values)
-        rare = None if metric else _rare_class(len(names), values[trains])
+        counts = np.bincount(values[trains], minlength=len(names))
+        lopsided = not metric and len(names) > 1 and counts.max() > (1 - RARE_SHARE) * counts.sum()
+        rare = int(counts.argmin()) if lopsided and len(names) == 2 else None
     else:
         names = targets or list(range(values.shape[1]))
         offset = _offset(values[trains]) if kind == "regression" else None
         values = values.astype(np.float64 if offset else np.float32)
-    chosen = _metric(config, kind, len(names), metric, rare)
+    chosen = _metric(config, kind, len(names), metric, lopsided)
     evaluator = evaluator if chosen == metric else None
     task = Task(kind, len(names), chosen, names, evaluator, rare, offset)
     return Labels(task, nodes.astype(np.int64), values, codes, drawn=splits is None)
@@ -147,8 +149,9 @@ def _require_classes(config: DataConfig, origin: str, names: list[Any], values: 
     scattered = numbers and len(names) > _MOST_UNNUMBERED_CLASSES
     scattered = scattered and (min(names) > 1 or max(names) - min(names) > 1.25 * len(names))
     once = int((np.bincount(values) == 1).sum())
-    mostly_once = len(names) > 5 and once > len(names) / 2
-    if config.task is None and (scattered or mostly_once or len(names) > MAX_INFERRED_CLASSES):
+    tiny = len(names) > 5 and once > len(names) / 2
+    tiny |= len(names) > _MOST_UNNUMBERED_CLASSES and bool(np.median(np.bincount(values)) <= 3)
+    if config.task is None and (scattered or tiny or len(names) > MAX_INFERRED_CLASSES):
         first = (
             "Set data.task=regression if they are quantities"
             if numbers
@@ -160,12 +163,6 @@ def _require_classes(config: DataConfig, origin: str, names: list[Any], values: 
         )
 
 
-def _rare_class(classes: int, train: np.ndarray) -> int | None:
-    counts = np.bincount(train, minlength=2)
-    is_rare = classes == 2 and counts.min() < RARE_SHARE * len(train)
-    return int(counts.argmin()) if is_rare else None
-
-
 def _offset(train: np.ndarray) -> list[float] | None:
     known = np.ma.masked_invalid(train.astype(np.float64))
     if not len(train) or not (abs(known.mean(0)) > _FAR_DEVIATIONS * known.std(0)).filled(0).any():
@@ -173,17 +170,17 @@ def _offset(train: np.ndarray) -> list[float] | None:
     return np.ma.median(known, 0).filled(0).tolist()
 
 
-def _metric(config: DataConfig, kind: str, outputs: int, own: str | None, rare: int | None) -> str:
+def _metric(config: DataConfig, kind: str, outputs: int, own: str | None, lopsided: bool) -> str:
     """The first that is allowed, unless the user, the dataset or a rare class asks for another."""
     allowed = {
-        "multiclass": ("accuracy", "f1", *("rocauc", "ap") * (outputs <= 2)),
+        "multiclass": ("accuracy", "f1", "ap", *("rocauc",) * (outputs <= 2)),
         "multilabel": ("rocauc", "ap", "f1"),
         "regression": ("rmse", "mae"),
     }[kind]
     if config.task == "binary":
         own = "rocauc"
     elif config.task is not None or own not in allowed:
-        own = allowed[0] if rare is None else "ap"
+        own = "ap" if lopsided else allowed[0]
     chosen = config.metric or own or allowed[0]
     if config.snapshot and chosen not in allowed:  # It may have classes that the run has not.
         return allowed[0]

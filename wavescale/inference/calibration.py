@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescale.models.objectives import Binary, Objective
+from wavescale.models.objectives import Binary, Multiclass, Objective
 
 FEWEST_LABELS, FEWEST_POSITIVES = 100, 10
 _FITTED_SCORES = 1 << 21
@@ -69,7 +69,7 @@ def with_best_threshold(objective: Objective, scores: Tensor, labels: np.ndarray
     wanted = objective.formula in ("ap", "f1") or (
         task.rare is not None and task.metric == "rocauc"
     )
-    if not wanted or task.evaluator:
+    if not wanted or task.evaluator or type(objective) is Multiclass:
         return objective
     logits = objective.margins(scores) if isinstance(objective, Binary) else scores
     truth = objective.truth(labels)

@@ -129,6 +129,25 @@ def build_store(
             raise
 
 
+def adopt_store(folder: Folder, other: Store, scratch: str | None) -> None:
+    """Replace the store in `folder` by a copy of `other`. Both open at every moment."""
+    with STORE.locked(folder, scratch):
+        replaced = _published_files(folder)
+        groups = [f"{CHANNELS}/{name}{GROUP_SUFFIX}" for name in other.added]
+        files = [file["path"] for file in listed_files([other.manifest, other.added])]
+        for path in (*files, MANIFEST, *groups):
+            (other.folder / path).copy_to(folder / path)
+        discard(Store(folder, other.manifest, other.added), replaced)
+
+
+def _published_files(folder: Folder) -> list[str]:
+    """The manifests and the files that they name. Searched as text: they may be damaged."""
+    groups = [name for name in (folder / CHANNELS).names() if name.endswith(GROUP_SUFFIX)]
+    manifests = [MANIFEST] * folder.exists(MANIFEST) + [f"{CHANNELS}/{name}" for name in groups]
+    text = b"".join(map(folder.read_bytes, manifests)).decode("unicode_escape", "ignore")
+    return manifests + [match[0] for match in DATA_FILE.finditer(text)]
+
+
 class _Request:
     def __init__(
         self,
@@ -181,13 +200,6 @@ class _Request:
         there = self.folder.exists(MANIFEST)
         return digest(np.frombuffer(self.folder.read_bytes(MANIFEST), np.uint8)) if there else None
 
-    def _published_files(self) -> list[str]:
-        """The manifests and the files that they name. Searched as text: they may be damaged."""
-        groups = [n for n in (self.folder / CHANNELS).names() if n.endswith(GROUP_SUFFIX)]
-        manifests = [MANIFEST] * self.folder.exists(MANIFEST) + [f"{CHANNELS}/{n}" for n in groups]
-        text = b"".join(map(self.folder.read_bytes, manifests)).decode("unicode_escape", "ignore")
-        return manifests + [match[0] for match in DATA_FILE.finditer(text)]
-
     def _covers(self, store: Store) -> bool:
         needed = store.order.positions()[split_nodes(self.labels)]
         return store.complete or bool(np.isin(needed, store.targets).all())
@@ -215,7 +227,7 @@ class _Request:
         return pipeline.run(self.settings, self.labels, old)
 
     def _publish(self, manifest: Manifest) -> Store:
-        replaced = [] if self.folder.local else self._published_files()
+        replaced = [] if self.folder.local else _published_files(self.folder)
         check_present(self.folder, listed_files(manifest))
         if self.folder.local:
             self.folder.write_bytes(UNTIDY, b"")

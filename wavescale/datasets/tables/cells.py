@@ -18,9 +18,10 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", r"\n"
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SPACES = " \u00a0\u202f'"
 _FORMATTED_NUMBER = rf"^[-+−(]?[$€£]? ?\d+([,.{_SPACES}]\d{{3}})*([.,]\d+)?(e[-+]?\d+)? ?[%€)]?$"
-_BRACKETED_LIST = r"^[\[({][-+\d\s.,;eE]*\d[-+\d\s.,;eE]*[\])}]$"
+_BRACKETED_LIST = r"(?i)^[\[({]([-+\s.,;e]|nan)*\d([-+\d\s.,;e]|nan)*[\])}]$"
 _GAP = r"\s*[,;|]\s*|\s+"
-_ITEM = r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_ITEM = r"(-?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|nan|NaN)"
+_PHONE_NUMBER = r"^\d+( \d{3,}){1,3}$"
 _BARE_LIST = rf"^{_ITEM}(({_GAP}){_ITEM})+$"
 _CELLS_AT_ONCE = 1 << 16
 _JOINABLE = {
@@ -188,14 +189,23 @@ def holds_lists(cells: Cells, bare: bool = False) -> bool:
     if not is_text(cells.values):
         return is_list(cells.values) and is_numeric(cells.values.type.value_type)
     sample = _list_text(cells._replace(values=cells.values[:100])).drop_null()
-    if pc.all(pc.match_substring_regex(sample, _BRACKETED_LIST)).as_py():
+    if _mostly(pc.match_substring_regex(sample, _BRACKETED_LIST)):
         return True
-    if not (bare and pc.all(pc.match_substring_regex(sample, _BARE_LIST)).as_py()):
+    if not (bare and _mostly(pc.match_substring_regex(sample, _BARE_LIST))):
         return False
-    # Not numbers such as 1,234.5, nor sets of ids.
+    # Not sets of ids, nor phone numbers, nor numbers such as 1,234.5.
     lengths = pc.count_substring_regex(sample, _GAP)
     written = as_text(cells._replace(values=cells.values[:100])).drop_null()
-    return len(lengths.unique()) == 1 and count_formatted_numbers(written) < len(written)
+    return (
+        _mostly(pc.equal(lengths, pc.mode(lengths)[0]["mode"]))
+        and not _mostly(pc.match_substring_regex(sample, _PHONE_NUMBER))
+        and count_formatted_numbers(written) < len(written)
+    )
+
+
+def _mostly(holds: pa.Array) -> bool:
+    """The exceptions are then mistakes, to be named."""
+    return holds.true_count > 0.8 * len(holds)
 
 
 def _list_text(cells: Cells) -> pa.Array:

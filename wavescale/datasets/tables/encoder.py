@@ -38,7 +38,9 @@ def category_codes(cells: Cells, column: Column) -> np.ndarray:
     """Each cell's index among the categories: −1 if it is empty, and −2 if it is another."""
     index = {category: code for code, category in enumerate(column["categories"])}
     distinct, which = words(cells)
-    codes = [index.get(word_key(word, column["match_case"]), -2) for word in distinct]
+    # A column of whole numbers is written as 7.0 once it has an empty cell, and as 7 before.
+    keys = (word_key(word, column["match_case"]) for word in distinct)
+    codes = [index.get(k, index.get(k.removesuffix(".0"), index.get(f"{k}.0", -2))) for k in keys]
     return np.array([*codes, -1])[which]
 
 

@@ -13,10 +13,26 @@ def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[pa.Tabl
     """From Arrow tables, or anything that converts to one, such as pandas' data frames."""
     try:
         if hasattr(nodes, "reset_index"):
-            nodes = _with_index_as_ids(nodes, id_column)
+            nodes = _in_plain_types(_with_index_as_ids(nodes, id_column))
         return pa.table(edges), None if nodes is None else pa.table(nodes)
     except (TypeError, ValueError) as error:
         raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
+
+
+def _in_plain_types(frame: Any) -> Any:
+    """Arrow has no sparse columns, and no text for intervals, periods or mixed objects."""
+    import pandas as pd
+
+    frame = frame.copy(deep=False)
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.SparseDtype):
+            frame[name] = column.sparse.to_dense()
+        values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+        kind = pd.api.types.infer_dtype(values)
+        mixed = kind.startswith("mixed") and any(isinstance(cell, str) for cell in values)
+        if mixed or kind in ("interval", "period"):
+            frame[name] = column.astype("string")
+    return frame
 
 
 def _with_index_as_ids(frame: Any, id_column: str | None) -> Any:

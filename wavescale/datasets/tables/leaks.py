@@ -1,18 +1,23 @@
 """Feature columns that give the label or the split away."""
 
+import json
+import shlex
 from collections.abc import Iterable
 
 import numpy as np
 
 from wavescale.common.errors import UserError
-from wavescale.datasets.source import Labels
+from wavescale.datasets.source import TRAIN, Labels
 from wavescale.datasets.splits import SPLIT_NAMES
 from wavescale.datasets.spread import sampled_rows
+from wavescale.datasets.tables.cells import column_key
 from wavescale.datasets.tables.encoder import Column
+from wavescale.datasets.tables.split_columns import SPLIT_WORDS
 
 _FEWEST_AGREEING = 15
 """Rows outside the commonest value that must agree, so that chance is no explanation."""
 _MOST_EXCEPTIONS = 0.02
+_UNITS = (1, 100, 0.01, 1000, 0.001)
 
 
 def checked_rows(labels: Labels | None, cells: int) -> np.ndarray:
@@ -27,24 +32,53 @@ def refuse_copies(
     targets = labels.values[rows].reshape(len(rows), -1).T
     split = labels.splits[0, rows]
     parts = [] if labels.drawn else [split, *(split == code for code in SPLIT_NAMES)]
+    classes = np.unique(targets) if labels.task.kind == "multiclass" else ()
     quantities = labels.task.kind == "regression"
-    for column, values in samples:
-        if column["kind"] == "category":
-            values = np.where(values == -1, np.nan, values)
-        # That a cell is empty is a feature too.
-        views = [values, *[np.isnan(values)] * bool(np.isnan(values).any() and not quantities)]
-        copies = _equals if quantities else _renames
-        if any(copies(view, target) for view in views for target in targets):
-            raise _refusal(column["name"], "label", "the scores would not hold on new nodes")
-        if any(_renames(values, part) for part in parts):
-            raise _refusal(column["name"], "split", "a model could learn nothing true from it")
+    for column, sample in samples:
+        if labels.drawn and _looks_like_a_split(column, sample):
+            raise UserError(
+                f"The column {column['name']} looks like a split, but the nodes would be divided "
+                "without it. If it is one, rename it to split, or to train_mask or test_mask. "
+                f"Otherwise {_remedies(column['name'])}."
+            )
+        for values in sample.T:
+            if column["kind"] == "category":
+                values = np.where(values == -1, np.nan, values)
+            # That a cell is empty is a feature too.
+            views = [values, *[np.isnan(values)] * bool(np.isnan(values).any() and not quantities)]
+            copies = _equals if quantities else _renames
+            against = [*targets, *_marked_classes(values, targets[0], len(classes))]
+            if any(copies(view, target) for view in views for target in against):
+                raise _refusal(column["name"], "label", "the scores would not hold on new nodes")
+            if any(_renames(values, part) for part in parts):
+                raise _refusal(column["name"], "split", "a model could learn nothing true from it")
+
+
+def _marked_classes(values: np.ndarray, labels: np.ndarray, classes: int) -> list[np.ndarray]:
+    """Of several classes, the one that a column of two values could be the indicator of."""
+    if classes < 3 or len(distinct := np.unique(values[:256])) > 2:
+        return []
+    sides = (labels[values == value] for value in distinct)
+    return [labels == np.bincount(side).argmax() for side in sides if len(side)]
+
+
+def _looks_like_a_split(column: Column, sample: np.ndarray) -> bool:
+    if column["kind"] == "category" and len(column["categories"]) > 1:
+        parts = {SPLIT_WORDS.get(word.casefold()) for word in column["categories"]}
+        if TRAIN in parts and None not in parts:
+            return True
+    return column_key(column["name"]) in ("is_train", "is_test") and len(np.unique(sample)) == 2
+
+
+def _remedies(name: str) -> str:
+    ignored = shlex.quote(f"data.ignored_columns={json.dumps([name], ensure_ascii=False)}")
+    return f"leave it out with {ignored}, or list it among the features in data.feature_columns"
 
 
 def _refusal(name: str, copied: str, harm: str) -> UserError:
     return UserError(
-        f"The feature {name} copies the {copied}, so {harm}. Leave it out with "
-        f"data.ignored_columns=[{name}], or, if it is known before the {copied} is, list it among "
-        "the features in data.feature_columns."
+        f"The feature {name} copies the {copied}, so {harm}. Either {_remedies(name)} if it is "
+        f"known before the {copied} is."
     )
 
 
@@ -53,7 +87,10 @@ def _equals(values: np.ndarray, target: np.ndarray) -> bool:
     values, target = values[both], target[both]
     if len(target) < 2 * _FEWEST_AGREEING or target.min() == target.max():
         return False
-    close = abs(values - target) <= 1e-4 * target.std() + 2 * np.spacing(abs(target))
+    # Perhaps rounded, or in cents, percent or thousands.
+    tolerance = 0.01 * np.subtract(*np.quantile(target, [0.9, 0.1])) + 2 * np.spacing(abs(target))
+    with np.errstate(over="ignore"):
+        close = max((abs(values * unit - target) <= tolerance for unit in _UNITS), key=np.sum)
     unusual = target != np.median(target)
     return bool(
         unusual.sum() >= _FEWEST_AGREEING and (~close).sum() <= _MOST_EXCEPTIONS * unusual.sum()
@@ -63,9 +100,11 @@ def _equals(values: np.ndarray, target: np.ndarray) -> bool:
 def _renames(values: np.ndarray, target: np.ndarray) -> bool:
     """Whether each class of `target` has a value of its own, with hardly an exception."""
     values, target = values.astype(np.float64), target.astype(np.float64)
+    if len(np.unique(values[:256])) > len(np.unique(target[:256])) + 16:  # Most columns end here.
+        return False
     both = ~np.isnan(values + target)
     names, classes = np.unique(target[both], return_inverse=True)
-    if len(names) < 2 or len(np.unique(values[both][:64])) > len(names) + 4:
+    if len(names) < 2:
         return False
     distinct, codes = np.unique(values[both], return_inverse=True)
     pairs, counts = np.unique(classes * len(distinct) + codes, return_counts=True)

@@ -19,7 +19,7 @@ _MASK_WORDS = {
     **dict.fromkeys((*MISSING, "0", "0.0", "false", "f", "no", "n"), 0),
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), 1),
 }
-_MASK_NAME = re.compile(r"([a-z]+)[ _.-]?mask|(?:mask|is|in)[ _.-]?([a-z]+)")
+_MASK_NAME = re.compile(r"(?:(?:mask|is)[ _.-]?)?([a-z]+?)(?:[ _.-]?mask(?:_(\d+))?)?")
 
 
 def split_columns(table: Table) -> list[str]:
@@ -48,13 +48,19 @@ def _named_splits(table: Table) -> list[str]:
     return [keys["split"]] if "split" in keys else [found[index] for index in sorted(found)]
 
 
-def _masks(table: Table) -> dict[str, int]:
-    """Columns such as `train_mask` or `is_test`, with their parts. `is_valid` alone is no mask."""
-    matches = {name: _MASK_NAME.fullmatch(column_key(name)) for name in table.columns}
-    parts = {name: SPLIT_WORDS.get(m[1] or m[2], NO_SPLIT) for name, m in matches.items() if m}
-    masks = {name: part for name, part in parts.items() if part}
-    sure = TRAIN in masks.values() or any("mask" in column_key(name) for name in masks)
-    return masks if sure else {}
+def mask_of(name: str) -> tuple[int, int] | None:
+    """The part and the split that a name such as `val_mask_2` or `is_test` suggests."""
+    match = _MASK_NAME.fullmatch(column_key(name))
+    part = SPLIT_WORDS.get(match[1], NO_SPLIT) if match else NO_SPLIT
+    return (part, int(match[2] or 0)) if match and part else None
+
+
+def _masks(table: Table) -> dict[str, tuple[int, int]]:
+    """Without the word mask, a column such as `is_test` is one only beside one for training."""
+    masks = {name: mask for name in table.columns if (mask := mask_of(name))}
+    parts = {part for part, _ in masks.values()}
+    worded = {name: mask for name, mask in masks.items() if "mask" in column_key(name)}
+    return worded or (masks if TRAIN in parts and len(parts) > 1 else {})
 
 
 def _meanings(cells: Cells, meanings: dict[str, int], problem: str) -> np.ndarray:
@@ -70,13 +76,16 @@ def _codes_of_words(batch: list[Cells]) -> np.ndarray:
     return np.stack([_meanings(cells, SPLIT_WORDS, problem) for cells in batch])
 
 
-def _codes_of_masks(batch: list[Cells], masks: dict[str, int]) -> np.ndarray:
-    codes = np.zeros(len(batch[0].values), np.int8)
+def _codes_of_masks(batch: list[Cells], masks: dict[str, tuple[int, int]]) -> np.ndarray:
+    splits = sorted({split for _, split in masks.values()})
+    codes = np.zeros((len(splits), len(batch[0].values)), np.int8)
     for cells in batch:
+        part, split = masks[cells.name]
+        own = codes[splits.index(split)]
         marked = _meanings(cells, _MASK_WORDS, "a mask is true, false, 1, 0 or empty.") > 0
-        if (twice := marked & (codes != NO_SPLIT)).any():
+        if (twice := marked & (own != NO_SPLIT)).any():
             raise cells.error(int(twice.argmax()), "another mask has that node too. Keep one.")
-        codes[marked] = masks[cells.name]
-    if TRAIN not in masks.values():
+        own[marked] = part
+    if all(part != TRAIN for part, _ in masks.values()):
         codes[codes == NO_SPLIT] = TRAIN
-    return codes[None]
+    return codes

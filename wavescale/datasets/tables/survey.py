@@ -90,10 +90,10 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
     if labels:
         exempt, rows = named | {table.find(config.time_column or "")}, labels.nodes[labelled]
         places = np.searchsorted(sampled, rows)
-        suspects = (c for c in columns if c["name"] not in exempt and value_width(c) == 1)
-        refuse_copies(
-            ((c, tallies[c["name"]].sample[places, 0]) for c in suspects), labels, labelled
+        suspects = (
+            c for c in columns if c["name"] not in exempt and value_width(c) <= WIDEST_CHECKED
         )
+        refuse_copies(((c, tallies[c["name"]].sample[places]) for c in suspects), labels, labelled)
     for column in columns if config.normalize is None else ():
         if tallies[column["name"]].empty:
             column["flag"] = True

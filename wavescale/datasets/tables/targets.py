@@ -1,6 +1,7 @@
 """The label columns of a table."""
 
 import json
+import re
 import shlex
 import unicodedata
 from collections import Counter
@@ -37,6 +38,7 @@ from wavescale.datasets.tables.reading import Result, Table
 
 MAX_TAGS = 1000
 PLACEHOLDERS = {*MISSING, "unknown", "unk", "unlabelled", "unlabeled", "missing", "?", "-"}
+PLACEHOLDERS |= {"not labelled", "not labeled", "no label"}
 PLACEHOLDERS |= {"-1", "-9", "-99", "-100", "-999", "-9999"}
 """What people write for no label, and now and then for a class."""
 _IF_MISSING = " If it means no label, name it in data.missing_labels."
@@ -94,8 +96,10 @@ def _refuse_placeholders(targets: Targets, origin: str) -> None:
         if any(name % 1 for name in names) or (several and max(names, default=0) > 1):
             return
     keys = {label_key(name): name for name in names}
+    negative = [key for key in keys if re.fullmatch(r"-\d+", key)]
+    suspect = PLACEHOLDERS | set(negative if len(negative) == 1 else ())
     doubtful = [
-        key if targets.classes is None else str(keys[key]) for key in keys if key in PLACEHOLDERS
+        key if targets.classes is None else str(keys[key]) for key in keys if key in suspect
     ]
     if doubtful and keys.keys() - {"+1", "1"} != {"-1"}:
         quantities = " For quantities, set data.task=regression." * (targets.classes is None)

@@ -14,9 +14,19 @@ from wavescale.datasets.tables.reading import Table
 ISO = "ISO8601"
 _DATE = re.compile(
     r"(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{4}"
-    r"|[a-z]{3,9} \d\d?,? \d{4})(,?[T ].*)?",
+    r"|\d\d?[-/](\d\d?|[a-z]{3})[-/]\d\d|\d\d\.\d\d\.\d\d|[a-z]{3,9} \d\d?,?( [\d:+ ]+)? \d{4})"
+    r"(,?[T :].*)?|(19|20)\d\d-[01]\d|\d{8}T\d{6}Z?|([01]\d|2[0-3]):[0-5]\d:[0-5]\d",
     re.IGNORECASE,
 )
+_UNGUESSED = [
+    *(
+        day + time
+        for day in ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y")
+        for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
+    ),
+    *("%d/%b/%Y:%H:%M:%S %z", "%a %b %d %H:%M:%S %z %Y", "%H:%M:%S"),
+]
+"""Usual formats that pandas does not propose."""
 
 
 def holds_times(cells: Cells) -> bool:
@@ -36,8 +46,7 @@ def time_format(table: Table, name: str) -> str:
             continue
         formats = formats or next(filter(None, map(_formats, written[:100].to_pylist())), [ISO])
         unread = {each: len(_parse(cells, each)[1]) for each in formats}
-        seconds(cells, min(formats, key=unread.__getitem__))
-        if (formats := [each for each in formats if not unread[each]]) == [ISO]:
+        if (formats := [each for each in formats if unread[each] == min(unread.values())]) == [ISO]:
             break
     if len(formats) > 1:
         raise UserError(
@@ -62,13 +71,18 @@ def seconds(cells: Cells, written_as: str) -> np.ndarray:
         values = cells.values.cast(pa.timestamp("ms"), safe=False).cast(pa.int64())
         return values.to_numpy(zero_copy_only=False) / 1e3
     parsed, unread = _parse(cells, written_as)
-    if len(unread) and written_as != ISO:  # A snapshot may have been saved another way.
-        again, also_unread = _parse(cells, ISO)
-        parsed, unread = np.fmin(parsed, again), np.intersect1d(unread, also_unread)
+    # Such as a date without its time, or a snapshot that was saved another way.
+    for other in (ISO, "mixed") if len(unread) else ():
+        rest = cells._replace(values=cells.values.take(unread))
+        dated = flags(pc.match_substring_regex(_written(rest), f"(?i)^({_DATE.pattern})$"))
+        again, _ = _parse(rest, other, day_first=bool(re.match(r"(%a\W+)?%d", written_as)))
+        parsed[unread] = np.where(dated, again, np.nan)
+        unread = unread[np.isnan(parsed[unread])]
     if len(unread):
         raise cells.error(
             int(unread[0]),
-            "that is not a date like the column's others. Write it as 2025-01-31, or empty it.",
+            "that is not a date like the column's others. Write it as 2025-01-31 or empty it, or "
+            "name the column in data.categorical_columns or data.ignored_columns.",
         )
     return parsed
 
@@ -78,27 +92,36 @@ def _is_typed(values: pa.Array) -> bool:
 
 
 def _written(cells: Cells) -> pa.Array:
-    text = as_text(cells)
+    text = pc.replace_substring_regex(as_text(cells), r" (UTC|GMT)$", "")
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array([*MISSING, "nat"])), None, text)
 
 
 def _formats(word: str) -> list[str]:
+    import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
     with warnings.catch_warnings(action="ignore"):
         guesses = [guess_datetime_format(word, dayfirst=first) for first in (False, True)]
-    if any(guesses) and re.match(r"\d{4}-\d\d-\d\d", word):
-        return [ISO]
+    if re.match(r"\d{4}-\d\d|\d{8}T", word):
+        return [] if pd.isna(pd.to_datetime(word, "coerce", utc=True)) else [ISO]
+    if not any(guesses):
+        return [
+            each for each in _UNGUESSED if pd.notna(pd.to_datetime(word, "coerce", format=each))
+        ]
     # Nobody writes the day between year and month, or the month first with dots.
     usual = (each for each in guesses if each and not re.match(r"%Y.%d|%m\.", each))
-    return list(dict.fromkeys(usual))
+    # May is its own abbreviation.
+    return list(
+        dict.fromkeys(each.replace("%B", "%b") if "May" in word else each for each in usual)
+    )
 
 
-def _parse(cells: Cells, written_as: str) -> tuple[np.ndarray, np.ndarray]:
+def _parse(cells: Cells, written_as: str, day_first: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Seconds, and the rows that are neither empty nor in that format."""
     import pandas as pd
 
     text = _written(cells)
-    times = pd.to_datetime(text.to_pandas(), format=written_as, utc=True, errors="coerce")
-    parsed = seconds(cells._replace(values=pa.array(times)), written_as)
+    with warnings.catch_warnings(action="ignore"):
+        times = pd.to_datetime(text.to_pandas(), "coerce", day_first, format=written_as, utc=True)
+    parsed = np.array(seconds(cells._replace(values=pa.array(times)), written_as))
     return parsed, np.flatnonzero(np.isnan(parsed) & flags(text.is_valid()))

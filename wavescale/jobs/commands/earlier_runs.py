@@ -4,6 +4,7 @@ That release may have encoded the same files, or drawn their split, in another w
 both for as long as the files and the keys are unchanged.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,18 +28,32 @@ def store_of_earlier_release(config: TrainCommandConfig, keys: dict[str, Any]) -
     if not (run.folder.exists(RUN_FILE) and run.folder.exists(CONFIG_FILE)):
         return None
     store = own_store(run, None)
-    # 0.1.0 did not record whether a split was drawn.
-    if not (store and run.has_labels_of(store)) or "drawn" in (store.manifest["labels"] or ()):
+    if not (store and run.has_labels_of(store) and is_from_earlier_release(store)):
         return None
     added = {key: keys["data"].get(key) for key in ("missing_labels", "labels", "time_column")}
     saved = {key: run.config.get(key) for key in _STORE_KEYS}
-    if differences(saved, keys) or any(value is not None for value in added.values()):
+    if differences(saved, keys) or any(added.values()):
         return None
-    with open_graph(config, encoding=run.encoding["source"]) as source:
-        return store if store.is_made_from(source) and _same(store, source.labels()) else None
+    assert config.data
+    # A table's classes were all kept then, and in arrays only −1 meant none.
+    missing = [] if run.encoding["source"] else ["-1"] * (store.required_labels().values.ndim == 1)
+    with open_graph(
+        config, replace(config.data, missing_labels=missing), encoding=run.encoding["source"]
+    ) as source:
+        return (
+            store
+            if store.is_made_from(source) and has_same_labels(store, source.labels())
+            else None
+        )
 
 
-def _same(store: Store, now: Labels | None) -> bool:
+def is_from_earlier_release(store: Store) -> bool:
+    """0.1.0 did not record whether a split was drawn."""
+    labels = store.manifest["labels"]
+    return labels is not None and "drawn" not in labels
+
+
+def has_same_labels(store: Store, now: Labels | None) -> bool:
     then = store.required_labels()
     nodes = store.source_order(then.nodes)
     order = np.argsort(nodes)

@@ -14,6 +14,7 @@ from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.inference.label_inputs import has_enough_labels
 from wavescale.inference.predict import predict_rows
+from wavescale.jobs.commands.earlier_runs import has_same_labels, is_from_earlier_release
 from wavescale.jobs.commands.stores import (
     as_trained,
     ensure_store,
@@ -35,6 +36,7 @@ _SHARED_BY_SNAPSHOTS = (
     "id_column",
     "label_column",
     "match_case",
+    "decimal",
     "src_column",
     "dst_column",
     "weight_column",
@@ -105,6 +107,8 @@ def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: E
     if (store := own_store(run, location)) and store.is_made_from(source):
         same = source.label_fingerprint() == run.label_fingerprint
         if same or not run.reads_labels or (labels := source.labels()) is None:
+            return store
+        if is_from_earlier_release(store) and has_same_labels(store, labels):
             return store
         if not has_enough_labels(run.model, known := len(labels.nodes), store.num_nodes):
             log.warning("This is the run's own graph with only %d labels: using the run's.", known)

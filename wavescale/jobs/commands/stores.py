@@ -44,8 +44,12 @@ def ensure_store(
     source: datasets.Source,
     executor: Executor,
     like: dict[str, Any] | None = None,
+    replacement: str | None = None,
 ) -> Store:
-    """The store of `source`, at `store=` or in the cache. One that is still right is reused."""
+    """The store of `source`, at `store=` or in the cache. One that is still right is reused.
+
+    With `overwrite`, one of other data or settings is replaced, or left for `replacement`.
+    """
     cache = Folder(config.cache or cache_folder() / "stores")
     location = config.store or str(cache / partitioning.store_key(source, config, like))
     build = partial(partitioning.build_store, source, config, location, executor, like=like)
@@ -55,10 +59,14 @@ def ensure_store(
         if not partitioning.store_changes(store := open_store(location), source, config, like):
             require_intact(store)
             return build(overwrite=False)
+        if replacement:
+            return ensure_store(replace(config, store=replacement), source, executor, like)
     return build(overwrite=True)
 
 
-def training_store(config: TrainCommandConfig, executor: Executor) -> Store:
+def training_store(
+    config: TrainCommandConfig, executor: Executor, replacement: str | None = None
+) -> Store:
     """The store to train from: opened, or precomputed with the rows that the model needs."""
     if isinstance(config.model, OwnModelConfig):
         config.model.module_class()  # A mistake there should not wait for the precomputing.
@@ -79,7 +87,7 @@ def training_store(config: TrainCommandConfig, executor: Executor) -> Store:
     if config.keep is None and not config.model.from_store:
         settings.keep = "all"
     with open_graph(config) as source:
-        return ensure_store(settings, source, executor)
+        return ensure_store(settings, source, executor, replacement=replacement)
 
 
 def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:

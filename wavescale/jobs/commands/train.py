@@ -1,11 +1,12 @@
 """`wavescale train`."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from wavescale.common.folders import Folder
 from wavescale.distributed import open_executor
 from wavescale.jobs.commands.earlier_runs import store_of_earlier_release
-from wavescale.jobs.commands.stores import training_store
+from wavescale.jobs.commands.store_replacement import store_for_training
 from wavescale.jobs.config.compose import as_dict, flatten, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.jobs.summary import Summary, readable
@@ -27,9 +28,9 @@ _PATH_KEYS = (
 
 def run(config: TrainCommandConfig) -> dict[str, Any]:
     with open_executor(config, config.memory) as executor:
-        store = store_of_earlier_release(config, _resolved(config))
-        store = store or training_store(config, executor)
-        metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
+        earlier = store_of_earlier_release(config, _resolved(config))
+        with nullcontext(earlier) if earlier else store_for_training(config, executor) as store:
+            metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
     headline = {key: metrics[key] for key in _HEADLINE}
     headline |= {"constant guess": metrics.get("task", {}).get("constant"), "run": config.run}
     return Summary(metrics, text=readable(headline))
