@@ -120,7 +120,9 @@ def papers_rows(folder: Path, device: str, scale: float) -> None:
     rows, valid = scaled(scale, rows, valid)
     store, batch = folder / "store", min(rows, 5000)
     graph = random_graph(rows, valid, 128, 172)
-    wavescale.precompute("bank.scales=4", data=graph, store=store, device=device)
+    wavescale.precompute(
+        "bank.scales=4", "data.task=multiclass", data=graph, store=store, device=device
+    )
     size = "model.heads=16", "model.width=64", "model.hidden=1024"
     settings = {"device": device, "train": {"epochs": 6, "batch_size": batch}}
     paths = "model.paths=[[0],[1],[2],[3],[4]]"

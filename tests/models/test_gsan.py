@@ -110,3 +110,17 @@ def test_a_missing_channel_is_named():
 def test_the_head_refuses_rows_of_another_shape():
     with pytest.raises(ValueError, match=r"\[rows, 2, 5\]"):
         ScatteringAttention(5, 2, 3, [True])(torch.zeros(4, 3, 5))
+
+
+@pytest.mark.parametrize("projected", [False, True])
+def test_recomputed_tiles_equal_the_formula(monkeypatch, projected):
+    monkeypatch.setattr("wavescale.models.attention.TILE_ACTIVATIONS", 60)
+    torch.manual_seed(0)
+    head = ScatteringAttention(4, 2, 3, [False, True, True], channel_bias=True).double()
+    x = torch.randn(4, 101, 4, dtype=torch.float64).transpose(0, 1).requires_grad_()
+    tiled = head.combine(head.project(x)) if projected else head(x)
+    plain, slope = head.plain(head.project(x))[0], torch.randn_like(tiled)
+    assert "RecomputedTiles" in tiled.grad_fn.name()
+    torch.testing.assert_close(tiled, plain)
+    inputs = x, *head.parameters()
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, slope) for y in (tiled, plain)))

@@ -14,6 +14,8 @@ WIDEST_ON_CHIP = 128
 MOST_FUSED_CHANNELS = 63
 TILE_ACTIVATIONS = 2**21
 """A CPU takes rows in tiles of about this many activations, which stay in its cache."""
+_RECOMPUTED_TILES = 16
+"""From this many, computing a tile again is quicker than fetching its activations from memory."""
 
 
 class ScatteringAttention(nn.Module):
@@ -107,6 +109,8 @@ class ScatteringAttention(nn.Module):
         tiles = 1 if is_traced() else len(x) * self.activations // TILE_ACTIVATIONS
         if tiles <= 1:
             return head_plain.attend_by_channel(x, *weights)
+        if tiles >= _RECOMPUTED_TILES:
+            return head_plain.RecomputedTiles.apply(x, *weights, tiles)
         return torch.cat([head_plain.attend_by_channel(tile, *weights) for tile in x.chunk(tiles)])
 
     def _fused(self, x: Tensor) -> bool:

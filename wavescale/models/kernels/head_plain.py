@@ -1,6 +1,6 @@
 """The attention head in torch's own operations; `ScatteringAttention` gives the formula."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -67,3 +67,43 @@ def attend_by_channel(
     for weight, values in terms:
         out = torch.addcmul(out, weight, values)
     return out.flatten(1).relu() / len(attended) if relu else out.flatten(1)
+
+
+class RecomputedTiles(torch.autograd.Function):
+    """`attend_by_channel` on tiles of rows, whose activations the backward pass computes again."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        theta: Tensor | None,
+        a: Tensor,
+        prior: Tensor | None,
+        channels: Channels,
+        tiles: int,
+    ) -> Tensor:
+        ctx.save_for_backward(x, theta, a, prior)
+        ctx.channels, ctx.tiles = channels, tiles
+        out = x.new_empty(len(x), a[0].numel())
+        for tile, place in zip(x.chunk(tiles), out.chunk(tiles), strict=True):
+            place.copy_(attend_by_channel(tile, theta, a, prior, channels))
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, *weights = (
+            None if saved is None else saved.detach().requires_grad_(needed)
+            for saved, needed in zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
+        )
+        assert x is not None
+        gradient = torch.empty_like(x) if x.requires_grad else None  # In the layout of x.
+        rows = -(-len(x) // ctx.tiles)
+        for span in (slice(start, start + rows) for start in range(0, len(x), rows)):
+            tile = x[span].detach().requires_grad_(x.requires_grad)
+            with torch.enable_grad():
+                out = attend_by_channel(tile, *weights, ctx.channels)  # type: ignore[arg-type, call-arg]
+                (out * upstream[span]).sum().backward()
+            if gradient is not None:
+                gradient[span] = tile.grad  # type: ignore[assignment]
+        return gradient, *(None if each is None else each.grad for each in weights), None, None
