@@ -54,7 +54,7 @@ class GsanPlusConfig(BuiltInConfig):
             "subspace": 0.4 if forest else 1.0,
             "ranks": forest or shape.heavy_tails,
             "width": 8 if focused else width,
-            "layers": 0 if focused else 1,
+            "layers": 0 if focused or (self.focus == "none" and shape.rare_rows) else 1,
             "hidden": width if self.ensemble else 4 * width,
             "concatenate": not (wide or focused),
             "dropout": 0.5 if wide or focused else 0.1 if forest else 0.2,
@@ -65,7 +65,7 @@ class GsanPlusConfig(BuiltInConfig):
         wide, focused = shape.has_wide_features, self.focus in ("low", "own")
         batch = 256 if shape.train_rows < MANY_ROWS else None
         decay = min(14 / shape.train_rows, 0.1) if focused and wide else 0.1
-        if shape.rare_rows and not wide:
+        if shape.rare_rows and self.focus == "none" and not wide:
             # Few examples among many rows are learned by heart within a few epochs.
             decay = min(max(_RARE_DECAY / shape.rare_rows, decay), 3.0)
         steps = -(-shape.train_rows // (batch or (1024 if shape.rare_rows else 4096)))

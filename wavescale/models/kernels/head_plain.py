@@ -105,5 +105,5 @@ class RecomputedTiles(torch.autograd.Function):
                 out = attend_by_channel(tile, *weights, ctx.channels)  # type: ignore[arg-type, call-arg]
                 (out * upstream[span]).sum().backward()
             if gradient is not None:
-                gradient[span] = tile.grad  # type: ignore[assignment]
+                gradient[span] = tile.grad
         return gradient, *(None if each is None else each.grad for each in weights), None, None

@@ -27,8 +27,7 @@ def with_labels(
     width = task.outputs + 1
     products = max(_PRODUCTS, _FREE_ENTRIES / max(store.entries, 1))
     hops, folds = affordable(config, products / width, 0 if store.complete else 2)
-    # A rare class has too few examples for so many more columns.
-    relay = store.complete and task.rare is None and store.width("x") * width <= WIDEST_RELAY
+    relay = store.complete and store.width("x") * width <= WIDEST_RELAY
     relay = relay if config.relay is None else config.relay
     known = xxhash.xxh3_64(store.source_order(train.nodes).tobytes() + train.values.tobytes())
     variant = [*(plan.log_scales or ()), *[f"rare {task.rare}"] * (task.rare is not None)]

@@ -62,7 +62,8 @@ def search_recipes(
             search.offer_channels("labels", plan)
     if recipe.select and search.channels.hops and (lean := leaner_form(base.model, shape)):
         with search.optional("focus-none", automatic=True):
-            search.offer("focus-none", model=lean)
+            plan = replace(search.channels, relay=search.channels.relay and bool(recipe.relay))
+            search.offer_channels("focus-none", plan, model=lean)
     if recipe.directed:
         search.offer_channels("directed", replace(search.channels, directed=True))
 
@@ -117,13 +118,14 @@ class _Search:
         self.best, self._fitted = stage, fitted
         return True
 
-    def offer_channels(self, name: str, plan: ChannelPlan) -> None:
+    def offer_channels(self, name: str, plan: ChannelPlan, **changes: Any) -> None:
         trainer = self.trainer
         resources = trainer.executor, trainer.memory, trainer.scratch
         store, extra = plan.add_to(
             self.best.store, trainer.objective.task, trainer.train, *resources
         )
-        if extra != self.best.extra and self.offer(name, store=store, extra=extra):
+        is_new = changes or extra != self.best.extra
+        if is_new and self.offer(name, store=store, extra=extra, **changes):
             self.channels = plan
 
     def judge(self, name: str, valid: float, standing: float) -> bool:
