@@ -64,4 +64,7 @@ def from_memory(
         )
     from wavescale.datasets.pyg import from_data
 
+    for key in ("labels", "time_column"):
+        if getattr(config, key, None):
+            raise UserError(f"data.{key} is for tables: give a Data object its y and its masks.")
     return from_data(graph, config)

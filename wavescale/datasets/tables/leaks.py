@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from wavescale.datasets.tables.split_columns import SPLIT_WORDS
 _FEWEST_AGREEING = 15
 """Rows outside the commonest value that must agree, so that chance is no explanation."""
 _MOST_EXCEPTIONS = 0.02
+_MOST_CLASSES = 256
 _UNITS = (1, 100, 0.01, 1000, 0.001)
 
 
@@ -29,11 +31,13 @@ def refuse_copies(
     samples: Iterable[tuple[Column, np.ndarray]], labels: Labels, rows: np.ndarray
 ) -> None:
     """`samples` are columns' numbers or category codes at those `rows` of the labels."""
-    targets = labels.values[rows].reshape(len(rows), -1).T
-    split = labels.splits[0, rows]
+    targets = [*labels.values[rows].reshape(len(rows), -1).T]
+    split, quantities = labels.splits[0, rows], labels.task.kind == "regression"
     parts = [] if labels.drawn else [split, *(split == code for code in SPLIT_NAMES)]
-    classes = np.unique(targets) if labels.task.kind == "multiclass" else ()
-    quantities = labels.task.kind == "regression"
+    if labels.task.kind == "multiclass" and labels.task.outputs > 2:  # Or one class's indicator.
+        targets = [*targets, *(targets[0] == each for each in np.unique(targets)[:_MOST_CLASSES])]
+    groupings = [_Grouping.of(each) for each in (() if quantities else targets)]
+    splits = [_Grouping.of(part) for part in parts]
     for column, sample in samples:
         if labels.drawn and _looks_like_a_split(column, sample):
             raise UserError(
@@ -44,22 +48,38 @@ def refuse_copies(
         for values in sample.T:
             if column["kind"] == "category":
                 values = np.where(values == -1, np.nan, values)
+            own, missing = _Grouping.of(values), np.isnan(values)
             # That a cell is empty is a feature too.
-            views = [values, *[np.isnan(values)] * bool(np.isnan(values).any() and not quantities)]
-            copies = _equals if quantities else _renames
-            against = [*targets, *_marked_classes(values, targets[0], len(classes))]
-            if any(copies(view, target) for view in views for target in against):
+            views = [own, _Grouping.of(missing)] if missing.any() else [own]
+            renames = any(view.renames(target) for view in views for target in groupings)
+            if renames or (quantities and any(_equals(values, target) for target in targets)):
                 raise _refusal(column["name"], "label", "the scores would not hold on new nodes")
-            if any(_renames(values, part) for part in parts):
+            if any(map(own.renames, splits)):
                 raise _refusal(column["name"], "split", "a model could learn nothing true from it")
 
 
-def _marked_classes(values: np.ndarray, labels: np.ndarray, classes: int) -> list[np.ndarray]:
-    """Of several classes, the one that a column of two values could be the indicator of."""
-    if classes < 3 or len(distinct := np.unique(values[:256])) > 2:
-        return []
-    sides = (labels[values == value] for value in distinct)
-    return [labels == np.bincount(side).argmax() for side in sides if len(side)]
+class _Grouping(NamedTuple):
+    """Rows grouped by their values, with what rules most comparisons out at once."""
+
+    values: np.ndarray
+    groups: int
+    unusual: int
+    """Rows outside the largest group."""
+    missing: int
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Grouping":
+        values = values.astype(np.float64)
+        counts = np.unique(known := values[~np.isnan(values)], return_counts=True)[1]
+        return cls(
+            values, len(counts), len(known) - counts.max(initial=0), len(values) - len(known)
+        )
+
+    def renames(self, target: "_Grouping") -> bool:
+        slack = _MOST_EXCEPTIONS * target.unusual
+        alike = abs(self.unusual - target.unusual) <= 2 * slack + self.missing + target.missing
+        few = self.groups <= target.groups + slack + target.missing
+        return alike and few and _renames(self.values, target.values)
 
 
 def _looks_like_a_split(column: Column, sample: np.ndarray) -> bool:
@@ -99,9 +119,6 @@ def _equals(values: np.ndarray, target: np.ndarray) -> bool:
 
 def _renames(values: np.ndarray, target: np.ndarray) -> bool:
     """Whether each class of `target` has a value of its own, with hardly an exception."""
-    values, target = values.astype(np.float64), target.astype(np.float64)
-    if len(np.unique(values[:256])) > len(np.unique(target[:256])) + 16:  # Most columns end here.
-        return False
     both = ~np.isnan(values + target)
     names, classes = np.unique(target[both], return_inverse=True)
     if len(names) < 2:
