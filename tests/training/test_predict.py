@@ -7,6 +7,7 @@ from tests.partitioning.graphs import OtherHosts
 from tests.training.problems import CLASSES, gsan, predictions, store_of, trained
 from tests.training.test_views import dense_gsan
 from wavescale.common.errors import UserError
+from wavescale.common.memory import Budget
 from wavescale.inference import halo, outputs
 from wavescale.models.config import MODELS
 from wavescale.partitioning import StoreConfig, missing_rows
@@ -36,9 +37,13 @@ def test_every_node_comes_back_under_its_own_id_and_label(source, store, run, mo
 
 def test_projections_that_do_not_fit_in_memory_are_made_in_parts(store, run, monkeypatch):
     whole = predictions(run, store, embeddings=True)
-    monkeypatch.setattr(outputs, "_RESULT_BYTES", 3000)
+    monkeypatch.setattr(outputs, "_FEWEST_RESULT_BYTES", 3000)
     monkeypatch.setitem(halo.ENTRIES_AT_ONCE, "cpu", 50)
-    parts = predictions(run, store, embeddings=True, config=StoreConfig(memory="1MB"))
+    monkeypatch.setattr(Budget, "free", lambda *_: 0)
+    with pytest.raises(UserError, match=r"work of predicting .* Use memory="):
+        predictions(run, store, config=StoreConfig(memory="1MB"))
+    monkeypatch.setattr(Budget, "require", lambda *_: None)
+    parts = predictions(run, store, embeddings=True)
     assert parts["id"] == whole["id"]
     np.testing.assert_allclose(chances(parts), chances(whole), atol=1e-6)
     np.testing.assert_allclose(*(t["embedding"].to_pylist() for t in (parts, whole)), atol=1e-6)
