@@ -5,7 +5,7 @@ import torch.distributed as dist
 from ray import exceptions, train
 from ray.train.v2._internal import exceptions as train_errors
 
-from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.errors import ClusterError, NoRoomError, UserError
 from wavescale.distributed import collectives, gang, remote_map
 from wavescale.distributed.layout import Layout
 from wavescale.training.recipes.search import _Search
@@ -95,7 +95,7 @@ def test_real_errors_of_joining_a_group_are_recognised(tmp_path, monkeypatch, ba
 )
 def test_running_out_of_memory_inside_nccl_is_a_memory_error(outcome, cause):
     error, attempts = outcome(ranks(from_rank(nccl("Socket recv failed")), from_rank(nccl(cause))))
-    assert (type(error), attempts) == (UserError, 1)
+    assert (type(error), attempts) == (NoRoomError, 1)
     assert str(error).startswith(f"Out of memory: {cause}. Lower memory=")
 
 
