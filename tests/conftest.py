@@ -68,3 +68,9 @@ def pyg_root(real_graphs, tmp_path_factory):
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     return root
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test's random tensors must not depend on the tests that ran before it."""
+    torch.manual_seed(0)
