@@ -45,7 +45,9 @@ def refuse_copies(
                 "without it. If it is one, rename it to split, or to train_mask or test_mask. "
                 f"Otherwise {_remedies(column['name'])}."
             )
-        for values in sample.T:
+        # A vector is taken as it is, unless it has the indicator of a class in it.
+        indicators = np.isin(sample, (0, 1)).all(0)
+        for values in sample.T[indicators] if sample.shape[1] > 1 else sample.T:
             if column["kind"] == "category":
                 values = np.where(values == -1, np.nan, values)
             own, missing = _Grouping.of(values), np.isnan(values)
