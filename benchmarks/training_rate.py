@@ -131,8 +131,8 @@ def papers_rows(folder: Path, device: str, scale: float) -> None:
     print_limit("Seconds an epoch of gsan", epoch, 0.3)
     print_ratio("An epoch of gsan", plain_seconds(run, rows, batch, device)[0], epoch)
     epoch, _ = train_epochs(
-        "gsan_plus", "model=gsan_plus", *size, data=graph, store=folder / "default",
-        run=folder / "gsan_plus", **settings,
+        "gsan_plus", "model=gsan_plus", "data.task=multiclass", *size, data=graph,
+        store=folder / "default", run=folder / "gsan_plus", **settings,
     )  # fmt: skip
     print_result(f"Seconds an epoch of gsan_plus: {epoch:.3g}")
 
