@@ -1,5 +1,9 @@
 """The errors that a user can act on."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class UserError(ValueError):
     """A mistake in the input or the settings.

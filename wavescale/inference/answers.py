@@ -10,7 +10,7 @@ from wavescale.channels.labels import label_channels
 from wavescale.executor import Executor, InProcess
 from wavescale.inference.calibration import Calibration
 from wavescale.inference.label_inputs import Inputs
-from wavescale.inference.outputs import driver_budget, model_outputs, nodes_a_slice
+from wavescale.inference.outputs import driver_budget, model_outputs, model_scores, nodes_a_slice
 from wavescale.inference.scorers import in_slices
 from wavescale.inference.smoothed_outputs import smoothed_scores
 from wavescale.runs.run import Run
@@ -65,7 +65,6 @@ def _where_labels_reach(
     channels = label_channels(run.report["channels"]["hops"], run.report["channels"]["tag"])
     unreached = (store.read(channels, nodes)[:, :, -1] == 0).all(1)
     if unreached.any():
-        outputs = model_outputs(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)
-        plain = torch.cat([own for _, (own,) in outputs])
+        plain = model_scores(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)
         scores[unreached] = _calibration(run, "without_labels")(plain)
     return scores

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
-import torch
 
 from wavescale.channels.plan import ChannelPlan
 from wavescale.common.errors import UserError
@@ -12,7 +11,7 @@ from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
-from wavescale.inference.outputs import model_outputs
+from wavescale.inference.outputs import model_scores
 from wavescale.inference.snapshot_labels import training_labels
 from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
@@ -107,12 +106,8 @@ def _is_better(
     rows, objective = rows[:: len(rows) // _MOST_COMPARED + 1], model.objective
     if len(rows) < _FEWEST_COMPARED:
         return False
-    scores = [
-        torch.cat(
-            [own for _, (own,) in model_outputs(each, store, known.nodes[rows], executor, memory)]
-        )
-        for each in (model, other)
-    ]
+    nodes = known.nodes[rows]
+    scores = [model_scores(each, store, nodes, executor, memory) for each in (model, other)]
     draws = np.random.default_rng(0).integers(len(rows), size=(_RESAMPLES, len(rows)))
     return all(
         objective.better(

@@ -55,6 +55,18 @@ def model_outputs(
         yield part, results
 
 
+def model_scores(
+    trained: TrainedModel,
+    store: Store,
+    nodes: np.ndarray,
+    executor: Executor,
+    memory: str | None = None,
+) -> Tensor:
+    """The scores of `model_outputs` in one tensor, for nodes that are few enough."""
+    outputs = model_outputs(trained, store, nodes, executor, memory)
+    return torch.cat([scores for _, (scores,) in outputs])
+
+
 def require_whole_graph(trained: TrainedModel, store: Store, budget: Budget) -> None:
     """Refuse a whole-graph model on a graph that is too large, or not stored whole."""
     shape = replace(trained.shape, num_nodes=store.num_nodes)

@@ -1,6 +1,5 @@
 """One attempt to write into a store: its finished steps and its parallel tasks."""
 
-import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
-from wavescale.common.errors import ClusterError, NoRoomError, UnreadableError, UserError
+from wavescale.common.errors import DISK_FULL, ClusterError, NoRoomError, UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.memory import is_in_process
 from wavescale.common.progress import Progress, log
@@ -129,7 +128,7 @@ def open_attempt(folder: Folder, spills: Folder, key: Any) -> Iterator[Attempt]:
             spills.remove(spilled)
         raise
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise NoRoomError(
             f"The disk is full while writing to {folder} or {spills}. "

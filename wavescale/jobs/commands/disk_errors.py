@@ -4,10 +4,9 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from wavescale.common.errors import NoRoomError, UserError
+from wavescale.common.errors import DISK_FULL, NoRoomError, UserError
 from wavescale.common.resources import cache_folder
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR)
 _KEYS = ("out", "run", "store", "cache", "scratch")
 _CACHE = (
@@ -21,7 +20,7 @@ def explaining_disk_errors(config: object) -> Iterator[None]:
         yield
     except OSError as error:
         keys = [key for key in _KEYS if hasattr(config, key)]
-        if error.errno in _FULL:
+        if error.errno in DISK_FULL:
             raise NoRoomError(
                 f"A disk is full ({error}). Free some space, or name a folder on another with "
                 f"{' or '.join(f'{key}=' for key in keys)}, and repeat the command."

@@ -12,12 +12,10 @@ import numpy as np
 from wavescale.common.claims import differences
 from wavescale.common.folders import Folder
 from wavescale.datasets import Labels
-from wavescale.jobs.commands.stores import open_graph, own_store
+from wavescale.jobs.commands.stores import STORE_KEYS, open_graph, own_store
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.runs.run import CONFIG_FILE, RUN_FILE, Run
 from wavescale.store import Store
-
-_STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
 
 
 def store_of_earlier_release(config: TrainCommandConfig, keys: dict[str, Any]) -> Store | None:
@@ -31,7 +29,7 @@ def store_of_earlier_release(config: TrainCommandConfig, keys: dict[str, Any]) -
     if not (store and run.has_labels_of(store) and is_from_earlier_release(store)):
         return None
     added = {key: keys["data"].get(key) for key in ("missing_labels", "labels", "time_column")}
-    saved = {key: run.config.get(key) for key in _STORE_KEYS}
+    saved = {key: run.config.get(key) for key in STORE_KEYS}
     if differences(saved, keys) or any(added.values()):
         return None
     assert config.data

@@ -21,6 +21,9 @@ from wavescale.store import Store, open_store
 from wavescale.store.describe import require_intact
 from wavescale.store.manifest import MANIFEST
 
+STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
+"""The keys that decide which store a command trains from."""
+
 
 @contextmanager
 def open_graph(

@@ -16,7 +16,7 @@ from wavescale.common.progress import EpochListener, Progress, log
 from wavescale.distributed import open_ray
 from wavescale.distributed.tuning import Outcome, Search
 from wavescale.jobs.commands import series
-from wavescale.jobs.commands.stores import training_store
+from wavescale.jobs.commands.stores import STORE_KEYS, training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
 from wavescale.jobs.commands.train import run_spec, with_absolute_paths
 from wavescale.jobs.config import search_spaces
@@ -31,7 +31,6 @@ from wavescale.store import Store
 _TRIALS, _BEST = "trials.json", "best.yaml"
 _SEARCH = Output("search", SEARCH_FILE)
 _SEARCHABLE = ("model", "train", "recipe")
-_STORE_KEYS = ("data", "store", "cache", "bank", "partition", "keep", "halo", "unlabelled")
 
 
 def run(config: TuneConfig) -> dict[str, Any]:
@@ -193,7 +192,7 @@ def _conclude(
         raise UserError(f"No trial finished. The first was {_described(outcomes[0])}")
     best = outcomes[objective.best(scores)]
     chosen = search_spaces.decoded(best.values)
-    settings = with_absolute_paths(series.pick(base, (*_SEARCHABLE, *_STORE_KEYS))) | chosen
+    settings = with_absolute_paths(series.pick(base, (*_SEARCHABLE, *STORE_KEYS))) | chosen
     folder.write_bytes(_BEST, yaml.safe_dump(nested(settings), sort_keys=False).encode())
     states = [outcome.state for outcome in outcomes]
     result = {

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from wavescale.common.claims import Claim
 from wavescale.common.folders import Folder
@@ -11,7 +10,7 @@ from wavescale.common.leftovers import temporary_folder
 from wavescale.datasets.source import Examples
 from wavescale.executor import InProcess
 from wavescale.inference.calibration import Calibration, can_calibrate, with_best_threshold
-from wavescale.inference.outputs import model_outputs
+from wavescale.inference.outputs import model_scores
 from wavescale.models.config import GsanPlusConfig
 from wavescale.runs.run import Run
 from wavescale.store import Store
@@ -43,7 +42,7 @@ def score_without_graph(run: Run, store: Store, parts: dict[str, Examples]) -> W
         stage = Stage("without-graph", GsanPlusConfig(focus="none"), store, train, [], logarithmic)
         model = trainer.fit(stage).model
     scores = {
-        name: torch.cat([own for _, (own,) in model_outputs(model, store, part.nodes, executor)])
+        name: model_scores(model, store, part.nodes, executor)
         for name, part in parts.items()
         if name != "train" and objective.is_measurable(part.values)
     }

@@ -3,11 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from wavescale.inference.calibration import Calibration, with_best_threshold
-from wavescale.inference.outputs import model_outputs
+from wavescale.inference.outputs import model_scores
 from wavescale.runs.run import Run
 from wavescale.store import Store
 from wavescale.training.trainer import Trainer
@@ -20,8 +19,7 @@ def calibrate(trainer: Trainer, run: Run, store: Store, final: Tensor) -> dict[s
     # Training nodes keep the model's own scores, and graphs without labels get those of another.
     for name, model in {"model": run.model, "without_labels": run.model_without_labels}.items():
         if model and name not in scores:
-            outputs = model_outputs(model, store, nodes, trainer.executor, trainer.memory)
-            scores[name] = torch.cat([own for _, (own,) in outputs])
+            scores[name] = model_scores(model, store, nodes, trainer.executor, trainer.memory)
     fitted = {name: Calibration.fit(objective, each, labels) for name, each in scores.items()}
     calibrated = next(iter(fitted.values()))(final)
     return {
