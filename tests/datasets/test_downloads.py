@@ -8,7 +8,7 @@ import pytest
 
 from tests.datasets.graphs import MEMORY, read_whole, write_plain
 from wavescale.common.errors import UserError
-from wavescale.datasets import downloads, open_source, pyg
+from wavescale.datasets import downloads, named_pyg, open_source
 from wavescale.datasets.config import PYG_DATASETS, NamedConfig
 from wavescale.datasets.ogb import source as ogb_source
 
@@ -136,7 +136,7 @@ def test_pyg_addresses_are_those_that_pyg_would_ask(name, tmp_path, monkeypatch)
     target = "fs.cp" if known.loader == "Planetoid" else "download_url"
     monkeypatch.setattr(f"{loader.__module__}.{target}", lambda url, folder: asked.append(url))
     monkeypatch.setattr(loader, "process", mock.Mock(side_effect=OSError))
-    monkeypatch.setattr(pyg, "fetch_file", lambda url, path: ours.append(url))
+    monkeypatch.setattr(named_pyg, "fetch_file", lambda url, path: ours.append(url))
     with pytest.raises(OSError):
         loader(*filter(None, (str(tmp_path), known.name)))
     with pytest.raises(UserError):

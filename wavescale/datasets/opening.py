@@ -39,7 +39,7 @@ def open_source(
 
         return open_ogb(config, scratch, memory)
     if isinstance(config, NamedConfig):
-        from wavescale.datasets.pyg import open_pyg
+        from wavescale.datasets.named_pyg import open_pyg
 
         return open_pyg(config)
     raise UserError(f"data={config.name} has no files: from Python, pass the graph as `data`.")
