@@ -115,9 +115,7 @@ def test_a_full_disk_is_foreseen(server, tmp_path, monkeypatch):
 
 
 def test_pyg_downloads_appear_whole_or_not_at_all(server, tmp_path, monkeypatch, real_graphs):
-    from torch_geometric.datasets import HeterophilousGraphDataset
-
-    monkeypatch.setattr(HeterophilousGraphDataset, "url", server.url)
+    monkeypatch.setattr(named_pyg, "_HETEROPHILOUS", server.url)
     server.content = (real_graphs / "pyg/minesweeper/raw/minesweeper.npz").read_bytes()
     server.limits = [5000, 0, 0]
     with pytest.raises(UserError, match=r"minesweeper\.npz is missing"):

@@ -1,5 +1,7 @@
+import pickle
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from torch_geometric.data import Data, HeteroData
 
 from tests.datasets.graphs import MEMORY, read_whole
 from wavescale.common.errors import UserError
-from wavescale.datasets import TEST, TRAIN, VALID, from_memory, open_source
+from wavescale.datasets import TEST, TRAIN, VALID, from_memory, named_pyg, open_source
 from wavescale.datasets.config import PYG_DATASETS, ColumnsConfig, NamedConfig
+from wavescale.datasets.pyg import DataSource
 
 
 def open_named(name, root):
@@ -22,7 +25,9 @@ def wrap(settings=None, **attributes):
     return from_memory(Data(**graph), ColumnsConfig("memory", **(settings or {})), Path(), MEMORY)
 
 
-@pytest.mark.parametrize("name", ["cora", "texas", "actor", "minesweeper"])
+@pytest.mark.parametrize(
+    "name", ["cora", "citeseer", "pubmed", "texas", "actor", "minesweeper", "tolokers"]
+)
 def test_named_datasets_equal_pygs(name, real_graphs, tmp_path):
     known = PYG_DATASETS[name]
     folder = known.name or name
@@ -36,7 +41,57 @@ def test_named_datasets_equal_pygs(name, real_graphs, tmp_path):
     np.testing.assert_array_equal(graph.labels.values, data.y)
     for code, mask in ((TRAIN, data.train_mask), (VALID, data.val_mask), (TEST, data.test_mask)):
         np.testing.assert_array_equal(code == graph.labels.splits.T, mask.view(len(mask), -1))
-    assert graph.labels.task.metric == ("rocauc" if name == "minesweeper" else "accuracy")
+    assert graph.labels.task.metric == (known.metric or "accuracy")
+    assert_same_fingerprints(name, tmp_path, data)
+
+
+def assert_same_fingerprints(name, root, data):
+    ours = open_named(name, root)
+    theirs = DataSource(data, NamedConfig(name), metric=PYG_DATASETS[name].metric)
+    assert ours.graph_fingerprint() == theirs.graph_fingerprint()
+    assert ours.label_fingerprint() == theirs.label_fingerprint()
+
+
+@pytest.mark.parametrize("name", ["amazon-photo", "coauthor-cs", "coauthor-physics", "dblp"])
+def test_sparse_npz_files_are_read_as_pyg_reads_them(name, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    arrays = {"labels": random.integers(3, size=50)}
+    for key, width in (("attr", 20), ("adj", 50)):  # With repeats, loops, zeros and negatives.
+        arrays[f"{key}_data"] = random.integers(-1, 3, 400) * 0.5
+        arrays[f"{key}_indices"] = random.integers(width, size=400, dtype=np.int32)
+        arrays[f"{key}_indptr"] = np.r_[0, np.sort(random.integers(400, size=49)), 400]
+        arrays[f"{key}_shape"] = np.array([50, width])
+
+    def write(url, path):
+        path.parent.mkdir(parents=True)
+        np.savez(path, **arrays)
+
+    monkeypatch.setattr(named_pyg, "fetch_file", write)
+    open_named(name, tmp_path)
+    known = PYG_DATASETS[name]
+    loader = getattr(datasets, known.loader)
+    monkeypatch.setattr(loader, "download", mock.Mock(side_effect=AssertionError))
+    assert_same_fingerprints(name, tmp_path, loader(str(tmp_path), known.name)[0])
+
+
+def test_wikipedia_files_are_found_where_pyg_keeps_them(real_graphs, tmp_path, monkeypatch):
+    raw = tmp_path / "squirrel/geom_gcn/raw"
+    raw.mkdir(parents=True)
+    for file in (real_graphs / "pyg/texas/raw").iterdir():
+        shutil.copyfile(file, raw / file.name.replace("texas", "squirrel"))
+    refuse = mock.Mock(side_effect=AssertionError)
+    monkeypatch.setattr(named_pyg, "fetch_file", refuse)
+    monkeypatch.setattr(datasets.WikipediaNetwork, "download", refuse)
+    data = datasets.WikipediaNetwork(str(tmp_path), "squirrel")[0]
+    assert_same_fingerprints("squirrel", tmp_path, data)
+
+
+def test_planetoids_pickles_run_no_code(real_graphs, tmp_path):
+    raw = tmp_path / "Cora/raw"
+    shutil.copytree(real_graphs / "pyg/Cora/raw", raw, copy_function=shutil.copyfile)
+    (raw / "ind.cora.y").write_bytes(pickle.dumps(print))
+    with pytest.raises(UserError, match=r"damaged .*asks for builtins\.print"):
+        open_named("cora", tmp_path)
 
 
 def test_raw_files_decide_and_not_the_processed_cache(real_graphs, tmp_path):
