@@ -12,6 +12,7 @@ from tests.gcs import gcs as gcs
 from tests.gcs import gcs_port as gcs_port
 from tests.gcs import object_store as object_store
 from tests.s3 import s3 as s3
+from wavescale.common import compiling
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -68,6 +69,15 @@ def pyg_root(real_graphs, tmp_path_factory):
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     return root
+
+
+@pytest.fixture(params=["plain", "numba"])
+def either_path(request):
+    """Small graphs by their own code, and by that of large ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "numba":
+            patch.setattr(compiling, "FEWEST_NODES", 0)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -51,6 +51,7 @@ IDS = st.one_of(
 
 
 @given(IDS, st.randoms(), st.booleans())
+@pytest.mark.usefixtures("either_path")
 def test_ids_come_back_exactly(ids, random, edges_as_text):
     src, dst = (random.choices(range(len(ids)), k=20) for _ in range(2))
     ends = ids.cast(pa.string()) if edges_as_text else ids
@@ -79,6 +80,7 @@ def test_text_ids_become_integers_only_if_nothing_is_lost(cells, ids, tmp_path):
 
 @pytest.mark.parametrize("ids", [[0, 1], [1, 0], ["0", "1"]])
 @pytest.mark.parametrize("end", [2, -1, 2**32, "01", "x", "", None, 0.5])
+@pytest.mark.usefixtures("either_path")
 def test_no_other_id_passes_for_a_node(ids, end):
     with pytest.raises(UserError, match="Row 1 of the edge table"):
         read_whole(wrap({"id": ids}, {"src": [0], "dst": [end]}))

@@ -190,7 +190,7 @@ def test_no_rows_no_columns_and_no_edges():
     assert dict(apply_bank(graph, x[:, :0], BankConfig()))["phi"].shape == (4, 0)
 
 
-@pytest.mark.parametrize("rows", [0, 1, 64, 30_001])
+@pytest.mark.parametrize("rows", [0, 1, 64, 30_001, 40_001])
 def test_half_precision_keeps_each_columns_own_range(rows, device):
     x = torch.randn(rows, 37, device=device) * torch.logspace(-30, 30, 37, device=device)
     x[1:] *= torch.logspace(0, -14, rows, device=device)[1:, None]

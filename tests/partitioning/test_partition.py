@@ -5,8 +5,8 @@ from tests.partitioning import graphs
 from wavescale.datasets import open_source
 from wavescale.datasets.config import OgbFolderConfig, SyntheticConfig
 from wavescale.filters import BankConfig
-from wavescale.partitioning.ordering import partition
-from wavescale.partitioning.ordering.sample import count_ends, sample_neighbours
+from wavescale.partitioning.ordering import locality
+from wavescale.partitioning.ordering.sample import sample_neighbours, scan_ends
 from wavescale.store import partition_quality
 
 NO_FILTERS = BankConfig(low=0, scales=0)
@@ -37,7 +37,7 @@ def test_the_cut_of_arxiv(build, real_graphs, tmp_path, method, cut):
 
 
 def test_a_sample_finds_planted_communities(build, tmp_path, monkeypatch):
-    monkeypatch.setattr(partition, "_SMALL_ENTRIES", 1 << 16)
+    monkeypatch.setattr(locality, "_SMALL_ENTRIES", 1 << 16)
     source = open_source(
         SyntheticConfig("synthetic", shape="products", scale=0.01), tmp_path, 10**9
     )
@@ -61,7 +61,7 @@ def test_a_sample_holds_the_first_neighbours_within_its_budget():
         if u != v:
             listed[u].append(v)
             listed[v].append(u)
-    ends = count_ends(edges, 120)
+    ends = scan_ends(edges, 120)
     assert ends.tolist() == list(map(len, listed))
     offsets, neighbours = sample_neighbours(edges, ends, np.minimum(ends, 4).sum() + 1)
     assert [row.tolist() for row in np.split(neighbours, offsets[1:-1])] == [r[:4] for r in listed]

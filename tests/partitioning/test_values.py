@@ -14,7 +14,7 @@ from wavescale.datasets.config import SyntheticConfig
 from wavescale.datasets.synthetic import SyntheticSource
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig
-from wavescale.partitioning import adjacency, build_store
+from wavescale.partitioning import adjacency, adjacency_kernels, adjacency_plain, build_store
 
 EXACT = BankConfig(dtype="float32")
 
@@ -130,18 +130,15 @@ def test_structural_features_of_a_directed_bank_count_each_direction(build):
     np.testing.assert_allclose(np.expm1(x[:, 4:]), [[0, 2], [1, 1], [2, 0]], atol=1e-6)
 
 
-def test_entry_keys_hold_the_largest_node_numbers():
+@pytest.mark.parametrize("steps", [adjacency_plain, adjacency_kernels])
+def test_entry_keys_hold_the_largest_node_numbers(steps):
     last = 2**31 - 2
     rows, columns = np.array([last, 0, last - 1], np.int32), np.array([0, last, last], np.int32)
     starts = np.array([0, 1, last - 1, last + 1])
-    coarse = np.ones((last >> 8) + 1, np.int64)
-    coarse[0], keys, no_weights = 0, np.empty(6, np.int64), np.empty(0, np.float32)
-    buckets = adjacency._deal(rows, columns, no_weights, starts, coarse, keys, no_weights)
+    no_weights, keys, buckets = steps.deal(rows, columns, np.empty(0, np.float32), starts)
     assert buckets.tolist() == [0, 2, 2, 6]
-    offsets, found = np.zeros(3, np.int64), np.empty(4, np.int32)
-    outputs = offsets, np.zeros(2), found, np.empty(4, np.uint8)
-    assert adjacency._merge(np.sort(keys[2:]), no_weights, False, *outputs) == 3
-    assert (offsets.tolist(), found[:3].tolist()) == ([0, 1, 3], [last, 0, last - 1])
+    offsets, _, found, _, _ = steps.merge(np.sort(keys[2:]), no_weights, False, 2)
+    assert (offsets.tolist(), found.tolist()) == ([0, 1, 3], [last, 0, last - 1])
 
 
 def test_blocks_are_cut_evenly_beyond_two_to_the_31_entries():

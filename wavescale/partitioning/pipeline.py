@@ -25,8 +25,7 @@ from wavescale.partitioning.config import StoreConfig
 from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.partitioning.feature_pieces import FeaturePieces
 from wavescale.partitioning.kept_rows import choose_rows, write_labels
-from wavescale.partitioning.ordering.partition import partition_nodes
-from wavescale.partitioning.ordering.sample import count_ends
+from wavescale.partitioning.ordering.partition import count_ends, partition_nodes
 from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.partitioning.shards import write_shards
@@ -95,7 +94,7 @@ class Pipeline:
         """The layout: the nodes' order and ids, and where shards and adjacency blocks start."""
         plan, folder = self.plan, self.attempt.folder
         edges.load(edges.spans)
-        ends = count_ends(edges, plan.nodes)
+        ends = count_ends(edges, plan.nodes, plan.edges)
         training = labels.nodes[labels.splits[0] == TRAIN] if labels else np.empty(0, np.int64)
         order, bounds = partition_nodes(plan.method, plan.parts, edges, ends, training)
         ids = self.source.ids()

@@ -150,13 +150,23 @@ def from_vector(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
+def to_vector(numbers: pa.Array) -> np.ndarray:
+    """A read-only view, without `to_numpy`'s import of pandas."""
+    dtype = np.dtype(numbers.type.to_pandas_dtype())
+    values = np.frombuffer(
+        numbers.buffers()[1] or b"", dtype, len(numbers), numbers.offset * dtype.itemsize
+    )
+    values.flags.writeable = False
+    return values
+
+
 def from_matrix(matrix: np.ndarray) -> pa.FixedSizeListArray:
     return pa.FixedSizeListArray.from_arrays(from_vector(matrix.reshape(-1)), matrix.shape[1])
 
 
 def to_matrix(column: pa.FixedSizeListArray) -> np.ndarray:
     """A read-only view."""
-    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+    return to_vector(column.flatten()).reshape(len(column), column.type.list_size)
 
 
 def _staged(folder: Folder, file: File) -> str:

@@ -25,6 +25,7 @@ from wavescale.store.files import (
     map_batch,
     map_table,
     to_matrix,
+    to_vector,
     verify,
 )
 from wavescale.store.manifest import (
@@ -160,7 +161,7 @@ class Store:
     def _rows(self, column: str) -> np.ndarray:
         file = self.manifest["rows"]["file"]
         assert file is not None
-        return map_table(self.folder, file)[column].to_numpy()
+        return to_vector(map_table(self.folder, file)[column].combine_chunks())
 
     def shard_rows(self, shard: int) -> range:
         """A shard's place among the stored nodes."""
@@ -181,9 +182,9 @@ class Store:
         nodes, label, splits = (
             table[name].combine_chunks() for name in ("node", "label", "splits")
         )
-        values = label.to_numpy() if pa.types.is_integer(label.type) else to_matrix(label)
+        values = to_vector(label) if pa.types.is_integer(label.type) else to_matrix(label)
         task = Task(**stored["task"])
-        nodes = nodes.to_numpy().astype(np.int64)
+        nodes = to_vector(nodes).astype(np.int64)
         return Labels(
             task, nodes, values.copy(), to_matrix(splits).T.copy(), stored.get("drawn", False)
         )

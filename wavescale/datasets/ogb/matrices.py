@@ -24,7 +24,7 @@ from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import File, digest, file_digest
 
 BLOCK_BYTES = 2**21
-KERNEL_FROM_BYTES = 2**16
+KERNEL_FROM_BYTES = 2**23
 """Smaller files do not repay loading Numba."""
 _DAMAGE: Any = (EOFError, OSError, zlib.error, isal_zlib.error, zipfile.BadZipFile)
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"

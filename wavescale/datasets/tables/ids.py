@@ -1,17 +1,18 @@
 """The nodes' own ids, and the way from an id to its node."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UserError
 from wavescale.common.options import format_size
 from wavescale.datasets.checks import check_node_count
 from wavescale.datasets.tables.cells import Cells, flags, is_text
-from wavescale.datasets.tables.id_kernels import insert, look_up
 from wavescale.datasets.tables.reading import Table, string_buffers
 from wavescale.datasets.tables.text import TextPart
 
@@ -27,11 +28,17 @@ class NodeIds:
         self.are_positions = values.type == pa.int64() and np.array_equal(
             values.to_numpy(), np.arange(len(values))
         )
+        self._look_up: Callable[..., np.ndarray] | None = None
         if self.are_positions:
             return
-        self._keys = _keys(values)
-        self._slots = np.zeros(2 * len(values) + 1, np.uint64)
-        firsts = insert(self._slots, *self._keys)
+        if repays_numba(nodes=len(values)):
+            from wavescale.datasets.tables.id_kernels import insert, look_up
+
+            keys, slots = _keys(values), np.zeros(2 * len(values) + 1, np.uint64)
+            firsts = insert(slots, *keys)
+            self._look_up = partial(look_up, slots, *keys)
+        else:
+            firsts = self._find(values)
         repeats = np.flatnonzero(firsts != np.arange(len(values)))
         if len(repeats):
             raise _repeated(table, column, values, firsts, repeats)
@@ -53,7 +60,9 @@ class NodeIds:
             return np.where(numbers.view(np.uint64) < len(self.values), numbers, -1).astype(
                 np.int32
             )
-        nodes = look_up(self._slots, *self._keys, *_keys(ids))
+        if not self._look_up:
+            return np.array(pc.index_in(ids, self.values).fill_null(-1))
+        nodes = self._look_up(*_keys(ids))
         return np.where(flags(ids.is_valid()), nodes, np.int32(-1)) if ids.null_count else nodes
 
 

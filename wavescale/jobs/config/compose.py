@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -26,6 +24,9 @@ from wavescale.jobs.config.keys import (
 )
 from wavescale.jobs.config.schemas import DEFAULT_MODEL, FROM_STORE
 from wavescale.models.config import OwnModelConfig, is_own_model
+
+_PLAIN = re.compile(r"true|false|null|(0|[1-9][0-9]*)(\.[0-9]+)?")
+"""What Hydra reads as JSON does. Its parser takes a tenth of a second to load."""
 
 
 class Typed(NamedTuple):
@@ -200,9 +201,14 @@ def _read(key: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, Typed):
         return value
     text = value.text
+    if kind in (str, str | None) and text != "null" and not text.startswith(("'", '"')):
+        return text
+    if kind not in (list[str], list[str] | None) and _PLAIN.fullmatch(text):
+        return json.loads(text)
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
     try:
-        if kind in (str, str | None) and text != "null" and not text.startswith(("'", '"')):
-            return text
         if kind in (list[str], list[str] | None) and text != "null":
             return yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
         override = OverridesParser.create().parse_override(f"{key}={text}")

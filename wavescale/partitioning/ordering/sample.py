@@ -21,8 +21,8 @@ class Sample(NamedTuple):
     neighbours: np.ndarray
 
 
-def count_ends(edges: Iterable[Edges], nodes: int) -> np.ndarray:
-    """How many listed edges, other than self-loops, meet at each node."""
+def scan_ends(edges: Iterable[Edges], nodes: int) -> np.ndarray:
+    """`count_ends`, by the kernel that samples."""
     return _scan(edges, Sample(np.zeros(1, np.int64), np.empty(0, np.int32)), nodes, 0)
 
 

@@ -1,0 +1,93 @@
+"""`adjacency_plain`'s two steps, compiled for a large graph."""
+
+import numpy as np
+from numba import njit
+
+from wavescale.filters.graph import IN, OUT
+
+_COARSE_BITS = 8
+
+
+def deal(
+    rows: np.ndarray, columns: np.ndarray, listed: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    keys, weights = np.empty(2 * len(rows), np.int64), np.empty(2 * len(listed), np.float32)
+    coarse = np.searchsorted(starts, np.arange(0, starts[-1], 1 << _COARSE_BITS), "right") - 1
+    cursors = np.zeros(len(starts) + 1, np.int64)
+    _deal(rows, columns, listed, starts, coarse, keys, weights, cursors)
+    return weights, keys, cursors[:-1]
+
+
+def merge(keys: np.ndarray, weights: np.ndarray, add: bool, rows: int) -> tuple[np.ndarray, ...]:
+    offsets, degree = np.zeros(rows + 1, np.int64), np.zeros(rows, np.float64)
+    columns, directions = np.empty(len(keys), np.int32), np.empty(len(keys), np.uint8)
+    count = _merge(keys, weights, add, offsets, degree, columns, directions)
+    return offsets, degree, columns[:count], directions[:count], weights[:count]
+
+
+@njit(nogil=True, cache=True)
+def _deal(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    listed: np.ndarray,
+    starts: np.ndarray,
+    coarse: np.ndarray,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    cursors: np.ndarray,
+) -> None:
+    """A counting sort."""
+    for edge in range(len(rows)):
+        if rows[edge] != columns[edge]:
+            cursors[_block_of(rows[edge], starts, coarse) + 2] += 1
+            cursors[_block_of(columns[edge], starts, coarse) + 2] += 1
+    for block in range(len(starts)):
+        cursors[block + 1] += cursors[block]
+    for edge in range(len(rows)):
+        u, v = np.int64(rows[edge]), np.int64(columns[edge])
+        for row, rest in ((u, v << 2 | OUT), (v, u << 2 | IN)):
+            if u != v:
+                block = _block_of(row, starts, coarse)
+                at = cursors[block + 1]
+                cursors[block + 1] = at + 1
+                keys[at] = (row - starts[block]) << 33 | rest
+                if len(listed):
+                    weights[at] = listed[edge]
+
+
+@njit(inline="always")
+def _block_of(row: np.int64, starts: np.ndarray, coarse: np.ndarray) -> int:
+    block = coarse[np.uint32(row) >> np.uint32(_COARSE_BITS)]
+    while starts[block + 1] <= row:
+        block += 1
+    return block
+
+
+@njit(nogil=True, cache=True)
+def _merge(
+    keys: np.ndarray,
+    weights: np.ndarray,
+    add: bool,
+    offsets: np.ndarray,
+    degree: np.ndarray,
+    columns: np.ndarray,
+    directions: np.ndarray,
+) -> int:
+    """Compacts `weights` in place."""
+    count = at = 0
+    while at < len(keys):
+        entry, direction, weight = keys[at] >> 2, 0, 0.0 if len(weights) else 1.0
+        while at < len(keys) and keys[at] >> 2 == entry:
+            direction |= keys[at] & 3
+            if len(weights):
+                weight = weight + weights[at] if add else max(weight, np.float64(weights[at]))
+            at += 1
+        columns[count], directions[count] = entry & 0x7FFFFFFF, direction
+        if len(weights):
+            weights[count] = weight
+        offsets[(entry >> 31) + 1] += 1
+        degree[entry >> 31] += weight
+        count += 1
+    for row in range(len(degree)):
+        offsets[row + 1] += offsets[row]
+    return count
