@@ -1,3 +1,6 @@
+from .compression.source import CompressedSource as CompressedSource
+from .compression.source import compressed as compressed
+from .compression.source import compressed_like as compressed_like
 from .config import SOURCES as SOURCES
 from .config import DataConfig as DataConfig
 from .fragments import Edges as Edges

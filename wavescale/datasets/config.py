@@ -79,6 +79,11 @@ class DataConfig:
     normalize: str | None = option(
         None, "none, row (absolute values sum to 1) or standard; by default what suits the source."
     )
+    components: int | None = option(
+        None,
+        "Columns that wide features are compressed to; 0 keeps them all. By default only "
+        "gsan_plus compresses them, and never in a store= of yours.",
+    )
     duplicates: str = option("max", "How the weights of a repeated edge combine: max or sum.")
     task: str | None = option(
         None, "multiclass, binary, multilabel or regression; by default what the labels look like."
@@ -96,6 +101,7 @@ class DataConfig:
     def __post_init__(self) -> None:
         require("data.split", self.split, self.split >= 0, "0 or more")
         require("data.seed", self.seed, self.seed >= 0, "0 or more")
+        require("data.components", self.components, (self.components or 0) >= 0, "0 or more")
         require_choice("data.duplicates", self.duplicates, ("max", "sum"))
         for key, choices in (
             ("normalize", ("none", "row", "standard")),

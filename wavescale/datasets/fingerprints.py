@@ -62,7 +62,12 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
     small = sum(stamp.size for stamp in stamps) < REMEMBER_FROM_BYTES
     if small or any(time.time() - stamp.changed < SETTLED_SECONDS for stamp in stamps):
         return answer()
-    cache, name = Folder(cache_folder() / "files"), f"{digest(stamps, question)}.json"
+    return remembered_under([stamps, question], answer)
+
+
+def remembered_under(key: Sequence[Any], answer: Callable[[], Any]) -> Any:
+    """`answer()`, a JSON value that follows from `key`, cached."""
+    cache, name = Folder(cache_folder() / "files"), f"{digest(*key)}.json"
     with suppress(OSError, UnreadableError):
         return cache.read_json(name)
     result = answer()

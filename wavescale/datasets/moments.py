@@ -38,6 +38,10 @@ class Moments:
         deviation = np.sqrt(self.squares / self.count)
         return np.where(deviation > 1e-14 * np.abs(self.mean), deviation, if_constant)
 
+    def saved(self) -> dict[str, list[float]]:
+        """As a store's encoding has them."""
+        return {"mean": self.mean.tolist(), "deviation": self.scale(if_constant=1).tolist()}
+
 
 def standardise(values: np.ndarray, centre: ArrayLike, scale: ArrayLike) -> np.ndarray:
     """`(values − centre) / scale`, in a new float64 array."""

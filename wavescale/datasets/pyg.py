@@ -1,11 +1,13 @@
 """PyG's `Data` objects as a source."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
+from wavescale.common.spans import spans
 from wavescale.datasets.checks import (
     check_node_count,
     checked_features,
@@ -17,8 +19,13 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges
 from wavescale.datasets.labels import labelled_rows, labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, RandomAccessSource
+from wavescale.datasets.sparse_rows import Csr, Rows, held_bytes, to_dense
 from wavescale.datasets.splits import split_codes
 from wavescale.datasets.spread import WIDEST_CHECKED, float16_blurs, sampled_rows
+
+_DENSIFIED_CELLS = 1 << 24
+"""A sparse `x` up to this size is made dense, which gives it the fingerprint of a dense one."""
+_SPARSE_BATCH_ROWS = 1 << 13
 
 
 class DataSource(RandomAccessSource):
@@ -32,17 +39,18 @@ class DataSource(RandomAccessSource):
         count = data.num_nodes or 0
         check_node_count(count, "The graph")
         self._edges = _edges(data, count)
-        x = np.empty((count, 0)) if data.x is None else _rows(data, "x", count)
-        self._x = checked_features(x, lambda row: f"Row {row} of x")
+        self._x = _features(data, count)
         self._labels = _labels(data, config, count, metric)
 
     @property
     def shape(self) -> GraphShape:
         src, _, weight = self._edges
-        return GraphShape(len(self._x), len(src), self._x.shape[1], weight is not None)
+        return GraphShape(self._x.shape[0], len(src), self._x.shape[1], weight is not None)
 
     def graph_fingerprint(self) -> str:
-        return digest(*self._edges, self._x)
+        x = self._x
+        values = [x] if isinstance(x, np.ndarray) else [x.shape, x.indptr, x.indices, x.data]
+        return digest(*self._edges, *values)
 
     def label_fingerprint(self) -> str:
         return labels_digest(self._labels)
@@ -51,11 +59,11 @@ class DataSource(RandomAccessSource):
         x, standard = self._x, self.normalize == "standard"
         if self.normalize == "row" or not 0 < x.shape[1] <= WIDEST_CHECKED:
             return False
-        peaks = np.maximum(x.max(0), -x.min(0)) if standard else None
-        return float16_blurs(x[sampled_rows(*x.shape)], peaks, len(x))
+        peaks = np.maximum(to_dense(x.max(0)), -to_dense(x.min(0))) if standard else None
+        return float16_blurs(to_dense(x[sampled_rows(*x.shape)]), peaks, x.shape[0])
 
     def working_bytes(self) -> int:
-        return sum(array.nbytes for array in (*self._edges, self._x) if array is not None)
+        return sum(held_bytes(array) for array in (*self._edges, self._x) if array is not None)
 
     def edge_range(self, start: int, stop: int) -> Edges:
         src, dst, weight = (None if a is None else a[start:stop].copy() for a in self._edges)
@@ -63,7 +71,12 @@ class DataSource(RandomAccessSource):
         return Edges(src, dst, weight)
 
     def feature_block(self, nodes: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
-        return self._x[nodes, columns]
+        return to_dense(self._x[nodes, columns])
+
+    def feature_batches(self) -> Iterator[Rows]:
+        if isinstance(x := self._x, np.ndarray):
+            return super().feature_batches()
+        return (x[span.start : span.stop].copy() for span in spans(x.shape[0], _SPARSE_BATCH_ROWS))
 
     def labels(self) -> Labels | None:
         return self._labels
@@ -96,6 +109,37 @@ def _rows(data: Any, key: str, count: int) -> np.ndarray:
             "two dimensions."
         )
     return values[:, None] if values.ndim == 1 else values
+
+
+def _features(data: Any, count: int) -> Rows:
+    if data.x is None:
+        return np.empty((count, 0), np.float32)
+    if (x := _sparse(data.x, count)) is None:
+        return checked_features(_rows(data, "x", count), lambda row: f"Row {row} of x")
+    for entry in np.flatnonzero(~np.isfinite(x.data))[:1]:
+        row = int(np.searchsorted(x.indptr, entry, "right")) - 1
+        checked_features(x[[row]].toarray(), f"Row {row} of x".format)
+    return x if count * x.shape[1] > _DENSIFIED_CELLS else x.toarray()
+
+
+def _sparse(x: Any, count: int) -> Csr | None:
+    """A sparse tensor or SciPy matrix with `count` rows, as a float32 copy; None for all else."""
+    if hasattr(x, "tocoo"):
+        x = x.tocoo()
+        values, places = x.data, x.coords
+    elif "sparse" in str(getattr(x, "layout", "")) and not x.dense_dim():
+        x = x.detach().cpu().to_sparse_coo().coalesce()
+        values, places = _array(x.values()), tuple(x.indices().numpy())
+    else:
+        return None
+    if len(x.shape) != 2 or x.shape[0] != count:
+        raise UserError(f"x has the shape {list(x.shape)}, but must be [{count:,}, features].")
+    from scipy.sparse import csr_array
+
+    with np.errstate(over="ignore"):
+        matrix = csr_array((values.astype(np.float32), places), tuple(x.shape))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _edges(data: Any, count: int) -> Edges:

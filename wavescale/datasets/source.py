@@ -17,6 +17,7 @@ import pyarrow as pa
 from wavescale.common.options import require, require_choice
 from wavescale.common.spans import spans
 from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
 
 NO_SPLIT, TRAIN, VALID, TEST = range(4)
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -125,6 +126,10 @@ class Source(ABC):
         """All features in new arrays of `chunk` rows, the last one shorter."""
         nodes = self.shape.nodes if self.shape.features else 0
         return read_rows(self.feature_fragments(chunk), spans(nodes, chunk))
+
+    def feature_batches(self) -> Iterator[Rows]:
+        """All features in new batches that stay sparse if they are. No setting moves their cuts."""
+        return self.features(max(BATCH_CELLS // self.shape.features, 1))
 
     @abstractmethod
     def labels(self) -> Labels | None:

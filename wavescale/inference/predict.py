@@ -15,7 +15,7 @@ from wavescale.inference.answers import run_outputs
 from wavescale.inference.halo import ENTRIES_AT_ONCE, ENTRY_BYTES
 from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import driver_budget
-from wavescale.partitioning import StoreConfig, cover_nodes
+from wavescale.partitioning import StoreConfig, cover_nodes, project_store
 from wavescale.partitioning.feature_pieces import same_encoding
 from wavescale.runs.run import Run
 from wavescale.store import Store
@@ -43,7 +43,7 @@ def predict_rows(
     """
     config, objective = config or StoreConfig(), run.objective
     nodes = None if nodes is None else np.asarray(nodes, np.int64)
-    _require_same_columns(run, store)
+    store = as_encoded(run, store, executor, config.memory, config.scratch)
     if nodes is not None and len(nodes) and not 0 <= nodes.min() <= nodes.max() < store.num_nodes:
         raise UserError(f"There is no such node: the graph has 0 to {store.num_nodes - 1:,}.")
     if top_k is not None:
@@ -86,9 +86,14 @@ def _require_room(run: Run, store: Store, executor: Executor, memory: str | None
     driver_budget(executor, memory).require("cpu", size, "the work of predicting")
 
 
-def _require_same_columns(run: Run, store: Store) -> None:
+def as_encoded(
+    run: Run, store: Store, executor: Executor, memory: str | None, scratch: str | None
+) -> Store:
+    """`store` with the columns that the run reads: itself, or its compressed copy."""
     remedy = "Give predict the graph itself, with data=, to have it encoded like the run's."
-    if not same_encoding(store.encoding, run.encoding):
+    projects = run.compressed and not store.compressed
+    projection = {"projection": run.encoding["projection"]} if projects else {}
+    if not same_encoding(store.encoding | projection, run.encoding):
         raise UserError(
             f"The features of {store.location} are not encoded as those of {run.folder}. {remedy}"
         )
@@ -96,6 +101,9 @@ def _require_same_columns(run: Run, store: Store) -> None:
     for key in ("walk", "scales"):
         if getattr(store.bank, key) != (trained := run.record["bank"][key]):
             raise UserError(f"The run was trained with bank.{key}={trained}. {remedy}")
+    if projects and run.projection is not None:
+        return project_store(store, run.projection, executor, memory, scratch)
+    return store
 
 
 def _pieces(

@@ -2,6 +2,8 @@ from .added_channels import add_channels as add_channels
 from .build import build_store as build_store
 from .build import store_changes as store_changes
 from .build import store_key as store_key
+from .compressed_copy import compress_store as compress_store
+from .compressed_copy import project_store as project_store
 from .config import PartitionConfig as PartitionConfig
 from .config import StoreConfig as StoreConfig
 from .missing_rows import cover_nodes as cover_nodes

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
@@ -11,14 +14,14 @@ from wavescale.common.memory import Capacity
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.graph import Graph
-from wavescale.partitioning.attempt import open_attempt, spill_folder
+from wavescale.partitioning.attempt import Attempt, open_attempt, spill_folder
 from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
 from wavescale.partitioning.ownership import STORE
 from wavescale.partitioning.plan import disk_shortage
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.partitioning.shards import write_shards
 from wavescale.store.files import GROUP_NAME
-from wavescale.store.manifest import CHANNELS, GROUP_SUFFIX, write_sealed
+from wavescale.store.manifest import CHANNELS, GROUP_SUFFIX, Group, write_sealed
 from wavescale.store.reader import Store, made_from, with_added_groups
 
 Compute = Callable[[Graph, range, Tensor | None], Iterator[tuple[str, Tensor]]]
@@ -62,35 +65,68 @@ def add_channels(
         if taken := set(channels) & {"node", "id", *store.channels}:
             raise UserError(f"The store already has a column named {min(taken)}.")
         store.folder.remove_drafts(recursive=[CHANNELS])
-        capacity, value = Capacity.measure(executor, memory), store.dtype.itemsize
-        blocks = [
-            b["file"]["bytes"] + b["entries"] * directions for b in store.manifest["adjacency"]
-        ]
-        costs = ColumnCosts(
-            columns=width,
-            column=bytes_per_column + value * store.num_rows * (executor.device == "cuda"),
-            fixed=fixed_bytes
-            + BYTES_PER_NODE * store.num_nodes
-            + capacity.mapped(max(blocks), sum(blocks)),
-            host_column=value * store.num_rows,
-            host_fixed=4 * store.num_nodes + 16 * store.num_rows,
-            adjacency=sum(blocks),
-            carried=carried,
-        )
-        plan, spills = plan_columns(capacity, costs), spill_folder(store.folder, scratch, executor)
-        size = store.num_rows * len(channels) * width * value
-        if shortage := disk_shortage(store.folder, size, spills, size):
-            raise NoRoomError(f"Cannot add the channels {', '.join(channels)}. {shortage}")
-        with open_attempt(store.folder, spills, [name, made_from(store)]) as attempt:
-            attempt.spill.limit(capacity.in_process * (capacity.host - plan.host_bytes))
-            responses = Propagation(
-                attempt, store, name, channels, width, plan, executor.device, directions
-            )
-            responses.run(executor, partial(_compute_block, compute, responses))
-            group = write_shards(responses, executor, capacity)
+        costs = bytes_per_column, fixed_bytes, carried, directions
+        plan = GroupPlan(store, channels, width, executor, memory, scratch, *costs)
+        with plan.attempt([name, made_from(store)]) as attempt:
+            group = plan.compute(attempt, name, compute)
             content = {"made_from": made_from(store), "group": group, "timings": attempt.timings}
             write_sealed(store.folder / CHANNELS, name + GROUP_SUFFIX, content)
     return Store(store.folder, store.manifest, {**store.added, name: group}, store.base)
+
+
+@dataclass
+class GroupPlan:
+    """Computing a group of channels within `memory`. The fields are as in `add_channels`."""
+
+    store: Store
+    channels: list[str]
+    width: int
+    executor: Executor
+    memory: str | None
+    scratch: str | None
+    bytes_per_column: int
+    fixed_bytes: int = 0
+    carried: int = 0
+    directions: bool = False
+
+    def __post_init__(self) -> None:
+        store, executor = self.store, self.executor
+        self._capacity = capacity = Capacity.measure(executor, self.memory)
+        column = store.dtype.itemsize * store.num_rows
+        blocks = [
+            block["file"]["bytes"] + block["entries"] * self.directions
+            for block in store.manifest["adjacency"]
+        ]
+        costs = ColumnCosts(
+            columns=self.width,
+            column=self.bytes_per_column + column * (executor.device == "cuda"),
+            fixed=self.fixed_bytes
+            + BYTES_PER_NODE * store.num_nodes
+            + capacity.mapped(max(blocks), sum(blocks)),
+            host_column=column,
+            host_fixed=4 * store.num_nodes + 16 * store.num_rows,
+            adjacency=sum(blocks),
+            carried=self.carried,
+        )
+        self._columns = plan_columns(capacity, costs)
+        self._spills = spill_folder(store.folder, self.scratch, executor)
+        size = column * len(self.channels) * self.width
+        if shortage := disk_shortage(store.folder, size, self._spills, size):
+            raise NoRoomError(f"Cannot add the channels {', '.join(self.channels)}. {shortage}")
+
+    @contextmanager
+    def attempt(self, key: Any) -> Iterator[Attempt]:
+        capacity = self._capacity
+        with open_attempt(self.store.folder, self._spills, key) as attempt:
+            attempt.spill.limit(capacity.in_process * (capacity.host - self._columns.host_bytes))
+            yield attempt
+
+    def compute(self, attempt: Attempt, name: str, compute: Compute) -> Group:
+        """Write the group's shards."""
+        where = self._columns, self.executor.device, self.directions
+        responses = Propagation(attempt, self.store, name, self.channels, self.width, *where)
+        responses.run(self.executor, partial(_compute_block, compute, responses))
+        return write_shards(responses, self.executor, self._capacity)
 
 
 def _compute_block(compute: Compute, responses: Propagation, block: ColumnBlock) -> None:

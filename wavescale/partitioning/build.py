@@ -9,7 +9,7 @@ import numpy as np
 from wavescale.common.claims import differences
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
-from wavescale.datasets import Labels, Source
+from wavescale.datasets import CompressedSource, Labels, Source
 from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.partitioning.attempt import Attempt, open_attempt, spill_folder
@@ -59,6 +59,7 @@ def store_settings(
             "duplicates": source.duplicates,
             "normalize": like["normalize"] if like else source.normalize,
             "encoding": like and digest(like),
+            **(source.settings if isinstance(source, CompressedSource) else {}),
         },
         "bank": asdict(with_enough_precision(source, config, like).bank),
         "partition": {

@@ -14,9 +14,11 @@ from wavescale.common.gpu_memory import upload, upload_into
 from wavescale.common.progress import Progress
 from wavescale.common.spans import spans
 from wavescale.common.threads import ordered_map, read_ahead
-from wavescale.datasets import RandomAccessSource, Source
+from wavescale.datasets import CompressedSource, RandomAccessSource, Source
+from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import read_rows
 from wavescale.datasets.moments import Moments, standardise
+from wavescale.datasets.sparse_rows import normalise_rows
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import IN, OUT
 from wavescale.partitioning.attempt import Attempt
@@ -61,6 +63,9 @@ class FeaturePieces:
 
     @property
     def normalize(self) -> str:
+        """What is still to be applied."""
+        if isinstance(self.source, CompressedSource):
+            return "none"
         return self.like["normalize"] if self.like else self.source.normalize
 
     @property
@@ -92,13 +97,16 @@ class FeaturePieces:
         """Everything that turns the source's columns into `x`."""
         if self.like:
             return self.like
-        receipt = self.attempt.receipt("features")
-        return {
-            "source": self.source.encoding(),
-            "features": self.source.shape.features,
-            "normalize": self.normalize,
+        source, receipt = self.source, self.attempt.receipt("features")
+        encoding = {
+            "source": source.encoding(),
+            "features": _encoded_columns(source),
+            "normalize": source.normalize,
             "moments": receipt and receipt["moments"],
         }
+        if isinstance(source, CompressedSource):
+            encoding |= {"moments": source.moments, "projection": digest(source.projection)}
+        return encoding
 
     def _spill(self, pieces: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
         total = Moments()
@@ -107,16 +115,13 @@ class FeaturePieces:
             for span, moments in zip(self.spans, written, strict=True):
                 total += moments
                 progress.advance(len(span))
-        if self.normalize != "standard":
-            return None
-        return {"mean": total.mean.tolist(), "deviation": total.scale(if_constant=1).tolist()}
+        return total.saved() if self.normalize == "standard" else None
 
     def _put(self, item: tuple[range, np.ndarray]) -> Moments:
         span, piece = item
         moments = Moments.of(piece) if self.normalize == "standard" else Moments()
         if self.normalize == "row":
-            totals = np.abs(piece).sum(1, np.float64, keepdims=True)
-            np.divide(piece, np.where(totals > 0, totals, 1), out=piece, casting="same_kind")
+            normalise_rows(piece)
         if self.tile < self.columns:
             tiled = np.empty(piece.size, np.float32)
             for tile in spans(self.columns, self.tile):
@@ -135,9 +140,8 @@ class FeaturePieces:
                 upload_into(x[span.start : span.stop], values)
             return x
         positions = torch.from_numpy(store.order.positions())
-        tiles = ordered_map(
-            partial(self._get, columns, store.encoding["moments"]), self.spans, AHEAD
-        )
+        moments = store.encoding["moments"] if self.normalize == "standard" else None
+        tiles = ordered_map(partial(self._get, columns, moments), self.spans, AHEAD)
         for span, values in zip(self.spans, tiles, strict=True):
             places = upload(positions[span.start : span.stop], x.device).long()
             x.index_copy_(0, places, upload(values, x.device))
@@ -179,9 +183,13 @@ def same_encoding(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return np.allclose(ours, theirs, rtol=1e-12, atol=1e-12 * np.array(theirs[1]))
 
 
+def _encoded_columns(source: Source) -> int:
+    return (source.exact if isinstance(source, CompressedSource) else source).shape.features
+
+
 def check_like(source: Source, like: dict[str, Any] | None) -> None:
-    if like and like["features"] != source.shape.features:
+    if like and like["features"] != (columns := _encoded_columns(source)):
         raise UserError(
-            f"{source.name} has {source.shape.features} feature columns, but the graph that the "
+            f"{source.name} has {columns} feature columns, but the graph that the "
             f"model was trained on has {like['features']}."
         )

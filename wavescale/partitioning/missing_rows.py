@@ -10,7 +10,7 @@ from wavescale.common.folders import work_folder
 from wavescale.common.memory import Capacity
 from wavescale.common.progress import log
 from wavescale.common.resources import cache_folder, free_disk, scratch_folder
-from wavescale.datasets import Source
+from wavescale.datasets import Source, compressed_like
 from wavescale.executor import Executor
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.config import PartitionConfig, StoreConfig
@@ -40,6 +40,7 @@ def cover_nodes(
     """
     if not store.is_made_from(source):
         raise UserError(f"{source.name} has changed since the store {store.location} was made.")
+    source = compressed_like(source, store.encoding, store.projection)
     config = replace(config, bank=store.bank, partition=PartitionConfig(store.parts, "ranges"))
     capacity, halo = (
         Capacity.measure(executor, config.memory, source.working_bytes()),

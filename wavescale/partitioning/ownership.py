@@ -8,6 +8,7 @@ from wavescale.common.claims import Output
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
 from wavescale.partitioning.attempt import Attempt
+from wavescale.store.copies import COPIES, copies_name
 from wavescale.store.files import DATA_FILE, GROUP_NAME
 from wavescale.store.manifest import (
     CHANNELS,
@@ -49,6 +50,9 @@ def discard(store: Store, paths: Iterable[str]) -> None:
     needed = {file["path"] for file in listed_files([store.manifest, store.added])}
     needed |= {MANIFEST, *(f"{CHANNELS}/{name}{GROUP_SUFFIX}" for name in store.added)}
     _remove_own(store.folder, set(paths) - needed)
+    for name in store.folder.names():
+        if re.fullmatch(COPIES, name) and name != copies_name(store):
+            store.folder.remove(name)
 
 
 def _remove_own(folder: Folder, paths: Iterable[str]) -> None:

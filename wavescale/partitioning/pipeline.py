@@ -15,7 +15,7 @@ from torch import Tensor
 
 from wavescale.common.errors import NoRoomError
 from wavescale.common.gpu_memory import fill_in_background
-from wavescale.datasets import TRAIN, Labels, Source
+from wavescale.datasets import TRAIN, CompressedSource, Labels, Source
 from wavescale.executor import Executor, InProcess
 from wavescale.filters.bank import apply_bank, last_to_read_x
 from wavescale.filters.operators import allocate
@@ -29,7 +29,7 @@ from wavescale.partitioning.ordering.partition import count_ends, partition_node
 from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.partitioning.shards import write_shards
-from wavescale.store.files import write_table
+from wavescale.store.files import read_projection, write_projection, write_table
 from wavescale.store.manifest import FEATURES, Manifest
 from wavescale.store.order import NodeOrder
 from wavescale.store.reader import Store
@@ -48,9 +48,9 @@ class Pipeline:
     def run(self, settings: dict[str, Any], labels: Labels | None, old: Store | None) -> Manifest:
         """Write every file of a store but its manifest. The graph of `old` is taken over."""
         attempt, executor = self.attempt, self.executor
-        if old:
-            manifest = old.manifest.copy()
-        else:
+        manifest = old.manifest.copy() if old else Manifest()
+        self._settle_projection(manifest)
+        if not old:
             # 1. Read, and 2. order the nodes, which needs only the edges. Both run here, where the
             # files are known to be, and side by side, since each file inflates on one thread.
             edges = EdgePieces(self.source, attempt.spill, self.plan.pieces.edges)
@@ -64,7 +64,7 @@ class Pipeline:
             # 3. Build the adjacency, in that order.
             order, starts = NodeOrder(attempt.folder, layout["order"]), layout["starts"]
             adjacency = build_adjacency(attempt, executor, edges, order, starts, self.plan.threads)
-            manifest = Manifest(
+            manifest |= Manifest(
                 name=self.source.name,
                 settings=settings,
                 num_nodes=self.plan.nodes,
@@ -83,6 +83,16 @@ class Pipeline:
         manifest["features"] = write_shards(responses, executor, self.plan.capacity)
         manifest["timings"] = attempt.timings
         return manifest
+
+    def _settle_projection(self, manifest: Manifest) -> None:
+        """Work that is continued keeps its projection, which another CPU might round otherwise."""
+        if isinstance(source := self.source, CompressedSource):
+            folder = self.attempt.folder
+            with self.attempt.stage("compression"):
+                manifest["projection"] = manifest.get("projection") or self.attempt.once(
+                    "projection", lambda: write_projection(folder, source.projection)
+                )
+            source.projection = read_projection(folder, manifest["projection"])
 
     @cached_property
     def _features(self) -> FeaturePieces:

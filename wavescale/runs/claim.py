@@ -19,6 +19,7 @@ from wavescale.runs.run import (
     CONFIG_FILE,
     METRICS_FILE,
     NEXT,
+    PROJECTION_FILE,
     RECIPES,
     REPORT_FILE,
     RUN_FILE,
@@ -28,7 +29,16 @@ from wavescale.runs.run import (
 )
 from wavescale.runs.tensorfiles import FORMAT
 
-_RESULTS = (METRICS_FILE, MODEL_FILE, HISTORY_FILE, CONFIG_FILE, STAGES, RECIPES, EVENTS_FOLDER)
+_RESULTS = (
+    METRICS_FILE,
+    MODEL_FILE,
+    PROJECTION_FILE,
+    HISTORY_FILE,
+    CONFIG_FILE,
+    STAGES,
+    RECIPES,
+    EVENTS_FOLDER,
+)
 
 
 class _RunOutput(Output):
@@ -85,6 +95,11 @@ def _changes(saved: dict[str, Any], record: dict[str, Any]) -> list[str]:
     before, now = saved["settings"]["model"], record["settings"]["model"]
     if is_own_model(now["name"]) and not changes:  # Unlike a later release's, its added keys count.
         changes = differences({"model": before}, {"model": now}, "its default")
+    if saved["encoding"].get("projection") != record["encoding"].get("projection"):
+        then, asked = (each["settings"]["data"].get("components", 0) for each in (saved, record))
+        if then != asked:
+            changes = [f"data.components={then}, not {asked}"]
+        changes = changes or ["another projection of the features"]
     if record["epochs"] < saved["epochs"] and not changes:
         changes = [f"train.epochs={saved['epochs']}, which can only grow"]
     return changes

@@ -6,16 +6,20 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import torch
+
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.models.objectives import Objective
 from wavescale.runs.checkpoint import CHECKPOINT_FILE
 from wavescale.runs.history import HISTORY_FILE, Record
 from wavescale.runs.model import MODEL_FILE, TrainedModel
-from wavescale.runs.tensorfiles import require_readable
+from wavescale.runs.tensorfiles import read_tensors, require_readable, write_tensors
 from wavescale.store import Store
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.json", "metrics.json"
+PROJECTION_FILE = "projection.safetensors"
 STAGES, RECIPES, NEXT = "stages", "recipes", ".next"
 REPORT_FILE, REPORT_START = "report.html", b"<!doctype html>\n<!-- wavescale report -->"
 
@@ -67,6 +71,23 @@ class Run:
     @property
     def encoding(self) -> dict[str, Any]:
         return self.record["encoding"]
+
+    @property
+    def compressed(self) -> bool:
+        return "projection" in self.encoding
+
+    @cached_property
+    def projection(self) -> np.ndarray | None:
+        """As `Store.projection`, of the store that it trained on."""
+        if not self.compressed:
+            return None
+        return read_tensors(self.folder, PROJECTION_FILE)[0]["projection"].numpy()
+
+    def save_projection(self, store: Store) -> None:
+        if (projection := store.projection) is not None:
+            write_tensors(
+                self.folder, PROJECTION_FILE, {"projection": torch.tensor(projection)}, {}
+            )
 
     @property
     def finished(self) -> bool:

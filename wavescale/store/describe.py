@@ -1,24 +1,25 @@
 """What `inspect` and `report` say about a store."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wavescale.common.errors import UnreadableError
+from wavescale.common.folders import Folder
 from wavescale.common.progress import track
 from wavescale.common.resources import threads
 from wavescale.common.threads import ordered_map
 from wavescale.datasets import TRAIN
+from wavescale.store.copies import copies, own_files
 from wavescale.store.files import is_intact
-from wavescale.store.manifest import REBUILD, VERSION, listed_files
+from wavescale.store.manifest import REBUILD, VERSION, File
 from wavescale.store.reader import Store, open_store
 
 
 def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
     """A store's contents as JSON. `verify` reads all of it, for checksums and partition quality."""
     store = open_store(location)
-    manifest, files = store.manifest, list(listed_files([store.manifest, store.added]))
+    manifest = store.manifest
     partition = dict(manifest["settings"]["partition"])
     if verify:
         require_intact(store)
@@ -33,21 +34,28 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         "keep": manifest["rows"]["keep"],
         "halo": int(store.has_halo),
         "features": store.width("x"),
+        "compressed_from": store.encoding["features"] if store.compressed else None,
+        "compressed_copies": [copy.width("x") for copy in copies(store)],
         "channels": store.channels,
         "bank": manifest["settings"]["bank"],
         "partition": partition,
-        "bytes": sum(file["bytes"] for file in files),
+        "bytes": sum(file["bytes"] for _, file in _files(store)),
         "verified": verify,
         "timings": manifest["timings"],
     }
 
 
 def require_intact(store: Store) -> None:
-    files = list(listed_files([store.manifest, store.added]))
-    checks = ordered_map(partial(is_intact, store.folder), files, threads())
-    for intact, file in zip(track(checks, "Verifying", len(files), "file"), files, strict=True):
+    files = _files(store)
+    checks = ordered_map(lambda each: is_intact(*each), files, threads())
+    verdicts = track(checks, "Verifying", len(files), "file")
+    for intact, (folder, file) in zip(verdicts, files, strict=True):
         if not intact:
-            raise UnreadableError(f"{store.folder / file['path']} fails its checksum. {REBUILD}")
+            raise UnreadableError(f"{folder / file['path']} fails its checksum. {REBUILD}")
+
+
+def _files(store: Store) -> list[tuple[Folder, File]]:
+    return [(each.folder, file) for each in (store, *copies(store)) for file in own_files(each)]
 
 
 def partition_quality(store: Store) -> dict[str, Any]:

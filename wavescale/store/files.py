@@ -67,6 +67,15 @@ def write_table(folder: Folder, stem: str, columns: dict[str, Any]) -> File:
     return write_file(folder, stem, table.schema, table.to_batches())
 
 
+def write_projection(folder: Folder, projection: np.ndarray) -> File:
+    return write_table(folder, "graph/projection", {"weights": from_matrix(projection)})
+
+
+def read_projection(folder: Folder, file: File) -> np.ndarray:
+    weights = map_batch(folder, file)["weights"]
+    return np.from_dlpack(weights.flatten()).reshape(len(weights), -1)
+
+
 def map_batch(folder: Folder, file: File, index: int = 0) -> pa.RecordBatch:
     """Its pages leave memory when it and the arrays read from it are dropped."""
     return _map(folder, file, [index]).get_batch(index)

@@ -84,6 +84,8 @@ class Manifest(TypedDict, total=False):
     earlier_labels: dict[str, StoredLabels | None]
     """Those that it had before, by fingerprint, for the runs that trained on them. Optional."""
     encoding: dict[str, Any]
+    projection: File
+    """Only where the features are compressed: the map from the encoded columns to the stored."""
     features: Group
     timings: dict[str, float]
 

@@ -24,6 +24,7 @@ from wavescale.store.files import (
     from_vector,
     map_batch,
     map_table,
+    read_projection,
     to_matrix,
     to_vector,
     verify,
@@ -106,6 +107,17 @@ class Store:
     @property
     def encoding(self) -> dict[str, Any]:
         return self.manifest["encoding"]
+
+    @property
+    def compressed(self) -> bool:
+        """Whether the bank's channels are those of the features times a `projection`."""
+        return "projection" in self.manifest
+
+    @property
+    def projection(self) -> np.ndarray | None:
+        """float32 [encoded columns, stored columns], read-only; None for exact responses."""
+        file = self.manifest.get("projection")
+        return None if file is None else read_projection(self.folder, file)
 
     @property
     def groups(self) -> dict[str, Group]:

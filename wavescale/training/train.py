@@ -16,6 +16,7 @@ from wavescale.inference.calibration import can_calibrate
 from wavescale.inference.label_inputs import Inputs
 from wavescale.models.config import ModelConfig, OwnModelConfig
 from wavescale.models.objectives import Objective, objective_of
+from wavescale.partitioning import compress_store
 from wavescale.runs.claim import claim_run
 from wavescale.runs.history import HistoryWriter
 from wavescale.runs.run import METRICS_FILE, Run, open_run
@@ -46,6 +47,8 @@ class RunSpec:
     overwrite: bool = False
     test: bool = True
     """Whether to score the test nodes; a search for settings must not."""
+    components: int | None = 0
+    """Columns that an exact store is compressed to; 0 keeps all, and None leaves it to the data."""
     config: dict[str, Any] = field(default_factory=dict)
     """The command's resolved config, saved as RUN/config.json."""
 
@@ -60,6 +63,7 @@ def train_run(
     train, valid, test = parts.values()
     task = summarise_task(objective, parts, spec.test)
     log.info(in_words(task))
+    store = compress_store(store, spec.components, executor, spec.memory, spec.scratch)
     record = _record(spec, store, objective, train)
     with claim_run(Folder(spec.run), record, spec.config, spec.overwrite) as claim:
         if claim is None:
@@ -77,6 +81,7 @@ def train_run(
         claim.check()
         run = Run(claim.folder)
         chosen.model.save(run.folder)
+        run.save_projection(store)
         HistoryWriter(run.folder, chosen.stage.name).write(chosen.history)
         run.adopt(chosen.model, report)
         inputs = Inputs(chosen.model, chosen.stage.store, train if report["smooth"] else None)
@@ -136,13 +141,13 @@ def _record(spec: RunSpec, store: Store, objective: Objective, train: Examples) 
     shape = data_shape(store, objective.task, train, [])
     own = {"code": spec.model.code_digest()} if isinstance(spec.model, OwnModelConfig) else {}
     return {
-        "store": store.location,
+        "store": store.base.location,
         "encoding": store.encoding,
         "bank": asdict(store.bank),
         "epochs": spec.train.epochs or spec.model.resolved(shape).optimisation(shape).epochs,
         "settings": {
             "store": {"fingerprint": store.fingerprint, "labels": store.label_fingerprint},
-            "data": {"split": spec.split},
+            "data": {"split": spec.split, "components": store.width("x") * store.compressed},
             "seed": spec.seed,
             "test": spec.test,
             "model": spec.model.saved(),

@@ -3,7 +3,8 @@
 - `curve`: `fill` replaces what is missing, then come the `knots` and `scores` of `scaling`;
 - `time`: the same for its seconds, then a cosine and a sine for each of its `cycles`;
 - `number` and `list`: `fill` replaces what is missing, then comes `(x − centre) / scale`;
-- `category`: an indicator for each of `categories`, all zero for an empty or any other cell.
+- `category`: an indicator for each of `categories`, all zero for an empty or any other cell;
+- `sparse`: the cell's values at their indices below `width`, and zero elsewhere.
 
 With `flag`, one more feature is 1 where the cell is empty.
 """
@@ -16,6 +17,7 @@ from wavescale.datasets.checks import checked_features
 from wavescale.datasets.moments import standardise
 from wavescale.datasets.tables.cells import Cells, matrix, number_block, word_key, words
 from wavescale.datasets.tables.scaling import apply_curve
+from wavescale.datasets.tables.sparse_cells import sparse_matrix
 from wavescale.datasets.tables.times import seconds
 
 Column = dict[str, Any]
@@ -30,6 +32,8 @@ def value_width(column: Column) -> int:
 
 def column_width(column: Column) -> int:
     """The features that it becomes."""
+    if column["kind"] == "sparse":
+        return column["width"]
     own = len(column["categories"]) if column["kind"] == "category" else value_width(column)
     return own + 2 * len(column.get("cycles", ())) + column.get("flag", False)
 
@@ -95,6 +99,15 @@ def _line(column: Column) -> tuple[float, float, float, float]:
     return low - first * scale, scale, low, high
 
 
+def filled_lists(cells: Cells, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """float32 [rows, length], and which cells are empty."""
+    values = matrix(cells, value_width(column))
+    empty = (missing := np.isnan(values)).all(1)
+    if missing.any():
+        values = np.where(missing, np.asarray(column["fill"], np.float64), values)
+    return checked_features(values, cells.where, lambda _: cells.name), empty
+
+
 def _put(cells: Cells, column: Column, out: np.ndarray) -> None:
     if column["kind"] == "category":
         codes = category_codes(cells, column)
@@ -108,11 +121,11 @@ def _put(cells: Cells, column: Column, out: np.ndarray) -> None:
             within = times % period if period == DAY else times // DAY * DAY % period
             angles = 2 * np.pi * within / period
             out[1 + 2 * at : 3 + 2 * at] = np.where(empty, 0, [np.cos(angles), np.sin(angles)])
+    elif column["kind"] == "sparse":
+        entries = sparse_matrix(cells)[:, : column["width"]].tocoo()
+        out[entries.col, entries.row] = entries.data
     else:
-        values = matrix(cells, value_width(column))
-        empty = (missing := np.isnan(values)).all(1)
-        if missing.any():
-            values = np.where(missing, np.asarray(column["fill"], np.float64), values)
-        out[: values.shape[1]] = checked_features(values, cells.where, lambda _: cells.name).T
+        values, empty = filled_lists(cells, column)
+        out[: values.shape[1]] = values.T
     if column.get("flag"):
         out[-1] = empty

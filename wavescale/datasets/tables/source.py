@@ -1,6 +1,7 @@
 """An edge table and a node table as a source."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from wavescale.datasets.fingerprints import digest, remembered
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, Source
+from wavescale.datasets.sparse_rows import Csr, Rows, dense_batches, held_bytes
 from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.cells import Cells, as_text, is_numeric, is_text, numbers
 from wavescale.datasets.tables.encoder import Encoder, column_width
@@ -37,13 +39,14 @@ from wavescale.datasets.tables.reading import (
     Table,
     values_digest,
 )
+from wavescale.datasets.tables.sparse_encoder import sparse_batches
 from wavescale.datasets.tables.split_columns import read_splits, split_columns
 from wavescale.datasets.tables.targets import read_targets
 from wavescale.datasets.tables.times import read_times
 
 VERSION = 1
 """Part of the fingerprints: raise it whenever the same files and encoding give other features."""
-_SURVEY = 2
+_SURVEY = 3
 """Raise it whenever the same files get another encoding or other labels."""
 _TRIED_IDS, _TRIED_COLUMNS = 100, 50
 _INDEXING = threading.Lock()
@@ -65,6 +68,7 @@ class TableSource(Source):
         self.name, self.duplicates = config.name, config.duplicates
         self.normalize = config.normalize or "none"
         self._given = (encoding or {}).get("columns")
+        self._kept: dict[str, Csr] = {}
         layout = Layout(config, scratch, memory)
         edges, nodes = tables or _locations(config)
         labels = layout.open_by_node("labels", config.labels) if config.labels else None
@@ -93,7 +97,8 @@ class TableSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers rebuild what is as large as the graph."""
-        return {key: value for key, value in vars(self).items() if key not in ("_ids", "_labels")}
+        small = {key: value for key, value in vars(self).items() if key not in ("_ids", "_labels")}
+        return small | {"_kept": {}}
 
     def _in_memory(self, table: pa.Table, name: str) -> Table:
         return Table(name, [ArrowPart(table, name)], self.memory)
@@ -187,7 +192,7 @@ class TableSource(Source):
     @cached_property
     def _summary(self) -> dict[str, Any]:
         """All that takes a pass over the tables to learn."""
-        settings = asdict(self.config) | {"split": None, "edges": None, "nodes": None}
+        settings = asdict(self.config) | dict.fromkeys(("split", "components", "edges", "nodes"))
         parts = [*self.nodes.parts, *self.links.parts]
         layout = self.nodes.columns, self.links.columns, len(self.nodes.parts)
         question = [VERSION, _SURVEY, settings, self._given, layout]
@@ -204,6 +209,7 @@ class TableSource(Source):
             found = survey.fit(self.nodes, self._feature_names(), self.config, self._labels)
         else:
             found = survey.check(self.nodes, self._given)
+        self._kept = found.kept
         edges = [
             (part.fingerprint(self._edge_columns), part.constants) for part in self.links.parts
         ]
@@ -236,7 +242,8 @@ class TableSource(Source):
         shape = self.shape
         buffers = self.nodes.stream_bytes(shape.features) + self.links.stream_bytes(3)
         cells = shape.nodes * shape.features + 3 * shape.edges
-        return self._summary["id_bytes"] + min(buffers, CELL_BYTES * cells)
+        kept = sum(map(held_bytes, self._kept.values()))
+        return self._summary["id_bytes"] + kept + min(buffers, CELL_BYTES * cells)
 
     def encoding(self) -> dict[str, Any]:
         left_out = {"left_out": self._summary["left_out"]} if self._summary["left_out"] else {}
@@ -298,8 +305,16 @@ class TableSource(Source):
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
         if not (columns := self._summary["columns"]):
             return []
+        if self._kept:
+            return [Fragment(range(self.shape.nodes), self._dense_batches)]
         names = [column["name"] for column in columns]
         return self.nodes.fragments(Encoder(columns), names, size, self.shape.features)
+
+    def feature_batches(self) -> Iterator[Rows]:
+        return sparse_batches(self.nodes, self._summary["columns"], self._kept, self._id)
+
+    def _dense_batches(self) -> Iterator[np.ndarray]:
+        return dense_batches(self.feature_batches())
 
 
 def _locations(config: ColumnsConfig) -> tuple[str, str | None]:

@@ -13,6 +13,7 @@ from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.moments import Moments
 from wavescale.datasets.source import Labels
+from wavescale.datasets.sparse_rows import Csr, joined
 from wavescale.datasets.spread import WIDEST_CHECKED, float16_blurs, sampled_rows
 from wavescale.datasets.tables.cells import (
     Cells,
@@ -28,6 +29,7 @@ from wavescale.datasets.tables.encoder import DAY, WEEK, Column, value_width
 from wavescale.datasets.tables.leaks import checked_rows, refuse_copies
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.scaling import fit_curve
+from wavescale.datasets.tables.sparse_cells import holds_sparse
 from wavescale.datasets.tables.tallies import Tally, tally_columns
 from wavescale.datasets.tables.times import holds_times, time_format
 
@@ -44,6 +46,8 @@ class Survey(NamedTuple):
     left_out: dict[str, str]
     """Why, by column."""
     notes: list[str]
+    kept: dict[str, Csr]
+    """The columns that need not be read again."""
     needs_float32: bool = False
 
 
@@ -69,7 +73,9 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
             raise UserError(
                 f"{name} has over {MAX_DISTINCT:,} values: take it out of {_CATEGORICAL}."
             )
-        if not tally.others and np.isnan(tally.low):
+        if tally.width > 0:
+            columns.append({**guess, "width": tally.width})
+        elif not tally.others and np.isnan(tally.low):
             left_out[name] = "empty"
         elif name not in forced and _is_unique(found, name in textual):
             left_out[name] = "free text or unique ids"
@@ -128,7 +134,9 @@ def _summed_up(columns: list[Column], tallies: list[Tally], left_out: dict[str, 
     ):
         if listed := [f"{count:,} in {name}" for name, count in counts.items() if count]:
             notes.append(f"{what}: {listing(listed)}")
-    return Survey(columns, digest([tally.digest.hexdigest() for tally in tallies]), left_out, notes)
+    kept = {column["name"]: joined(tally.kept, axis=0) for column, tally in pairs if tally.kept}
+    whole = digest([tally.digest.hexdigest() for tally in tallies])
+    return Survey(columns, whole, left_out, notes, kept)
 
 
 def _probe(
@@ -145,6 +153,8 @@ def _probe(
                 if not (width := matrix(cells).shape[1]):
                     continue
                 guess |= {"kind": "list", "fill": [0] * width}
+            elif holds_sparse(kind):
+                guess["kind"] = "sparse"
             elif pa.types.is_nested(kind) or "binary" in str(kind):
                 unusable[cells.name] = "neither numbers, lists of numbers nor text"
             elif cells.name not in forced and holds_times(cells):

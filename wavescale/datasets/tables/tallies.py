@@ -12,6 +12,7 @@ import xxhash
 
 from wavescale.common.errors import UserError
 from wavescale.common.progress import Progress
+from wavescale.datasets.sparse_rows import Csr, held_bytes, to_csr
 from wavescale.datasets.tables.cells import (
     Cells,
     as_text,
@@ -22,6 +23,7 @@ from wavescale.datasets.tables.cells import (
 )
 from wavescale.datasets.tables.encoder import SCALARS, Column, category_codes, value_width
 from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.sparse_cells import sparse_matrix
 from wavescale.datasets.tables.times import seconds
 
 _REMEDY = (
@@ -30,6 +32,9 @@ _REMEDY = (
 _LARGEST = {"curve": 1e307, "time": 1e307}
 """Other kinds reach float32 as they are."""
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_LONG_LIST = 128
+_KEPT_SHARE = 0.05
+"""Of `memory=`, for the sparse vectors of all columns."""
 
 
 @dataclass
@@ -49,6 +54,11 @@ class Tally:
     """Those of them that a person would read as a number."""
     problem: UserError | None = None
     """Why the column cannot be used as numbers."""
+    rows: int = 0
+    width: int = 0
+    """Of sparse cells: how many there were, and one more than their largest index."""
+    kept: list[Csr] | None = field(default_factory=list)
+    """All of a column of long, mostly-zero lists, if there was room, so that it is decoded once."""
 
 
 class _Block(NamedTuple):
@@ -65,6 +75,8 @@ class _Block(NamedTuple):
     fractions: np.ndarray
     faults: dict[int, tuple[int, int, UserError | None]]
     """By column: `others`, `formatted` and `problem`."""
+    nonzero: Csr | None = None
+    """Of sparse cells, or of long lists that are mostly zero."""
 
 
 def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tally]:
@@ -85,6 +97,7 @@ def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> l
         return [_block(batch, columns[g[0]], g, limits[g]) for g in groups]
 
     names, cells, start = [c["name"] for c in columns], sum(map(value_width, columns)), 0
+    room = _KEPT_SHARE * table.memory
     with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
         for blocks in table.map(work, names, cells):
             rows = blocks[0].values.shape[1]
@@ -96,7 +109,8 @@ def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> l
                 fractions[members] |= block.fractions
                 low[members] = np.fmin(low[members], block.low)
                 high[members] = np.fmax(high[members], block.high)
-                _add(tallies, block)
+                _add(tallies, block, columns[members[0]])
+                room = _keep(tallies[members[0]], block.nonzero, columns[members[0]], room)
             start += rows
             progress.advance(rows)
     for at, tally in enumerate(tallies):
@@ -105,7 +119,25 @@ def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> l
     return tallies
 
 
-def _add(tallies: list[Tally], block: _Block) -> None:
+def _keep(tally: Tally, nonzero: Csr | None, column: Column, room: float) -> float:
+    """Gives the room that is left."""
+    if tally.kept is None:
+        return room
+    if column["kind"] == "list" and nonzero is not None and held_bytes(nonzero) <= room:
+        tally.kept.append(nonzero)
+        return room - held_bytes(nonzero)
+    freed, tally.kept = sum(map(held_bytes, tally.kept)), None
+    return room + freed
+
+
+def _add(tallies: list[Tally], block: _Block, column: Column) -> None:
+    if column["kind"] == "sparse" and block.nonzero is not None:
+        tally, entries = tallies[block.members[0]], block.nonzero.tocoo()
+        rows = entries.row.astype(np.int64) + tally.rows
+        tally.digest.update(np.column_stack([rows, entries.col, entries.data.view(np.int32)]))
+        tally.width = max(tally.width, int(entries.col.max(initial=-1)) + 1)
+        tally.rows += entries.shape[0]
+        return
     for at, values, single in zip(block.members, block.values, block.single, strict=True):
         tallies[at].digest.update(values.astype(np.float32) if single else values)
     for at, (others, formatted, problem) in block.faults.items():
@@ -123,10 +155,16 @@ def _block(batch: list[Cells], column: Column, members: list[int], limits: np.nd
         empty, faults[members[0]] = (codes == -1).sum(keepdims=True), ((codes == -2).sum(), 0, None)
         values = codes[None, :, None]
         return _Block(members, values, single, empty, unknown, unknown, wrong > 0, faults)
+    if column["kind"] == "sparse":
+        nonzero, unknown = sparse_matrix(own[0]), np.full(1, np.nan)
+        values = np.zeros((1, nonzero.shape[0], 1))
+        return _Block(members, values, single, wrong, unknown, unknown, wrong == 0, {}, nonzero)
     if column["kind"] == "time":
         values = seconds(own[0], column["format"])[None, :, None]
     elif column["kind"] == "list":
         values = np.ascontiguousarray(matrix(own[0], value_width(column))[None])
+        if block := _mostly_zero(values, members, limits):
+            return block
     else:
         parsed, others = parse_block(own)
         values, float32 = parsed[..., None], pa.float32().id
@@ -146,3 +184,15 @@ def _block(batch: list[Cells], column: Column, members: list[int], limits: np.nd
     listed = column["kind"] == "list"
     fractions = np.ones(1, bool) if listed else (values > np.floor(values)).any((1, 2))
     return _Block(members, values, single, empty, low, high, fractions, faults)
+
+
+def _mostly_zero(values: np.ndarray, members: list[int], limits: np.ndarray) -> _Block | None:
+    """Long lists that are mostly zero and have no fault, from one pass over their zeros."""
+    if values.shape[2] <= _LONG_LIST or 2 * np.count_nonzero(values[0, :8]) > values[0, :8].size:
+        return None
+    nonzero = to_csr(values[0])
+    low, high = np.array([[nonzero.data.min(initial=0)], [nonzero.data.max(initial=0)]])
+    if nonzero.nnz == values.size or not np.maximum(-low, high) <= limits:  # Nor is NaN.
+        return None
+    empty, nonzero = np.zeros(1, np.int64), nonzero.astype(np.float32, copy=False)
+    return _Block(members, values, [False], empty, low, high, empty == 0, {}, nonzero)

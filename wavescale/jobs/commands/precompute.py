@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from wavescale.common.resources import cache_folder
+from wavescale.datasets import compressed
 from wavescale.distributed import open_executor
 from wavescale.jobs.commands.stores import open_graph
 from wavescale.jobs.config.schemas import PrecomputeConfig
@@ -17,8 +18,9 @@ def run(config: PrecomputeConfig) -> dict[str, Any]:
     location = config.store or str(cache_folder())
     with (
         open_executor(config, config.memory, trains=False) as executor,
-        open_graph(config) as source,
+        open_graph(config) as exact,
     ):
+        source = compressed(exact, config.components or 0, config.memory)
         if config.dry_run:
             plan = plan_store(
                 source, with_enough_precision(source, config, None), location, executor

@@ -8,7 +8,7 @@ from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
-from wavescale.datasets import SOURCES, DataConfig, Source
+from wavescale.datasets import SOURCES, DataConfig, Source, compressed_like
 from wavescale.distributed import open_executor
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
@@ -121,6 +121,7 @@ def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: E
         halo=int(run.model.config.needs_halo),
         overwrite=False,
     )
+    source = compressed_like(source, run.encoding, run.projection)
     return ensure_store(settings, source, executor, like=run.encoding)
 
 

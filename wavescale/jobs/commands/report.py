@@ -7,6 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.datasets.source import PARTS
+from wavescale.executor import InProcess
+from wavescale.inference.predict import as_encoded
 from wavescale.jobs.commands.stores import run_store
 from wavescale.jobs.config.schemas import ReportConfig
 from wavescale.jobs.report import figures
@@ -37,7 +39,8 @@ def run(config: ReportConfig) -> dict[str, Any]:
             f"{folder / name} exists and is not a report. Choose another out=, or add "
             "overwrite=true."
         )
-    page = _render(finished, run_store(finished, config.store, needs_labels=True))
+    store = run_store(finished, config.store, needs_labels=True)
+    page = _render(finished, as_encoded(finished, store, InProcess(), None, None))
     folder.remove_drafts()
     folder.write_bytes(name, REPORT_START + b"\n" + page.encode())
     return {"out": str(folder / name)}

@@ -15,8 +15,8 @@ from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
-from wavescale.models.config import OwnModelConfig
-from wavescale.runs.run import Run
+from wavescale.models.config import GsanPlusConfig, OwnModelConfig
+from wavescale.runs.run import CONFIG_FILE, RUN_FILE, Run
 from wavescale.store import Store, open_store
 from wavescale.store.describe import require_intact
 from wavescale.store.manifest import MANIFEST
@@ -76,21 +76,43 @@ def training_store(
     if config.store and not config.has_source:
         store = open_store(config.store)
         _refuse_other_bank(config.bank, store)
-        asked, stored = config.data and config.data.normalize, store.encoding["normalize"]
-        if asked not in (None, stored):
-            raise UserError(
-                f"data.normalize={asked} is asked for, by you or by the preset, but "
-                f"{store.location} was made with {stored}. Precompute another store, or add "
-                f"data.normalize={stored}."
-            )
+        fixed = {"components": store.width("x")} if store.compressed else {}
+        for key, stored in (fixed | {"normalize": store.encoding["normalize"]}).items():
+            if (asked := getattr(config.data, key, None)) not in (None, stored):
+                raise UserError(
+                    f"data.{key}={asked} is asked for, by you or by the preset, but "
+                    f"{store.location} was made with {stored}. Precompute another store, or add "
+                    f"data.{key}={stored}."
+                )
         return store
     settings = replace(config)
     if config.halo is None and config.model.needs_halo:
         settings.halo = 1
     if config.keep is None and not config.model.from_store:
         settings.keep = "all"
-    with open_graph(config) as source:
+    # A named store stays exact unless the user asks: other models and programs may read it.
+    components = (config.components or 0) if config.store else wanted_components(config)
+    with open_graph(config) as exact:
+        source = datasets.compressed(exact, components, config.memory)
         return ensure_store(settings, source, executor, replacement=replacement)
+
+
+def wanted_components(config: TrainCommandConfig) -> int | None:
+    """`data.components`; None leaves it to the data, which only the default model does."""
+    if config.components is not None or not isinstance(config.model, GsanPlusConfig):
+        return config.components or 0
+    folder = Folder(str(config.run))
+    runs = (Run(folder), Run(folder / f"seed-{config.seed}")) * (not config.overwrite)
+    return 0 if any(_stayed_exact(run, config.model.name) for run in runs) else None
+
+
+def _stayed_exact(run: Run, model: str) -> bool:
+    """Whether it is a run of `model` that was left exact unasked, as by an earlier release."""
+    if not (run.folder.exists(RUN_FILE) and run.folder.exists(CONFIG_FILE)):
+        return False
+    unasked = (run.config.get("data") or {}).get("components") is None
+    alike = unasked and run.record["settings"]["model"]["name"] == model
+    return alike and not run.compressed and (run.finished or run.has_checkpoint)
 
 
 def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:
@@ -115,7 +137,9 @@ def own_store(run: Run, moved_to: str | None) -> Store | None:
             store = open_store(location)
             labelled = run.label_fingerprint in store.labellings
             labelled = labelled or (run.finished and not run.reads_labels)
-            if store.fingerprint == run.store_fingerprint and labelled:
+            projection = store.encoding.get("projection")
+            alike = projection in (None, run.encoding.get("projection"))
+            if store.fingerprint == run.store_fingerprint and labelled and alike:
                 return as_trained(run, store)
     return None
 

@@ -7,6 +7,7 @@ from wavescale.common.folders import Folder
 from wavescale.distributed import open_executor
 from wavescale.jobs.commands.earlier_runs import store_of_earlier_release
 from wavescale.jobs.commands.store_replacement import store_for_training
+from wavescale.jobs.commands.stores import wanted_components
 from wavescale.jobs.config.compose import as_dict, flatten, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.jobs.summary import Summary, readable
@@ -43,6 +44,7 @@ def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
         run=str(Folder(str(config.run))),
         model=config.model,
         split=config.split,
+        components=wanted_components(config) if config.store else 0,  # The cache has done it.
         train=config.train,
         recipe=config.recipe,
         seed=config.seed,

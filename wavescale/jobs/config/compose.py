@@ -96,7 +96,8 @@ def _take_groups(
     given: dict[str, Any], top: Collection[str], default_model: bool
 ) -> dict[str, Any]:
     """The configs that `data=` and `model=` choose."""
-    if given.keys() & {"data.split", "data.normalize"} and given.get("data.name") is None:
+    without_source = {"data.split", "data.normalize", "data.components"}
+    if given.keys() & without_source and given.get("data.name") is None:
         given["data.name"] = FROM_STORE
     groups = {
         group: _choose(group, name)

@@ -45,6 +45,10 @@ class GraphConfig(ClusterConfig, StoreConfig):
     def split(self) -> int:
         return self.data.split if self.data else 0
 
+    @property
+    def components(self) -> int | None:
+        return self.data.components if self.data else None
+
     def require_source(self, remedy: str) -> None:
         if not self.has_source:
             raise UserError(f"data is missing: add data=cora or another source{remedy}.")

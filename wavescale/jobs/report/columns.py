@@ -29,6 +29,8 @@ def _fate(column: Column, normalize: str) -> str:
             words = "An indicator for each common value"
         case "list":
             words = f"A vector of {value_width(column):,} numbers"
+        case "sparse":
+            words = f"A sparse vector of {column['width']:,} numbers"
         case _:
             words = (
                 "Standardised" if column["scale"] != 1 else f"As data.normalize={normalize} says"

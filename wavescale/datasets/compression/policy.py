@@ -1,0 +1,99 @@
+"""Which features are compressed, to how many columns, and by which map."""
+
+from typing import Any
+
+import numpy as np
+
+from wavescale.datasets.compression.algebra import leading_directions, one_blas_thread
+from wavescale.datasets.sparse_rows import Csr, compact, normalise_rows, to_dense
+
+COMPONENTS = 128
+"""Columns after compressing unasked."""
+MOST_SPARSE = 128
+"""More sparse columns than this are compressed unasked."""
+MOST_DENSE = 256
+"""So are more dense ones, if `COMPONENTS` keep `KEPT_VARIANCE` of the average column's."""
+KEPT_VARIANCE = 0.8
+SPARSE_SHARE = 0.5
+"""A column is sparse if at most this share of it is nonzero, or if it holds only 0 and 1."""
+PASSED_SHARE = 0.5
+"""Of the components: what columns that pass through unchanged may take from the others."""
+RARITY_POWER = 0.0
+"""A sparse column is weighted by its nonzero share to minus this power."""
+ITERATIONS = 3
+SAMPLED_ROWS, SAMPLED_VALUES = 1 << 15, 1 << 22
+"""The most rows that the map is fitted on, and the most nonzero values in them."""
+VERSION = 1
+"""Raise it whenever the same constants come to give another map."""
+
+
+def constants() -> dict[str, Any]:
+    """They identify a compressed store, so that none is reused after one of them has changed."""
+    return {name: value for name, value in globals().items() if name.isupper()}
+
+
+def may_compress(columns: int, components: int | None) -> bool:
+    """What can be told without reading. `components` is 0 for never, and None for unasked."""
+    least = max(min(MOST_SPARSE, MOST_DENSE), COMPONENTS) if components is None else components
+    return 0 < least < columns
+
+
+def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
+    """float32 [columns, components], or None if unasked and the features are better left alone.
+
+    The components come first, strongest first; columns that pass through follow in their order.
+    """
+    width = sample.shape[1]
+    filled = np.bincount(sample.indices, minlength=width)
+    indicators = filled == np.bincount(sample.indices[sample.data == 1], minlength=width)
+    is_sparse = indicators | (filled <= SPARSE_SHARE * sample.shape[0])
+    sparse, dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+    with one_blas_thread():
+        if components and len(dense) > PASSED_SHARE * components:
+            return _directions(sample, components)
+        blocks = []
+        total = components or COMPONENTS
+        count = total - min(len(dense), int(PASSED_SHARE * total))
+        if components or len(sparse) > max(MOST_SPARSE, count):
+            blocks.append((sparse, _directions(sample[:, sparse], count, RARITY_POWER)))
+        if not components and len(dense) > MOST_DENSE:
+            directions = _directions_if_enough(sample[:, dense])
+            blocks += [] if directions is None else [(dense, directions)]
+    return _assembled(width, blocks) if blocks else None
+
+
+def _directions(sample: Csr, count: int, rarity_power: float = 0.0) -> np.ndarray:
+    """Rows count alike whatever their length. Columns that the sample lacks cost nothing."""
+    filled = np.bincount(sample.indices, minlength=sample.shape[1])
+    used = np.flatnonzero(filled)
+    result = np.zeros((sample.shape[1], count), np.float32)
+    if len(used):
+        weights = ((filled[used] / sample.shape[0]) ** -rarity_power).astype(np.float32)
+        rows = sample[:, used]
+        rows.data *= weights[rows.indices]
+        normalise_rows(rows, power=2)
+        result[used] = leading_directions(compact(rows), count, ITERATIONS) * weights[:, None]
+    return result
+
+
+def _directions_if_enough(sample: Csr) -> np.ndarray | None:
+    """Judged on rows left out of the fit, and by column, so that large units hide no loss."""
+    held_out = np.arange(sample.shape[0]) % 4 == 3
+    if held_out.sum() < 2:
+        return None
+    directions, rows = _directions(sample[~held_out], COMPONENTS), to_dense(sample[held_out])
+    lost = (rows - rows @ directions @ directions.T).var(0, np.float64)
+    variance = rows.var(0, np.float64)
+    shares = np.minimum(lost[variance > 0] / variance[variance > 0], 1)
+    return directions if shares.sum() <= (1 - KEPT_VARIANCE) * len(shares) else None
+
+
+def _assembled(width: int, blocks: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """From the columns and the directions of each block. All other columns pass through."""
+    passed = np.setdiff1d(np.arange(width), np.concatenate([columns for columns, _ in blocks]))
+    result = np.zeros((width, sum(own.shape[1] for _, own in blocks) + len(passed)), np.float32)
+    start = 0
+    for columns, directions in blocks:
+        result[columns, start : (start := start + directions.shape[1])] = directions
+    result[passed, start + np.arange(len(passed))] = 1
+    return result

@@ -1,0 +1,132 @@
+"""A source whose features are another's, normalised and then projected."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wavescale.datasets.compression.algebra import project
+from wavescale.datasets.compression.fitting import Fitting, Sampled, request_digest
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.moments import Moments, standardise
+from wavescale.datasets.source import GraphShape, Labels, Source
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, compact, dense_batches, normalise_rows
+
+
+def compressed(source: Source, components: int | None, memory: str | None = None) -> Source:
+    """`source` with that many columns, or itself. None leaves it to the policy, and 0 is never."""
+    features = _Normalised(source, source.normalize)
+    shape = source.shape.nodes, source.shape.features
+    fingerprint = digest(source.graph_fingerprint(), source.normalize) if components is None else ""
+    fitting = Fitting(shape, features.sampled, fingerprint, components, memory)
+    return CompressedSource(features, fitting) if fitting.width else source
+
+
+def compressed_like(
+    source: Source, encoding: dict[str, Any], projection: np.ndarray | None
+) -> Source:
+    """`source` as the store or run that has this `encoding` and `projection` reads it."""
+    if projection is None:
+        return source
+    features = _Normalised(source, encoding["normalize"])
+    features.moments = encoding["moments"]
+    return CompressedSource(features, projection)
+
+
+class _Normalised:
+    def __init__(self, source: Source, normalize: str) -> None:
+        self.source, self.normalize = source, normalize
+
+    @cached_property
+    def moments(self) -> dict[str, list[float]] | None:
+        if self.normalize != "standard":
+            return None
+        batches = dense_batches(self.source.feature_batches())
+        return sum(map(Moments.of, batches), Moments()).saved()
+
+    def __iter__(self) -> Iterator[Rows]:
+        if self.moments:  # Centring leaves nothing sparse.
+            centre, scale = (np.array(self.moments[key]) for key in ("mean", "deviation"))
+            for rows in dense_batches(self.source.feature_batches()):
+                yield standardise(rows, centre, scale).astype(np.float32)
+            return
+        for rows in self.source.feature_batches():
+            if self.normalize == "row":
+                normalise_rows(rows := compact(rows))
+            yield rows
+
+    def sampled(self, wanted: np.ndarray) -> Sampled:
+        start = 0
+        for rows in self:
+            places = np.arange(*np.searchsorted(wanted, [start, start + rows.shape[0]]))
+            yield places, rows[wanted[places] - start]
+            start += rows.shape[0]
+
+
+class CompressedSource(Source):
+    """Unlike those of other sources, its features come with `normalize` already applied."""
+
+    def __init__(self, features: _Normalised, projection: Fitting | np.ndarray) -> None:
+        self.exact = exact = features.source
+        self.name, self.duplicates = exact.name, exact.duplicates
+        self.normalize, self._features = features.normalize, features
+        if isinstance(projection, Fitting):
+            self._fitting, width = projection, projection.width
+            request = {"compression": request_digest(projection.components)}
+        else:
+            self.projection, width, request = projection, projection.shape[1], {}
+        self.settings: dict[str, Any] = {"components": width, **request}
+        """What a store's settings say of the projection."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get the projected features from the spill."""
+        return {k: v for k, v in vars(self).items() if k not in ("projection", "_fitting")}
+
+    @cached_property
+    def projection(self) -> np.ndarray:
+        assert self._fitting.projection is not None
+        return self._fitting.projection
+
+    @property
+    def moments(self) -> dict[str, list[float]] | None:
+        return self._features.moments
+
+    @property
+    def shape(self) -> GraphShape:
+        return replace(self.exact.shape, features=self.settings["components"])
+
+    def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
+        return [Fragment(range(self.shape.nodes), self._projected)]
+
+    def _projected(self) -> Iterator[np.ndarray]:
+        return (project(rows, self.projection) for rows in self._features)
+
+    def working_bytes(self) -> int:
+        projection = 4 * self.exact.shape.features * self.shape.features
+        batch = min(BATCH_CELLS, self.shape.nodes * self.exact.shape.features)
+        return self.exact.working_bytes() + 2 * projection + 16 * batch
+
+    def graph_fingerprint(self) -> str:
+        return self.exact.graph_fingerprint()
+
+    def label_fingerprint(self) -> str:
+        return self.exact.label_fingerprint()
+
+    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
+        return self.exact.edge_fragments(size)
+
+    def labels(self) -> Labels | None:
+        return self.exact.labels()
+
+    def ids(self) -> pa.ChunkedArray | None:
+        return self.exact.ids()
+
+    def needs_float32(self) -> bool:
+        return self.exact.needs_float32()
+
+    def encoding(self) -> dict[str, Any]:
+        return self.exact.encoding()
