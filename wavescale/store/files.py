@@ -161,6 +161,8 @@ def from_vector(values: np.ndarray) -> pa.Array:
 
 def to_vector(numbers: pa.Array) -> np.ndarray:
     """A read-only view, without `to_numpy`'s import of pandas."""
+    if pa.types.is_boolean(numbers.type):  # Arrow packs them into bits.
+        return to_vector(numbers.cast(pa.uint8())).view(bool)
     dtype = np.dtype(numbers.type.to_pandas_dtype())
     values = np.frombuffer(
         numbers.buffers()[1] or b"", dtype, len(numbers), numbers.offset * dtype.itemsize
