@@ -131,12 +131,11 @@ def test_a_run_that_an_earlier_release_left_exact_continues_so(tmp_path, monkeyp
     assert not open_run(tmp_path / "run").compressed
 
 
-def test_workers_and_memory_change_no_bit(cached, tmp_path):
-    keys = {"workers": 2, "memory": "4GB", "partition": {"parts": 1}}
-    wavescale.precompute("data.components=128", data=DATA, store=tmp_path / "store", **keys)
-    store, other = wavescale.open_store(tmp_path / "store"), own_store(cached)
-    np.testing.assert_array_equal(store.projection, other.projection)
-    np.testing.assert_array_equal(responses(store), responses(other))
+def test_a_leaderboard_shares_one_copy(tmp_path):
+    keys = {"data": DATA, "store": tmp_path / "store", "run": tmp_path / "board"}
+    wavescale.leaderboard(PLAIN, "train.epochs=2", "seeds=2", **keys)
+    assert wavescale.inspect(tmp_path / "store")["compressed_copies"] == [128]
+    assert open_run(tmp_path / "board" / "seed-1").compressed
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

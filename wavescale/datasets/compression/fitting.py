@@ -12,7 +12,7 @@ from wavescale.datasets.fingerprints import digest, remembered_under
 from wavescale.datasets.sparse_rows import Csr, Rows, joined, to_csr
 from wavescale.executor import InProcess
 
-_REMEMBER_FROM_CELLS = 1 << 29
+_REMEMBER_FROM_CELLS = 1 << 26
 _COPIES_OF_PROJECTION, _BYTES_A_VALUE = 4, 40
 
 Sampled = Iterable[tuple[np.ndarray, Rows]]

@@ -58,7 +58,8 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
     guesses, left_out = _probe(table, names, forced, config.normalize)
     count, cells = table.count_rows(), sum(map(value_width, guesses.values()))
     usual, labelled = sampled_rows(count, cells), checked_rows(labels, cells)
-    sampled = np.union1d(usual, labels.nodes[labelled]) if labels else usual
+    compared = any(value_width(guess) <= WIDEST_CHECKED for guess in guesses.values())
+    sampled = np.union1d(usual, labels.nodes[labelled]) if labels and compared else usual
     tallies = dict(zip(guesses, tally_columns(table, [*guesses.values()], sampled), strict=True))
 
     textual = {name for name in guesses if name in forced or _is_text(tallies[name], count)}
@@ -66,7 +67,7 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
     id_like = {name for name in id_like if guesses[name]["kind"] != "time"}
     counted = textual | id_like if config.feature_columns is None else textual
     counts = _count_words(table, sorted(counted), config.match_case)
-    columns, among_sampled = [], np.searchsorted(sampled, usual)
+    columns, among_sampled = [], np.searchsorted(sampled, usual) if compared else slice(None)
     for name, guess in guesses.items():
         tally, found = tallies[name], counts.get(name, Counter())
         if name in forced and len(found) > MAX_DISTINCT:
@@ -219,10 +220,10 @@ def _numeric_column(guess: Column, tally: Tally, sample: np.ndarray, standard: b
         raise tally.problem
     known = ~np.isnan(sample)
     if guess["kind"] in ("list", "number"):
-        moments = Moments.of(sample, known)
+        means = sample.mean(0) if known.all() else Moments.of(sample, known).mean
         if guess["kind"] == "list":
-            return guess | {"fill": moments.mean.tolist(), "centre": 0, "scale": 1}
-        mean = moments.mean.item() if known.any() else tally.low
+            return guess | {"fill": means.tolist(), "centre": 0, "scale": 1}
+        mean = means.item() if known.any() else tally.low
         # The exact moments come later, from float32, which must not round a large mean first.
         centre = float(np.median(sample[known])) if standard and known.any() else 0
         return guess | {"fill": mean, "centre": centre, "scale": 1}
