@@ -9,7 +9,6 @@ from torch_geometric.nn import ChebConv, GATConv, GCNConv
 
 from wavescale.models import config as configs
 from wavescale.models.base import NodeModel
-from wavescale.models.config.baselines import ResolvedGat
 from wavescale.models.dense import dropout
 from wavescale.models.layers import SpectralConv
 from wavescale.models.sparse import drop_features
@@ -50,9 +49,9 @@ class Baseline(NodeModel):
 
 def _layer(config: configs.BaselineConfig, inputs: int, outputs: int, last: bool) -> nn.Module:
     match config:
-        case ResolvedGat():
+        case configs.GatConfig(attention_dropout=float() | int() as rate):
             heads = 1 if last else config.heads
-            return GATConv(inputs, outputs // heads, heads, dropout=config.attention_dropout)
+            return GATConv(inputs, outputs // heads, heads, dropout=rate)
         case configs.ChebNetConfig():
             return ChebConv(inputs, outputs, K=config.order + 1)
         case configs.SpectralConfig():

@@ -1,7 +1,7 @@
 """The keys of the models to compare with: SIGN, and those that train on the whole graph."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from wavescale.common.options import option, require
 from wavescale.models.config.base import (
@@ -61,7 +61,8 @@ class BaselineConfig(BuiltInConfig):
         return {"dropout": 0.5, "input_dropout": 0.5 if shape.train_rows <= FEW_LABELS else 0.0}
 
     def resolved(self, shape: DataShape) -> "ResolvedBaseline":
-        return self._filled(ResolvedBaseline, shape)
+        # It keeps its own class, which says which layers to build.
+        return cast(ResolvedBaseline, self._filled(type(self), shape))
 
 
 @dataclass(kw_only=True)
@@ -85,16 +86,6 @@ class GatConfig(BaselineConfig):
     def defaults(self, shape: DataShape) -> dict[str, Any]:
         return super().defaults(shape) | {"attention_dropout": 0.5}
 
-    def resolved(self, shape: DataShape) -> "ResolvedGat":
-        return self._filled(ResolvedGat, shape)
-
-
-@dataclass(kw_only=True)
-class ResolvedGat(GatConfig, ResolvedBaseline):
-    dropout: float
-    input_dropout: float
-    attention_dropout: float
-
 
 @dataclass
 class ChebNetConfig(BaselineConfig):
@@ -105,15 +96,6 @@ class ChebNetConfig(BaselineConfig):
         super().__post_init__()
         require_at_least("model.order", self.order, 1)
 
-    def resolved(self, shape: DataShape) -> "ResolvedChebNet":
-        return self._filled(ResolvedChebNet, shape)
-
-
-@dataclass(kw_only=True)
-class ResolvedChebNet(ChebNetConfig, ResolvedBaseline):
-    dropout: float
-    input_dropout: float
-
 
 @dataclass
 class SpectralConfig(BaselineConfig):
@@ -123,12 +105,3 @@ class SpectralConfig(BaselineConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least("model.knots", self.knots, 2)
-
-    def resolved(self, shape: DataShape) -> "ResolvedSpectral":
-        return self._filled(ResolvedSpectral, shape)
-
-
-@dataclass(kw_only=True)
-class ResolvedSpectral(SpectralConfig, ResolvedBaseline):
-    dropout: float
-    input_dropout: float
