@@ -168,6 +168,16 @@ def test_bipartite_input_is_refused(name):
         layers.get(name, name)((x, x[:4]), torch.randint(4, (2, 10)))
 
 
+def test_the_filters_do_not_wait_for_torchs_compiler():
+    code = (
+        "import sys, torch; from wavescale.filters.scattering import WaveletBank\n"
+        "x = torch.ones(2, 1, requires_grad=True)\n"
+        "WaveletBank()(x, torch.tensor([[0], [1]])).sum().backward()\n"
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_whole_graph_models_do_not_wait_for_pyg():
     code = "import sys, wavescale.models.whole_graph; sys.exit('torch_geometric' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,7 @@ The operator is opaque to `torch.compile` and saves no activations. Its adjoint 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from wavescale.filters.edges import check_inputs, graph_of
 from wavescale.filters.graph import Graph
 from wavescale.filters.hops import step
 from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allocate
+from wavescale.filters.torch_operators import opaque, set_adjoint
 
 
 class Filter(NamedTuple):
@@ -70,7 +71,7 @@ def _column_blocks(graph: Graph, like: Tensor) -> Iterator[tuple[slice, list[Ten
         yield slice(first, first + count), states
 
 
-@torch.library.custom_op("wavescale::filters", mutates_args=())
+@opaque("filters", lambda x, _, __, flat: x.new_empty(len(flat) // _NUMBERS_PER_FILTER, *x.shape))
 def _filters(
     x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, flat: list[float]
 ) -> Tensor:
@@ -111,7 +112,7 @@ def _emit(
         repeated.sub_(states[1] * divisor)
 
 
-@torch.library.custom_op("wavescale::filters_adjoint", mutates_args=())
+@opaque("filters_adjoint", lambda gradient, *_: gradient.new_empty(gradient.shape[1:]))
 def _adjoint(
     gradient: Tensor, edge_index: Tensor, edge_weight: Tensor | None, flat: list[float]
 ) -> Tensor:
@@ -142,28 +143,5 @@ def _adjoint(
     return out
 
 
-@_filters.register_fake
-def _(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, flat: list[float]) -> Tensor:
-    return x.new_empty(len(flat) // _NUMBERS_PER_FILTER, *x.shape)
-
-
-@_adjoint.register_fake
-def _(
-    gradient: Tensor, edge_index: Tensor, edge_weight: Tensor | None, flat: list[float]
-) -> Tensor:
-    return gradient.new_empty(gradient.shape[1:])
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, edge_index, edge_weight, ctx.flat = inputs
-    ctx.save_for_backward(edge_index, edge_weight)
-
-
-_filters.register_autograd(
-    lambda ctx, gradient: (_adjoint(gradient, *ctx.saved_tensors, ctx.flat), None, None, None),
-    setup_context=_remember,
-)
-_adjoint.register_autograd(
-    lambda ctx, gradient: (_filters(gradient, *ctx.saved_tensors, ctx.flat), None, None, None),
-    setup_context=_remember,
-)
+set_adjoint(_filters, _adjoint)
+set_adjoint(_adjoint, _filters)

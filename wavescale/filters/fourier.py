@@ -1,6 +1,5 @@
 """The graph Fourier transform: the one filter here that needs an n × n matrix."""
 
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -10,6 +9,7 @@ from wavescale.common.errors import UserError
 from wavescale.filters.config import MAX_FOURIER_NODES
 from wavescale.filters.edges import check_inputs, graph_of
 from wavescale.filters.graph import Graph
+from wavescale.filters.torch_operators import opaque, set_adjoint
 
 _bases: WeakKeyDictionary[Graph, dict[torch.dtype, tuple[Tensor, Tensor]]] = WeakKeyDictionary()
 
@@ -54,29 +54,18 @@ def _basis(
     return bases[dtype]
 
 
-@torch.library.custom_op("wavescale::fourier", mutates_args=())
+@opaque("fourier", lambda x, *_: x.new_empty(x.shape))
 def _transform(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, inverse: bool) -> Tensor:
     _, vectors = _basis(edge_index, edge_weight, len(x), x.dtype)
     with torch.autocast(x.device.type, enabled=False):
         return (vectors if inverse else vectors.T) @ x
 
 
-@torch.library.custom_op("wavescale::frequencies", mutates_args=())
+@opaque("frequencies", lambda edges, _, nodes, dtype: edges.new_empty(nodes, dtype=dtype))
 def _frequencies(
     edge_index: Tensor, edge_weight: Tensor | None, nodes: int, dtype: torch.dtype
 ) -> Tensor:
     return _basis(edge_index, edge_weight, nodes, dtype)[0].clone()
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.inverse = inputs[3]
-    ctx.save_for_backward(*inputs[1:3])
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return _transform(gradient, *ctx.saved_tensors, not ctx.inverse), None, None, None
-
-
-_transform.register_fake(lambda x, *_: x.new_empty(x.shape))
-_transform.register_autograd(_backward, setup_context=_remember)
-_frequencies.register_fake(lambda edges, _, nodes, dtype: edges.new_empty(nodes, dtype=dtype))
+set_adjoint(_transform, lambda x, edges, weight, inverse: _transform(x, edges, weight, not inverse))
