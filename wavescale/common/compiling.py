@@ -7,6 +7,6 @@ plain code, which gives the same bits, and the modules of kernels are imported o
 FEWEST_NODES, FEWEST_EDGES = 1 << 15, 1 << 21
 
 
-def repays_numba(nodes: int = 0, edges: int = 0) -> bool:
+def repays_numba(nodes: int, edges: int = 0) -> bool:
     """Whether work on this many nodes, or this many edges, is enough."""
     return nodes >= FEWEST_NODES or edges >= FEWEST_EDGES

@@ -67,7 +67,8 @@ class _Builder:
 
     @property
     def _steps(self) -> ModuleType:
-        if not repays_numba(edges=self.edges.source.shape.edges):
+        shape = self.edges.source.shape
+        if not repays_numba(shape.nodes, shape.edges):
             return adjacency_plain
         from wavescale.partitioning import adjacency_kernels
 

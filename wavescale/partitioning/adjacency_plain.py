@@ -22,7 +22,7 @@ def deal(
     if len(starts) == 2:
         return weights, keys.ravel(), np.array([0, keys.size])
     blocks = np.searchsorted(starts, ends.ravel(), "right") - 1
-    order = blocks.argsort(kind="stable")
+    order = blocks.astype(np.min_scalar_type(len(starts))).argsort(kind="stable")  # A radix sort.
     buckets = np.searchsorted(blocks[order], np.arange(len(starts)))
     keys = keys.ravel() - (starts[blocks] << 33)
     return weights[order] if len(listed) else listed, keys[order], buckets

@@ -11,7 +11,7 @@ from wavescale.partitioning.ordering.arranging import Partition, arrange
 
 def count_ends(edges: Iterable[Edges], nodes: int, listed: int) -> np.ndarray:
     """How many of the `listed` edges, other than self-loops, meet at each node."""
-    if repays_numba(edges=listed):
+    if repays_numba(nodes, listed):
         from wavescale.partitioning.ordering.sample import scan_ends
 
         return scan_ends(edges, nodes)
