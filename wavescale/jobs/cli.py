@@ -67,13 +67,9 @@ def _load(command: Command) -> None:
     if command.name == "precompute":
         # Between torch's short parallel steps, spinning threads take cores from the kernels.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gc.disable()
-    try:
-        command.load()
-    finally:
-        gc.freeze()
-        gc.enable()
-        atexit.register(gc.freeze)
+    command.load()
+    gc.freeze()
+    atexit.register(gc.freeze)
 
 
 def _name_the_path(words: list[str]) -> list[str]:

@@ -1,9 +1,9 @@
 """The table of commands. Each is a module of this package with `run(config) -> dict`."""
 
-from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from wavescale.common.imports import import_quickly
 from wavescale.jobs.config import schemas
 
 
@@ -14,14 +14,15 @@ class Command(NamedTuple):
     summary: str
 
     def run(self, config: Any) -> dict[str, Any]:
+        module = self.load()
         from wavescale.jobs.commands.disk_errors import explaining_disk_errors
 
         with explaining_disk_errors(config):
-            return self.load().run(config)
+            return module.run(config)
 
     def load(self) -> ModuleType:
         """Import the command, and with it torch; left until its keys have been checked."""
-        return import_module(f"{__name__}.{self.name}")
+        return import_quickly(f"{__name__}.{self.name}")
 
 
 COMMANDS = {
