@@ -10,11 +10,11 @@ def device(request):
 
 
 @pytest.fixture(
-    params=["numba", *(pytest.param(k, marks=pytest.mark.triton) for k in ("triton", "plain"))]
+    params=["cpu", *(pytest.param(k, marks=pytest.mark.triton) for k in ("triton", "plain"))]
 )
 def kernel_device(request, monkeypatch):
     """The device for each kernel. Without a GPU, a GPU's kernels run on CPU tensors."""
-    if request.param == "numba":
+    if request.param == "cpu":
         return "cpu"
     kernel = pytest.importorskip(f"wavescale.filters.kernels.{request.param}_hop")
     if request.param == "plain":

@@ -1,8 +1,7 @@
 """The nodes' own ids, and the way from an id to its node."""
 
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -28,15 +27,14 @@ class NodeIds:
         self.are_positions = values.type == pa.int64() and np.array_equal(
             values.to_numpy(), np.arange(len(values))
         )
-        self._look_up: Callable[..., np.ndarray] | None = None
+        self._hashed: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         if self.are_positions:
             return
         if repays_numba(nodes=len(values)):
-            from wavescale.datasets.tables.id_kernels import insert, look_up
+            from wavescale.datasets.tables.id_kernels import insert
 
-            keys, slots = _keys(values), np.zeros(2 * len(values) + 1, np.uint64)
-            firsts = insert(slots, *keys)
-            self._look_up = partial(look_up, slots, *keys)
+            self._hashed = np.zeros(2 * len(values) + 1, np.uint64), *_keys(values)
+            firsts = insert(*self._hashed)
         else:
             firsts = self._find(values)
         repeats = np.flatnonzero(firsts != np.arange(len(values)))
@@ -60,9 +58,11 @@ class NodeIds:
             return np.where(numbers.view(np.uint64) < len(self.values), numbers, -1).astype(
                 np.int32
             )
-        if not self._look_up:
+        if self._hashed is None:
             return np.array(pc.index_in(ids, self.values).fill_null(-1))
-        nodes = self._look_up(*_keys(ids))
+        from wavescale.datasets.tables.id_kernels import look_up
+
+        nodes = look_up(*self._hashed, *_keys(ids))
         return np.where(flags(ids.is_valid()), nodes, np.int32(-1)) if ids.null_count else nodes
 
 
