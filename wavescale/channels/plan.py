@@ -1,6 +1,6 @@
 """Which channels the recipes add to a store, and adding them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from wavescale.channels.crossfit import SIDE_BY_SIDE_BYTES, Route
 from wavescale.channels.directed import DirectedChannels
@@ -26,6 +26,11 @@ class ChannelPlan:
     """With these, a regression's labels are compressed as the model's targets are."""
     tag: str = ""
     """Identifies the training labels in the channels' names."""
+
+    def joined(self, other: "ChannelPlan") -> "ChannelPlan":
+        """The channels of both. If both have label channels, they must be the same ones."""
+        relay, directed = self.relay or other.relay, self.directed or other.directed
+        return replace(self if self.hops else other, relay=relay, directed=directed)
 
     def add_to(
         self,

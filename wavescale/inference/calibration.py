@@ -1,6 +1,5 @@
 """Making probabilities agree with how often they come true, and choosing the threshold."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescale.inference.newton import minimise
 from wavescale.models.objectives import Binary, Multiclass, Objective
 
 FEWEST_LABELS, FEWEST_POSITIVES = 100, 10
 _FITTED_SCORES = 1 << 21
 _LARGEST_LOG_SLOPE = 3.0
-_MOST_STEPS, _TOLERANCE, _NUDGE = 50, 1e-3, 1e-2
 
 
 def can_calibrate(objective: Objective, labels: np.ndarray) -> bool:
@@ -52,45 +51,12 @@ class Calibration:
 
         with torch.inference_mode(False), torch.enable_grad():
             sample, targets = scores[::step].clone(), torch.tensor(labels[::step])
-            point = _minimise(loss, torch.zeros(shape))
+            bound = torch.tensor([_LARGEST_LOG_SLOPE, *[torch.inf] * (shape[1] - 1)])
+            point = minimise(loss, torch.zeros(shape), -bound, bound)
         return cls(point[:, 0].exp().tolist(), point[:, 1:].flatten().tolist() or [0.0])
 
     def __call__(self, scores: Tensor) -> Tensor:
         return scores * scores.new_tensor(self.slope) + scores.new_tensor(self.shift)
-
-
-def _minimise(loss: Callable[[Tensor], Tensor], point: Tensor) -> Tensor:
-    """Newton's method for independent rows, whose first entries are bounded.
-
-    Importing SciPy's optimisers, or torch's, takes far longer than these few steps.
-    """
-    bound = torch.full(point.shape[1:], torch.inf)
-    bound[0] = _LARGEST_LOG_SLOPE
-
-    def evaluate(at: Tensor) -> tuple[float, Tensor]:
-        value = loss(free := at.clone().requires_grad_())
-        return value.item(), torch.autograd.grad(value, free)[0]
-
-    value, gradient = evaluate(point)
-    for _ in range(_MOST_STEPS):
-        nudges = _NUDGE * torch.eye(point.shape[1])
-        columns = [(evaluate(point + nudge)[1] - gradient) / _NUDGE for nudge in nudges]
-        moves = (point.abs() < bound) | (point * gradient > 0)
-        hessian = torch.stack(columns, 1) * moves[:, None] * moves[:, :, None]
-        curvature, axes = torch.linalg.eigh((hessian + hessian.mT) / 2)
-        # Where the loss is concave or flat the step must still go down, and not far.
-        along = (axes.mT @ (gradient * moves)[:, :, None])[:, :, 0]
-        step = (axes @ (along / curvature.abs().clamp(min=0.1))[:, :, None])[:, :, 0]
-        step /= step[:, :1].abs().clamp(min=1)
-        while step.abs().max() > _TOLERANCE:
-            trial = (point - step).clamp(-bound, bound)
-            if (reached := evaluate(trial))[0] < value:
-                break
-            step /= 2
-        else:
-            break
-        point, (value, gradient) = trial, reached
-    return point
 
 
 def with_best_threshold(objective: Objective, scores: Tensor, labels: np.ndarray) -> Objective:

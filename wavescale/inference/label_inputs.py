@@ -88,7 +88,8 @@ def _lacking_classes(run: Run, known: Examples) -> list[str]:
     cost = (weights[lacking] * (1 - now[lacking] / then[lacking])).sum()
     kept = [stage for stage in run.report["tried"] if stage["kept"]]
     before = [*takewhile(lambda stage: stage["name"] not in ("labels", "smooth"), kept)]
-    gain = kept[-1]["valid"] - before[-1]["valid"] if before else 0
+    without = run.report.get("valid_without_labels") or (before or kept[-1:])[-1]["valid"]
+    gain = kept[-1]["valid"] - without
     return [str(task.names[at]) for at in lacking] if cost > gain + _NEGLIGIBLE else []
 
 

@@ -73,6 +73,13 @@ class RowScorer(Scorer):
     def __init__(self, model: StoredModel, store: Store, budget: Budget, chunk: int) -> None:
         self.model, self.budget, self.chunk = model, budget, chunk
         self.rows = StoredRows(store, model.inputs, budget.device, rounded=not model.normalises)
+        self.score_rows: Callable[..., Tensor] = model
+
+    def normalise_once(self, dtype: torch.dtype) -> None:
+        """Let `scores` keep resident rows as the model normalises them, in its products' type."""
+        model = self.model
+        self.rows.prepare = lambda *groups: [x.to(dtype) for x in model.normalised(*groups)]
+        self.score_rows = model.score
 
     def cut(self, nodes: np.ndarray) -> list[np.ndarray]:
         return in_slices(nodes, min(self.chunk, SCORED_AT_ONCE[self.budget.device.type]))
@@ -90,7 +97,7 @@ class RowScorer(Scorer):
         return ((self.rows.locate(nodes),) for nodes in batches)
 
     def scores(self, *batch: Tensor) -> Tensor:
-        return self.model(*self.rows.take(batch[0]))
+        return self.score_rows(*self.rows.take(batch[0]))
 
     def apply(self, methods: Methods, nodes: np.ndarray) -> list[Tensor]:
         inputs = (self.rows.take(self.rows.locate(part)) for part in RowScorer.cut(self, nodes))
@@ -208,11 +215,19 @@ class GraphScorer(Scorer):
 
 
 def open_scorer(
-    model: NodeModel, store: Store, budget: Budget, chunk: int, fanout: int = 0
+    model: NodeModel,
+    store: Store,
+    budget: Budget,
+    chunk: int,
+    fanout: int = 0,
+    dtype: torch.dtype = torch.float32,
 ) -> Scorer:
-    """`chunk` is the most stored rows that may pass through the model at once."""
+    """For training. `chunk` is the most stored rows that may pass through the model at once."""
     if not isinstance(model, StoredModel):
         return GraphScorer(model, store, budget.device)
     if model.alpha:
         return HaloScorer(model, store, budget, chunk, fanout)
-    return RowScorer(model, store, budget, chunk)
+    scorer = RowScorer(model, store, budget, chunk)
+    if model.normalises:
+        scorer.normalise_once(dtype)
+    return scorer

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from wavescale.common.gpu_memory import upload, upload_into
 from wavescale.common.memory import Budget
+from wavescale.common.spans import spans
 from wavescale.models.gather import gather_rows
 from wavescale.store import Store
 
 _MOST_CONVERTED = 1 << 29
+_CONVERTED_BYTES, _FEWEST_CONVERTED = 1 << 20, 64
 
 
 class StoredRows:
@@ -26,6 +28,8 @@ class StoredRows:
         """`rounded` is that of `gather_rows`."""
         self.store, self.inputs, self.device, self.rounded = store, inputs, device, rounded
         self.scales = [store.scales(channels).to(device) for channels in inputs]
+        self.prepare: Callable[..., list[Tensor]] = lambda *groups: list(groups)
+        """What is done to the rows after they are gathered. It treats each row by itself."""
         self.row_bytes = sum(scales.numel() for scales in self.scales) * store.dtype.itemsize
 
     def locate(self, nodes: np.ndarray | Tensor) -> Tensor:
@@ -37,15 +41,26 @@ class StoredRows:
 
     def gather(self, tables: list[Tensor], index: Tensor | None) -> list[Tensor]:
         pairs = zip(tables, self.scales, strict=True)
-        return [gather_rows(table, index, scales, self.rounded) for table, scales in pairs]
+        return self.prepare(*(gather_rows(table, index, s, self.rounded) for table, s in pairs))
 
     def taker(self, tables: list[Tensor], budget: Budget) -> Callable[[Tensor], list[Tensor]]:
         """`gather` from resident tables. A CPU converts small ones once, not in every epoch."""
         size = 4 * sum(table.numel() for table in tables)
         small = size <= min(_MOST_CONVERTED, budget.free("cpu") // 8)
         if self.device.type == "cpu" and small and budget.take("cpu", size):
-            return partial(_select, self.gather(tables, None))
+            return partial(_select, self._converted(tables))
         return partial(self.gather, tables)
+
+    def _converted(self, tables: list[Tensor]) -> list[Tensor]:
+        """`gather` of all rows, in pieces whose temporaries stay in the cache."""
+        count, results = len(tables[0]), list[Tensor]()
+        for span in spans(count, max(_CONVERTED_BYTES // self.row_bytes, _FEWEST_CONVERTED)):
+            rows = slice(span.start, span.stop)
+            parts = self.gather([table[rows] for table in tables], None)
+            results = results or [part.new_empty(count, *part.shape[1:]) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[rows] = part
+        return results
 
     def read(self, nodes: np.ndarray) -> list[Tensor]:
         return [self.store.read(channels, nodes) for channels in self.inputs]
@@ -66,6 +81,7 @@ class HeldRows(StoredRows):
 
     def __init__(self, source: StoredRows, nodes: np.ndarray, where: str, budget: Budget) -> None:
         super().__init__(source.store, source.inputs, source.device, source.rounded)
+        self.prepare = source.prepare
         home = self.device if where == "resident" else "cpu"
         self.nodes, self.place = torch.tensor(nodes, device=home), where
         tables = self.allocate(len(nodes), home)

@@ -54,6 +54,14 @@ class StoredModel(NodeModel):
     def calibrate(self, *groups: Tensor) -> None:
         """Set fixed statistics from a sample of training rows, once, before training."""
 
+    def normalised(self, *groups: Tensor) -> list[Tensor]:
+        """The part of `forward` that training does not change, so that it can be done once."""
+        return list(groups)
+
+    def score(self, *normalised: Tensor) -> Tensor:
+        """The rest of `forward`."""
+        return self(*normalised)
+
     def forward(self, *groups: Tensor) -> Tensor:
         """Scores of each row by itself. With `alpha > 0`, pass them to `output.mix`."""
         return self.output.project(self.embed(*groups))

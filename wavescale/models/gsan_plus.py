@@ -6,13 +6,14 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from wavescale.filters.config import ChannelKind
+from wavescale.filters.config import ChannelKind, numbered
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel
 from wavescale.models.config import DataShape, GsanPlusConfig
 from wavescale.models.config.gsan_plus import ResolvedGsanPlus
 from wavescale.models.dense import Dropout, HiddenLayer, dropout
 from wavescale.models.ensemble import MemberLayer, SubspaceLinear, member_scores
+from wavescale.models.fusion import compute_dtype
 from wavescale.models.normalisation import EqualRows, Ranks, Standardise, row_lengths
 from wavescale.models.residual import ResidualConvolution
 
@@ -23,7 +24,7 @@ _OWN_PRIOR = 3.0
 
 
 class Side(nn.Module):
-    """A linear map of a normalised group of channels."""
+    """How a further group of channels is normalised, and its linear map."""
 
     def __init__(self, channels: int, columns: int, config: ResolvedGsanPlus) -> None:
         super().__init__()
@@ -31,9 +32,6 @@ class Side(nn.Module):
             Ranks(channels, columns) if config.ranks else Standardise(channels, columns, True)
         )
         self.linear = _input_layer(channels * columns, config)
-
-    def forward(self, group: Tensor) -> Tensor:
-        return self.linear(self.standardise(group).flatten(1))
 
 
 class GsanPlus(StoredModel):
@@ -54,7 +52,7 @@ class GsanPlus(StoredModel):
         config = config.resolved(shape)
         bank, features = _focused_channels(config, shape), shape.widths["x"]
         self.inputs = [bank, *shape.extra]
-        self.input_dropout = config.input_dropout
+        self.input_dropout, self.channel_dropout = config.input_dropout, config.channel_dropout
         self.attended, self.attended_kinds = bank, [shape.kinds[channel] for channel in bank]
         modulus = [kind == ChannelKind.BAND_PASS for kind in self.attended_kinds[1:]]
         heads = config.heads
@@ -68,7 +66,7 @@ class GsanPlus(StoredModel):
 
         width, wide = heads * config.width, shape.has_wide_features
         self.normalise: Standardise | EqualRows | Ranks = (
-            EqualRows(len(bank), features, centred=config.focus in ("all", "none"))
+            EqualRows(len(bank), features, _smoothed(bank) if config.stretch else None)
             if wide
             else (Ranks if config.ranks else Standardise)(len(bank), features)
         )
@@ -88,33 +86,53 @@ class GsanPlus(StoredModel):
 
     def calibrate(self, *groups: Tensor) -> None:
         self.normalise.calibrate(groups[0])
-        for side, group in self._side_inputs(groups):
+        for side, group in zip(self._sides, self._side_inputs(groups), strict=True):
             side.standardise.calibrate(group)
 
-    def forward(self, *groups: Tensor) -> Tensor:
+    def normalised(self, *groups: Tensor) -> list[Tensor]:
+        pairs = zip(self._sides, self._side_inputs(groups), strict=True)
+        return [self.normalise(groups[0]), *(side.standardise(group) for side, group in pairs)]
+
+    def score(self, *normalised: Tensor) -> Tensor:
+        hidden = self._hidden(*normalised)
         if self.members == 1:
-            return super().forward(*groups)
-        scores = member_scores(self.embed(*groups), self.output, self.members)
+            return self.output.project(hidden)
+        scores = member_scores(hidden, self.output, self.members)
         return scores if self.training else scores.mean(1)
 
+    def forward(self, *groups: Tensor) -> Tensor:
+        return self.score(*self.normalised(*groups))
+
     def embed(self, *groups: Tensor) -> Tensor:
-        bank = self.normalise(groups[0])
-        if self.training and self.input_dropout:
-            bank *= dropout(torch.ones_like(bank[:, :1]), self.input_dropout, True)
-        total = self.head(bank)
-        total = total + self.bias.to(total.dtype)
-        if self.concatenation:
-            total = total + self.concatenation(bank.flatten(1))
-        for side, group in self._side_inputs(groups):
-            total = total + side(group)
-        return self.hidden(total)
+        return self._hidden(*self.normalised(*groups))
 
     def attention(self, *groups: Tensor) -> Tensor:
         return self.head.weights(self.head.project(self.normalise(groups[0])))
 
-    def _side_inputs(self, groups: tuple[Tensor, ...]) -> list[tuple[Side, Tensor]]:
-        pairs = list(zip(cast(list[Side], self.sides), groups[1:], strict=True))
-        return [*pairs, (self.lengths, row_lengths(groups[0]).log())] if self.lengths else pairs
+    def _hidden(self, bank: Tensor, *further: Tensor) -> Tensor:
+        bank = bank.to(compute_dtype(bank))
+        for rate, lines in (self.input_dropout, bank[:, :1]), (self.channel_dropout, bank[..., :1]):
+            if self.training and rate:
+                bank = bank * dropout(torch.ones_like(lines), rate, True)
+        total = self.head(bank)
+        total = total + self.bias.to(total.dtype)
+        if self.concatenation:
+            total = total + self.concatenation(bank.flatten(1))
+        for side, group in zip(self._sides, further, strict=True):
+            total = total + side.linear(group.flatten(1))
+        return self.hidden(total)
+
+    @property
+    def _sides(self) -> list[Side]:
+        return [*cast(list[Side], self.sides), *([self.lengths] if self.lengths else [])]
+
+    def _side_inputs(self, groups: tuple[Tensor, ...]) -> list[Tensor]:
+        return [*groups[1:], *([row_lengths(groups[0]).log()] if self.lengths else [])]
+
+
+def _smoothed(bank: list[str]) -> int | None:
+    """The place of the highest power of GCN's operator, which no choice of walk affects."""
+    return max((at for at, name in enumerate(bank) if name in numbered("low", at)), default=None)
 
 
 def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:

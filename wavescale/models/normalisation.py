@@ -1,14 +1,16 @@
 """Normalising `[rows, channels, width]` inputs by statistics that are fixed before training."""
 
-import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
 from wavescale.models.fusion import is_traced
 
-_ROW_LENGTH = 32.0
-"""Of a wide row, so that its entries are of order 1, as standardised columns are."""
+_ROW_LENGTH = 4.0
+"""Of a wide row. Its entries are small beside standardised ones, which are few and say more."""
+_WHITENING = 0.75
+"""The power of its deviation by which a column is divided before it is stretched."""
+_SEARCHED_BY_KERNEL = 1 << 18
+"""Fewer values at a time mean a job too small to earn back Numba's import."""
 _SHORTEST = 1e-20
 _DEVIATIONS = 8.0
 """Standardised values are clipped here: the walk piles mass onto hubs."""
@@ -44,29 +46,47 @@ class Standardise(nn.Module):
 
 
 class EqualRows(nn.Module):
-    """Scales each row of each channel to one length."""
+    """Scales each row of each channel to one length, and takes away the channel's mean row."""
 
     gain: Tensor
     shift: Tensor
+    stretch: Tensor | None
 
-    def __init__(self, channels: int, width: int, centred: bool) -> None:
-        """`centred` then takes away the channel's mean row, which dominates smoothed channels."""
+    def __init__(self, channels: int, width: int, smoothed: int | None = None) -> None:
+        """With the index of a `smoothed` channel, directions are stretched as they survive in it.
+
+        Few labels cannot tell which directions matter. Those that neighbours share mostly do.
+        """
         super().__init__()
-        self.centred = centred
-        self.register_buffer("gain", torch.full((channels, 1), _ROW_LENGTH))
+        self.smoothed = smoothed
+        self.register_buffer("gain", torch.ones(channels, 1))
         self.register_buffer("shift", torch.zeros(channels, width))
+        self.register_buffer("stretch", None if smoothed is None else torch.eye(width))
 
     def calibrate(self, sample: Tensor) -> None:
-        if self.centred:
-            variance, mean = torch.var_mean(sample / row_lengths(sample), dim=0, correction=0)
-            self.gain.copy_(_ROW_LENGTH * (variance.sum(1, keepdim=True) + 1e-3).rsqrt())
-            self.shift.copy_(-mean * self.gain)
+        unit = sample / row_lengths(sample)
+        mean = unit.mean(0)
+        centred = unit - mean
+        if self.stretch is not None:
+            whiten = (centred[:, 0].square().mean(0) + 1e-6).pow(-_WHITENING / 2)
+            smooth = centred[:, self.smoothed] * whiten
+            variances, axes = torch.linalg.eigh((smooth.T @ smooth).cpu())
+            root = ((axes * variances.clamp(min=0).sqrt()) @ axes.T).to(whiten.device)
+            stretch = whiten[:, None] * root
+            self.stretch.copy_(stretch / (centred[:, 0] @ stretch).square().sum(1).mean().sqrt())
+            centred = centred @ self.stretch.nan_to_num_(0, 0, 0)
+        self.gain.copy_(_ROW_LENGTH * (centred.square().sum(2).mean(0)[:, None] + 1e-3).rsqrt())
+        self.shift.copy_(-mean * self.gain)
 
     def forward(self, x: Tensor) -> Tensor:
         lengths = row_lengths(x)
         # A node without features stays 0. Dividing it by the floor would overflow its gradient.
-        scaled = x * (self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf))
-        return scaled.add_(self.shift) if self.centred else scaled
+        factor = self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf)
+        rows = torch.addcmul(self.shift, x, factor)
+        if self.stretch is None:
+            return rows
+        with torch.autocast(x.device.type, enabled=False):
+            return rows @ self.stretch
 
 
 class Ranks(nn.Module):
@@ -104,23 +124,11 @@ class Ranks(nn.Module):
 
 
 def _search(knots: Tensor, values: Tensor) -> Tensor:
-    """`searchsorted`, short of the last knot. On a CPU torch's own loses its time to branches."""
-    if not values.is_cpu or is_traced():
+    if is_traced() or not values.is_cpu or values.numel() < _SEARCHED_BY_KERNEL:
         return torch.searchsorted(knots, values)
-    return torch.from_numpy(_bisect(knots.numpy(), values.detach().numpy()))
+    from wavescale.models.kernels.cpu_search import bisect
 
-
-@njit(nogil=True, cache=True)
-def _bisect(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    found = np.zeros(values.shape, np.int64)
-    for column in range(len(values)):
-        step = _KNOTS // 2
-        while step:
-            for row in range(values.shape[1]):
-                probe = np.uint64(found[column, row] + step - 1)
-                found[column, row] += step * (knots[column, probe] < values[column, row])
-            step //= 2
-    return found
+    return torch.from_numpy(bisect(knots.numpy(), values.detach().numpy()))
 
 
 def row_lengths(bank: Tensor) -> Tensor:

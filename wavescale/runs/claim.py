@@ -64,6 +64,8 @@ def claim_run(
         run, following = Run(folder), Run(folder / NEXT)
         saved = run.record if folder.exists(RUN_FILE) else {}
         continues = bool(saved) and not overwrite and (run.finished or run.has_checkpoint)
+        if continues and _has_default_epochs(config) and _has_default_epochs(run.config):
+            record["epochs"] = saved["epochs"]  # An earlier release may have had another default.
         changes = _changes(saved, record) if continues else []
         if continues and run.finished and not changes and _is_complete(run, record):
             if record["store"] != run.store:
@@ -88,6 +90,10 @@ def claim_run(
         work.write_json(CONFIG_FILE, config)
         yield claim
         _publish(folder)
+
+
+def _has_default_epochs(config: dict[str, Any]) -> bool:
+    return "train" in config and config["train"].get("epochs") is None
 
 
 def _changes(saved: dict[str, Any], record: dict[str, Any]) -> list[str]:

@@ -1,7 +1,8 @@
 """A trained model as plain data: what is saved in a run and sent to workers."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch import Tensor
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.datasets.source import Task
-from wavescale.models.base import NodeModel
+from wavescale.models.base import NodeModel, StoredModel
+from wavescale.models.committee import Committee
 from wavescale.models.config import DataShape, ModelConfig, OwnModelConfig, from_saved
 from wavescale.models.objectives import Objective, objective_of
 from wavescale.models.registry import build_model
@@ -17,6 +19,14 @@ from wavescale.models.units import Units
 from wavescale.runs.tensorfiles import read_tensors, write_tensors
 
 MODEL_FILE = "model.safetensors"
+
+
+class Member(NamedTuple):
+    """One model of a committee."""
+
+    config: ModelConfig
+    shape: DataShape
+    share: float
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,22 @@ class TrainedModel:
     weights: dict[str, Tensor]
     seed: int = 0
     """That it was built under: a user's module may draw what its weights do not record."""
+    members: list[Member] = field(default_factory=list)
+    """If it is a committee. `config` is then the first one's, and `shape` has all their inputs."""
+
+    @classmethod
+    def committee(cls, models: Sequence[Self], shares: Sequence[float]) -> Self:
+        """Of stored models at α = 0 that have the same units."""
+        members = [Member(m.config, m.shape, s) for m, s in zip(models, shares, strict=True)]
+        weights = {
+            f"models.{index}.{name}": weight
+            for index, model in enumerate(models)
+            for name, weight in model.weights.items()
+        }
+        widths = {name: width for model in models for name, width in model.shape.widths.items()}
+        extra = dict.fromkeys(tuple(group) for model in models for group in model.shape.extra)
+        shape = replace(models[0].shape, widths=widths, extra=[*map(list, extra)])
+        return replace(models[0], shape=shape, weights=weights, members=members)
 
     @property
     def objective(self) -> Objective:
@@ -38,7 +64,7 @@ class TrainedModel:
         """The module, in evaluation mode."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            module = build_model(self.config, self.shape)
+            module = self._untrained()
         try:
             module.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -47,6 +73,12 @@ class TrainedModel:
                 f"that was trained, or train again. {' '.join(str(error).split())}"
             ) from error
         return module.to(device).eval()
+
+    def _untrained(self) -> NodeModel:
+        if not self.members:
+            return build_model(self.config, self.shape)
+        models = [cast(StoredModel, build_model(each.config, each.shape)) for each in self.members]
+        return Committee(models, [each.share for each in self.members])
 
     @property
     def parameters(self) -> int:
@@ -62,6 +94,7 @@ class TrainedModel:
             "task": self.task.saved(),
             "units": self.units and asdict(self.units),
             "seed": self.seed,
+            "members": [(m.config.saved(), asdict(m.shape), m.share) for m in self.members],
         }
 
     def save(self, folder: Folder) -> None:
@@ -78,4 +111,8 @@ class TrainedModel:
             raise UserError(f"The run {folder} holds model={config.name}: leave model= out.")
         units = header["units"] and Units(**header["units"])
         shape, task = DataShape(**header["shape"]), Task(**header["task"])
-        return cls(config, shape, task, units, weights, header.get("seed", 0))
+        members = [
+            Member(from_saved(keys), DataShape(**own), share)
+            for keys, own, share in header.get("members", ())
+        ]
+        return cls(config, shape, task, units, weights, header.get("seed", 0), members)

@@ -18,7 +18,7 @@ class TrainConfig:
     lr: float | None = option(None, "Adam's learning rate.")
     weight_decay: float | None = option(None, "Weight decay.")
     decoupled_decay: bool | None = option(None, "Decay the weights as AdamW does.")
-    schedule: str | None = option(None, "The learning rate over time: constant or cosine.")
+    schedule: str | None = option(None, "The learning rate over time: constant, cosine or linear.")
     warmup: int | None = option(None, "Epochs over which the learning rate rises from zero.")
     average: float | None = option(None, "Decay a step of the weights' moving average; 0 for none.")
     label_smoothing: float | None = option(None, "Share of a class label spread over all classes.")
@@ -38,7 +38,9 @@ class TrainConfig:
         for key in ("average", "label_smoothing"):
             self._require(key, 0, 1, "at least 0 and below 1")
         self._require("lr", math.ulp(0), math.inf, "positive and finite")
-        require_choice("train.schedule", self.schedule or "constant", ("constant", "cosine"))
+        require_choice(
+            "train.schedule", self.schedule or "constant", ("constant", "cosine", "linear")
+        )
         require_choice("train.feed", self.feed, FEEDS)
 
     def _require(self, key: str, least: float, limit: float, expected: str) -> None:

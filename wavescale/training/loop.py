@@ -17,6 +17,8 @@ from wavescale.training.config import ResolvedTrain
 from wavescale.training.replica import Assignment, Replica
 
 _HOPELESS_LOSS, _EPOCHS_OF_GRACE = 1e4, 10
+_RISING_SHARE = 0.05
+"""Of a linear schedule's steps, unless `train.warmup` is set."""
 _TRAINING_PER_SAVING = 20
 """Checkpoints take at most a twentieth of the time."""
 
@@ -56,22 +58,29 @@ def run_epochs(assignment: Assignment) -> Checkpoint:
     return state
 
 
-def learning_rate(settings: ResolvedTrain, epoch: int) -> float:
-    """The rate throughout an epoch; they count from 1."""
+def learning_rates(settings: ResolvedTrain, epoch: int, steps: int) -> list[float]:
+    """The rate in each step of an epoch; epochs count from 1."""
     lr, warmup, epochs = settings.lr, settings.warmup, settings.epochs
+    if settings.schedule == "linear":
+        total, first = epochs * steps, (epoch - 1) * steps
+        rise = warmup * steps or _RISING_SHARE * total
+        return [
+            lr * min((step + 1) / (rise + 1), (total - step) / max(total - rise, 1))
+            for step in range(first, first + steps)
+        ]
     if epoch <= warmup:
-        return lr * epoch / (warmup + 1)
-    if settings.schedule == "cosine":
-        return lr * (1 + math.cos(math.pi * (epoch - 1 - warmup) / (epochs - warmup))) / 2
-    return lr
+        lr *= epoch / (warmup + 1)
+    elif settings.schedule == "cosine":
+        lr *= (1 + math.cos(math.pi * (epoch - 1 - warmup) / (epochs - warmup))) / 2
+    return [lr] * steps
 
 
 def _run_epoch(replica: Replica, state: Checkpoint, progress: Progress) -> dict[str, Any]:
     settings, epoch = replica.assignment.settings, state.epoch + 1
-    lr, started = learning_rate(settings, epoch), time.perf_counter()
+    rates, started = learning_rates(settings, epoch, replica.sampler.steps), time.perf_counter()
     best = "" if state.best_score is None else f", best valid {state.best_score:.4f}"
     loss, rows = replica.train_epoch(
-        epoch, lr, partial(progress.advance, 1, f"epoch {epoch}{best}")
+        epoch, rates, partial(progress.advance, 1, f"epoch {epoch}{best}")
     )
     finished, score = time.perf_counter(), None
     hopeless = loss > _HOPELESS_LOSS and epoch >= min(_EPOCHS_OF_GRACE, settings.epochs)
@@ -84,7 +93,7 @@ def _run_epoch(replica: Replica, state: Checkpoint, progress: Progress) -> dict[
         "epoch": epoch,
         "loss": loss,
         "valid": score,
-        "lr": lr,
+        "lr": max(rates),
         "rows": rows,
         "train_seconds": finished - started,
         "eval_seconds": time.perf_counter() - finished,

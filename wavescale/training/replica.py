@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -40,7 +42,7 @@ class Assignment:
     name: str
     store: Store
     blank: TrainedModel
-    """The model to train, without weights."""
+    """The model to train, with the weights that it takes over from an earlier stage."""
     settings: ResolvedTrain
     train: Examples
     """Ascending, in the units that the model learns."""
@@ -68,13 +70,15 @@ class Replica:
         self.sampler = Sampler.plan(
             rows, settings.batch_size, assignment.blank.seed, regroup=by_rows
         )
-        stack.enter_context(fusion_for(self.model, settings.epochs * self._rows_an_epoch()))
+        work = settings.epochs * self._rows_an_epoch()
+        stack.enter_context(fusion_for(self.model, work))
         self.dtype, self.chunk = torch.float32, 0
         if isinstance(self.model, StoredModel):
-            self.dtype, self.chunk = self._prepare(self.model, by_rows)
+            self.dtype, self.chunk = self._prepare(self.model, by_rows, work)
 
         # Validation rows get memory first: they are few, and training rows stream better.
-        scorer = open_scorer(self.model, assignment.store, self.budget, self.chunk)
+        opened = partial(open_scorer, self.model, assignment.store, self.budget, self.chunk)
+        scorer = opened(0, self.dtype)
         own = share(len(assignment.valid.nodes), self.rank, self.workers)
         with self.budget.withholding_half():
             self.validation = Validation(
@@ -88,9 +92,7 @@ class Replica:
             )
         stack.callback(self.validation.close)
         if not isinstance(scorer, GraphScorer):
-            scorer = open_scorer(
-                self.model, assignment.store, self.budget, self.chunk, settings.fanout
-            )
+            scorer = opened(settings.fanout, self.dtype)
         self.feed = self._open_feed(scorer, stack)
 
         self.labels = blank.objective.count(assignment.train.values)
@@ -143,21 +145,28 @@ class Replica:
         degree = store.entries / store.num_nodes
         return min(nodes * (1 + degree * assignment.blank.config.needs_halo), most)
 
-    def _prepare(self, model: StoredModel, by_rows: bool) -> tuple[torch.dtype, int]:
+    def _prepare(self, model: StoredModel, by_rows: bool, work: float) -> tuple[torch.dtype, int]:
         """Calibrate the model and set its activations aside.
 
         Returns the type of its products, and the rows that it takes at once.
         """
-        rows = StoredRows(self.assignment.store, model.inputs, self.device)
+        store, blank = self.assignment.store, self.assignment.blank
+        rows = StoredRows(store, model.inputs, self.device)
 
-        def sample(size: int) -> list[Tensor]:
-            return rows.take(rows.locate(self.assignment.train.nodes[self.sampler.sample(size)]))
+        def sample(nodes: np.ndarray, size: int) -> list[Tensor]:
+            return rows.take(rows.locate(nodes[self.sampler.sample(size, len(nodes))]))
 
-        if type(model).calibrate is not StoredModel.calibrate:
+        nodes = self.assignment.train.nodes
+        if type(model).calibrate is not StoredModel.calibrate and (
+            model.state_dict().keys() - blank.weights.keys()
+        ):
+            # Statistics need no labels, and a few rows would give poor ones.
+            among = store.targets if blank.shape.has_scarce_labels else nodes
             with torch.no_grad():
-                model.calibrate(*sample(_CALIBRATION_ROWS))
-        probed = sample(_PROBED_ROWS)
-        dtype = product_type(model, probed)
+                model.calibrate(*sample(among, _CALIBRATION_ROWS))
+        model.load_state_dict(blank.weights, strict=False)
+        probed = sample(nodes, _PROBED_ROWS)
+        dtype = product_type(model, probed, work)
         row_bytes = activation_bytes(model.eval(), probed, dtype)
         row_bytes *= 2 if self.assignment.penalty else 1
         if self.device.type == "cpu":
@@ -204,7 +213,9 @@ class Replica:
         self.model.eval()
         return self.validation.score()
 
-    def train_epoch(self, epoch: int, lr: float, on_step: Callable[[], None]) -> tuple[float, int]:
+    def train_epoch(
+        self, epoch: int, rates: list[float], on_step: Callable[[], None]
+    ) -> tuple[float, int]:
         """Returns the mean loss, and the rows that all workers took in, halo included."""
         seed = self.sampler.dropout_seed(epoch, self.rank)
         torch.default_generator.manual_seed(seed)
@@ -214,7 +225,7 @@ class Replica:
         self.model.train()
         # Each member of an ensemble gets the gradient that it would have alone.
         taken, count = 0, self.labels / self.sampler.steps / self.model.members
-        for batch in self.feed.epoch(epoch):
+        for batch, lr in zip(self.feed.epoch(epoch), rates, strict=True):
             self.step(*batch, count=count, lr=lr)
             taken += len(batch[0]) if batch else 0
             on_step()

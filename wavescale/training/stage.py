@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from wavescale.channels.plan import ChannelPlan
 from wavescale.datasets.source import Examples
 from wavescale.models.config import ModelConfig, Optimisation
 from wavescale.runs.model import TrainedModel
@@ -28,12 +29,18 @@ class Stage:
     """An epoch's rows, ascending. They may repeat, and may lack a label."""
     extra: list[list[str]] = field(default_factory=list)
     """Groups of the store's further channels for the model to read."""
-    logarithmic: bool = False
-    """Whether a regression learns the logarithms of its targets."""
+    channels: ChannelPlan = field(default_factory=ChannelPlan)
+    """Makes them. With its `log_scales`, a regression learns the logarithms of its targets."""
     penalty: Penalty | None = None
     """Its mean over all rows is added to the mean loss of the labelled ones."""
     optimisation: Optimisation | None = None
     """Defaults for the `train.*` keys, in place of the model's."""
+    length: float = 1.0
+    """Multiplies the default number of epochs."""
+    start: TrainedModel | None = None
+    """A stored model of the same form, whose weights are the first ones."""
+    repeat: int = 0
+    """Stages that differ in this draw different random numbers."""
 
 
 @dataclass(frozen=True)
@@ -47,3 +54,5 @@ class Fitted:
     history: list[dict[str, Any]]
     settings: dict[str, Any]
     """The `train.*` keys with their defaults filled in."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """Of a committee's stages, by name. All but `model` and `valid` is then the first one's."""

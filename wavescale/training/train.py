@@ -85,10 +85,11 @@ def train_run(
         HistoryWriter(run.folder, chosen.stage.name).write(chosen.history)
         run.adopt(chosen.model, report)
         inputs = Inputs(chosen.model, chosen.stage.store, train if report["smooth"] else None)
+        outputs = run_outputs(run, inputs, valid.nodes, executor, spec.memory)
+        scores = torch.cat([own for _, (own,) in outputs])
         if spec.recipe.select and can_calibrate(objective, valid.values):
-            outputs = run_outputs(run, inputs, valid.nodes, executor, spec.memory)
-            scores = torch.cat([own for _, (own,) in outputs])
-            report |= calibrate(trainer, run, inputs.store, scores)
+            scores, calibration = calibrate(trainer, run, inputs.store, scores)
+            report |= calibration
         history = [record for stage in trainer.fitted for record in stage.history]
         seconds = {
             kind: sum(record[f"{kind}_seconds"] for record in history)
@@ -96,7 +97,7 @@ def train_run(
         }
         metrics = {
             "metric": objective.task.metric,
-            "valid": _score(run, inputs, valid, executor, spec.memory),
+            "valid": run.objective.report(run.objective.verdicts(scores), valid.values),
             "test": _score(run, inputs, test, executor, spec.memory) if spec.test else None,
             "task": task,
             "best_epoch": chosen.epoch,

@@ -24,6 +24,8 @@ from wavescale.training.replica import Assignment
 from wavescale.training.stage import Fitted, Stage
 from wavescale.training.tails import has_heavy_tails
 
+_SEEDS_APART = 1_000_003
+
 
 def data_shape(store: Store, task: Task, train: Examples, extra: list[list[str]]) -> DataShape:
     channels = [*store.bank.channels, *(channel for group in extra for channel in group)]
@@ -37,6 +39,7 @@ def data_shape(store: Store, task: Task, train: Examples, extra: list[list[str]]
         extra=extra,
         walk=store.bank.walk,
         rare_rows=None if task.rare is None else int((train.values == task.rare).sum()),
+        compressed=store.compressed,
         kinds=store.bank.kinds,
     )
 
@@ -86,15 +89,21 @@ class Trainer:
                 "precompute with halo=1, or set model.alpha=0."
             )
         optimisation = stage.optimisation or model.optimisation(shape)
+        epochs = max(round(stage.length * optimisation.epochs), 1)
+        optimisation = optimisation._replace(epochs=epochs)
         if not model.from_store:
             log.info("model=%s trains on the whole graph, which each worker holds.", model.name)
             optimisation = optimisation._replace(batch_size=len(train.nodes))
         settings = self.settings.resolved(optimisation, len(train.nodes))
-        if units := self.objective.units(self.train.values, stage.logarithmic):
+        if units := self.objective.units(self.train.values, bool(stage.channels.log_scales)):
             train = Examples(train.nodes, units.standardise(train.values))
-        blank = TrainedModel(model, shape, self.objective.task, units, {}, self.seed)
+        first = stage.start.weights if stage.start and model.from_store else {}
+        seed = self.seed + stage.repeat * _SEEDS_APART
+        blank = TrainedModel(model, shape, self.objective.task, units, first, seed)
         digest = xxhash.xxh3_128(train.nodes.data)
         digest.update(train.values.data)
+        for name in sorted(first):
+            digest.update(first[name].numpy().tobytes())
         identity = {"train": settings.decisive(), "examples": digest.hexdigest()}
         return Assignment(
             name=stage.name,
@@ -115,7 +124,9 @@ class Trainer:
         name, stages, identity = assignment.name, self.claim.folder / STAGES, assignment.identity
         if (state := Checkpoint.load(stages / name)) is None:
             return None
-        if differences({key: state.config[key] for key in identity}, identity):
+        if differences(
+            {key: state.config[key] for key in identity if key in state.config}, identity
+        ):
             # As when its labels came from an earlier stage that has since been extended.
             log.info("What stage %s trains on has changed, so it starts again.", name)
             stages.remove(name)

@@ -9,6 +9,8 @@ from wavescale.datasets.sparse_rows import Csr, compact, normalise_rows, to_dens
 
 COMPONENTS = 128
 """Columns after compressing unasked."""
+VOCABULARY = 1024
+"""More sparse columns than this get twice as many."""
 MOST_SPARSE = 128
 """More sparse columns than this are compressed unasked."""
 MOST_DENSE = 256
@@ -52,7 +54,7 @@ def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
         if components and len(dense) > PASSED_SHARE * components:
             return _directions(sample, components)
         blocks = []
-        total = components or COMPONENTS
+        total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY))
         count = total - min(len(dense), int(PASSED_SHARE * total))
         if components or len(sparse) > max(MOST_SPARSE, count):
             blocks.append((sparse, _directions(sample[:, sparse], count, RARITY_POWER)))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wavescale.channels.plan import ChannelPlan
 from wavescale.common.claims import Claim
 from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
@@ -38,8 +39,8 @@ def score_without_graph(run: Run, store: Store, parts: dict[str, Examples]) -> W
     with temporary_folder(None) as folder:
         claim = Claim.take(Folder(folder))
         trainer = Trainer(objective, train, valid, TrainConfig(), 0, claim, executor, None, None)
-        logarithmic = bool(run.model.units and run.model.units.log_scales)
-        stage = Stage("without-graph", GsanPlusConfig(focus="none"), store, train, [], logarithmic)
+        plan = ChannelPlan(log_scales=run.model.units.log_scales if run.model.units else None)
+        stage = Stage("without-graph", GsanPlusConfig(focus="none"), store, train, [], plan)
         model = trainer.fit(stage).model
     scores = {
         name: model_scores(model, store, part.nodes, executor)

@@ -11,6 +11,8 @@ FEW_LABELS = 5_000
 """Up to this many training rows, defaults regularise as the paper does on citation graphs."""
 WIDE_FEATURES = 256
 """Above this many columns, `gsan_plus` treats a row as a bag of words or an embedding."""
+SCARCE_PER_CLASS, SCARCE_IN_ALL = 50, 2000
+"""Training labels are scarce where both hold."""
 
 Resolved = TypeVar("Resolved")
 
@@ -35,6 +37,8 @@ class DataShape:
     """Training rows of the rare class, if there is one. They limit what can be learned."""
     heavy_tails: bool = False
     """Whether some feature has values that would drown its others if it were standardised."""
+    compressed: bool = False
+    """Whether the features are the leading components of wider ones."""
     kinds: dict[str, ChannelKind] = field(default_factory=dict)
     """Of the channels outside `extra`; by default those that a filter bank gives their names."""
 
@@ -47,7 +51,11 @@ class DataShape:
 
     @property
     def has_wide_features(self) -> bool:
-        return self.widths["x"] > WIDE_FEATURES
+        return self.compressed or self.widths["x"] > WIDE_FEATURES
+
+    @property
+    def has_scarce_labels(self) -> bool:
+        return self.train_rows <= min(SCARCE_PER_CLASS * max(self.outputs, 2), SCARCE_IN_ALL)
 
 
 class Optimisation(NamedTuple):
@@ -62,6 +70,7 @@ class Optimisation(NamedTuple):
     schedule: str | None = None
     average: float | None = None
     eval_every: int | None = None
+    label_smoothing: float | None = None
 
 
 @dataclass

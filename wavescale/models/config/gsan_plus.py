@@ -9,11 +9,14 @@ from wavescale.models.config.base import (
     DataShape,
     Optimisation,
     require_at_least,
+    require_rate,
 )
 
 FOCUSES = ("all", "low", "own", "none")
-MANY_ROWS = 20_000
-"""From this many training rows, `gsan_plus` has wider layers and larger batches."""
+MANY_ROWS = 30_000
+"""From this many training rows, two epochs are enough, and hardly overfit."""
+MOST_STRETCHED = 512
+"""Columns: stretching takes a square matrix."""
 _RARE_DECAY = 2400
 """Weight decay times the rows of a rare class."""
 
@@ -34,52 +37,84 @@ class GsanPlusConfig(BuiltInConfig):
         None, "Channels to attend to: all, low (no wavelets), own, or none (no graph)."
     )
     concatenate: bool | None = option(None, "Add a linear map of all channels to the attention.")
+    stretch: bool | None = option(
+        None, "Stretch the directions of wide features in which neighbours are alike."
+    )
+    channel_dropout: float | None = option(None, "Dropout on whole channels of the bank.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("model.focus", self.focus or "all", FOCUSES)
+        require_rate("model.channel_dropout", self.channel_dropout)
         share = self.subspace
         require("model.subspace", share, share is None or 0 < share <= 1, "above 0 and at most 1")
         for key, least in (("heads", 1), ("width", 1), ("hidden", 1), ("layers", 0)):
             require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
-        wide, focused = shape.has_wide_features, self.focus in ("low", "own")
-        width = 16 if wide else 32 if shape.train_rows < MANY_ROWS else 64
-        # Like a forest, for columns that each mean something: many small, different models.
-        forest = bool(self.ensemble) and not wide
-        return {
-            "focus": "all",
+        scarce = shape.has_wide_features and shape.has_scarce_labels
+        focus = self.focus or ("low" if scarce else "all")
+        plain = {
+            "focus": focus,
             "ensemble": False,
-            "subspace": 0.4 if forest else 1.0,
-            "ranks": forest or shape.heavy_tails,
-            "width": 8 if focused else width,
-            "layers": 0 if focused or (self.focus == "none" and shape.rare_rows) else 1,
-            "hidden": width if self.ensemble else 4 * width,
-            "concatenate": not (wide or focused),
-            "dropout": 0.5 if wide or focused else 0.1 if forest else 0.2,
-            "input_dropout": (0.5 if focused else 0.2) * (wide and self.dropout != 0),
+            "subspace": 1.0,
+            "ranks": shape.heavy_tails,
+            "concatenate": True,
+            "stretch": False,
+            "width": 32,
+            "layers": int(not (focus == "none" and shape.rare_rows)),
+            "dropout": 0.1,
+            "input_dropout": 0.0,
+            "channel_dropout": 0.0,
         }
+        if shape.train_rows >= MANY_ROWS:
+            own = {}
+        elif self._is_decayed(shape):
+            own = {"width": 8, "layers": 0, "dropout": 0.5, "input_dropout": 0.5}
+            own |= {"stretch": shape.compressed and shape.widths["x"] <= MOST_STRETCHED}
+        elif shape.has_wide_features and focus == "none":
+            own = {"width": 16, "layers": 0, "dropout": 0.5}
+        elif shape.has_wide_features:
+            own = {"width": 16, "layers": 0, "dropout": 0.2}
+            own |= {"input_dropout": 0.3, "channel_dropout": 0.3}
+        else:
+            # Like a forest, for columns that each mean something: many small, different models.
+            own = {"subspace": 0.4, "ranks": True} if self.ensemble else {"dropout": 0.2}
+        chosen: dict[str, Any] = plain | own
+        return chosen | {"hidden": chosen["width"] * (1 if self.ensemble else 4)}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
-        wide, focused = shape.has_wide_features, self.focus in ("low", "own")
-        batch = 256 if shape.train_rows < MANY_ROWS else None
-        decay = min(14 / shape.train_rows, 0.1) if focused and wide else 0.1
-        if shape.rare_rows and self.focus == "none" and not wide:
+        rows, decayed, smoothing = shape.train_rows, self._is_decayed(shape), 0.0
+        if rows >= MANY_ROWS:
+            batch = min(max(1 << (rows // 512).bit_length(), 512), 8192)
+            lr, decay, steps, smoothing = 0.005, 0.1, 0, 0.1 * (shape.outputs > 2)
+        elif decayed:
+            lr, decay, steps, batch = 0.01, 0.1, 40, 256
+        elif shape.has_wide_features and self.focus == "none":
+            lr, decay, steps, batch = 0.01, 1.0, 100, 256
+        elif shape.has_wide_features:
+            lr, decay, steps, batch = 0.02, 1.5, 100, 512
+        else:
+            lr, decay, steps, batch = 0.015, 0.1, 300, 256
+        if shape.rare_rows and self.focus == "none" and not shape.has_wide_features:
             # Few examples among many rows are learned by heart within a few epochs.
             decay = min(max(_RARE_DECAY / shape.rare_rows, decay), 3.0)
-        steps = -(-shape.train_rows // (batch or (1024 if shape.rare_rows else 4096)))
-        epochs = min(max((240 if wide else 400) // steps, 5), 40 if wide and not focused else 80)
+        epochs = min(max(round(steps / -(-rows // batch)), 2), 100)
         return Optimisation(
-            lr=0.003 if wide and not focused else 0.01,
+            lr=lr,
             weight_decay=decay,
             epochs=epochs,
             batch_size=batch,
-            decoupled_decay=not (focused and wide),
-            schedule="cosine",
-            average=0.9,
-            eval_every=1 if shape.rare_rows else max(epochs // 10, 1),
+            decoupled_decay=not decayed,
+            schedule="linear",
+            eval_every=1 if shape.rare_rows else max(epochs // 2, 1),
+            label_smoothing=smoothing if shape.task == "multiclass" else 0.0,
         )
+
+    def _is_decayed(self, shape: DataShape) -> bool:
+        """Whether this is the small, strongly decayed model that scarce labels call for."""
+        scarce = shape.has_wide_features and shape.has_scarce_labels
+        return scarce and self.focus in (None, "low") and not shape.extra
 
     def resolved(self, shape: DataShape) -> "ResolvedGsanPlus":
         return self._filled(ResolvedGsanPlus, shape)
@@ -97,3 +132,5 @@ class ResolvedGsanPlus(GsanPlusConfig):
     hidden: int
     focus: str
     concatenate: bool
+    stretch: bool
+    channel_dropout: float

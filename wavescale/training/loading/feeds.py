@@ -57,8 +57,8 @@ class RowFeed(Feed):
         stack: ExitStack,
     ) -> None:
         super().__init__(sampler)
-        self.model, self.rows, budget = scorer.model, scorer.rows, scorer.budget
-        self.capturable = self.rowwise = not self.model.opaque
+        self.score_rows, self.rows, budget = scorer.score_rows, scorer.rows, scorer.budget
+        self.capturable = self.rowwise = not scorer.model.opaque
         self.device, self.width = budget.device, dealt.nodes.shape[1]
         self.labels = torch.from_numpy(dealt.values).to(self.device)
         size = dealt.nodes.size
@@ -125,7 +125,7 @@ class RowFeed(Feed):
         return zip((self.indices[buffer] for buffer in filled), labels, strict=True)
 
     def scores(self, *batch: Tensor) -> Tensor:
-        return self.model(*self.take(batch[0]))
+        return self.score_rows(*self.take(batch[0]))
 
 
 class NeighbourFeed(Feed):

@@ -62,10 +62,9 @@ class Sampler:
         """A number in [0, 1) for each stratum, with which its row samples neighbours."""
         return self._random(_SAMPLING, epoch, microbatch).random(self.strata)
 
-    def sample(self, size: int) -> np.ndarray:
-        """Up to `size` rows, ascending."""
-        chosen = self._random(_CALIBRATING).choice(self.rows, min(size, self.rows), replace=False)
-        return np.sort(chosen)
+    def sample(self, size: int, rows: int) -> np.ndarray:
+        """Up to `size` of so many rows, ascending."""
+        return np.sort(self._random(_CALIBRATING).choice(rows, min(size, rows), replace=False))
 
     def _random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, *purpose])

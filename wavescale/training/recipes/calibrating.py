@@ -12,8 +12,10 @@ from wavescale.store import Store
 from wavescale.training.trainer import Trainer
 
 
-def calibrate(trainer: Trainer, run: Run, store: Store, final: Tensor) -> dict[str, Any]:
-    """The report's `calibration` and `threshold`. `final` are the run's validation scores."""
+def calibrate(
+    trainer: Trainer, run: Run, store: Store, final: Tensor
+) -> tuple[Tensor, dict[str, Any]]:
+    """The run's `final` validation scores, calibrated, and the report's entries that say how."""
     objective, (nodes, labels) = trainer.objective, trainer.valid
     scores = {"smoothed" if run.report["smooth"] else "model": final}
     # Training nodes keep the model's own scores, and graphs without labels get those of another.
@@ -22,7 +24,7 @@ def calibrate(trainer: Trainer, run: Run, store: Store, final: Tensor) -> dict[s
             scores[name] = model_scores(model, store, nodes, trainer.executor, trainer.memory)
     fitted = {name: Calibration.fit(objective, each, labels) for name, each in scores.items()}
     calibrated = next(iter(fitted.values()))(final)
-    return {
+    return calibrated, {
         "calibration": {name: asdict(each) for name, each in fitted.items()},
         "threshold": with_best_threshold(objective, calibrated, labels).threshold,
     }

@@ -1,18 +1,17 @@
 """Which recipes are worth their time, judged from the model and the data."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wavescale.common.errors import UserError
-from wavescale.models.config import DataShape, GsanPlusConfig, ModelConfig, SignConfig
-from wavescale.models.config.gsan_plus import MANY_ROWS
+from wavescale.models.config import DataShape, GsanPlusConfig, SignConfig
 from wavescale.models.objectives import Objective
 from wavescale.models.units import has_heavy_tail
 from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.forms import is_large
 from wavescale.training.stage import Stage
 
-FEW_PER_CLASS, FEW_IN_ALL = 50, 2000
-"""Training labels are few where both hold."""
+_MOST_NODES_A_LABEL = 4
+"""Smoothing scores every node. With more of them, that would take longer than the training."""
 
 
 class Candidates(NamedTuple):
@@ -42,40 +41,15 @@ def candidates(
             "for regression use recipe.consistency."
         )
     # A recipe that was not asked for is tried only where validation can turn it down.
-    automatic, few = isinstance(model, GsanPlusConfig) and recipe.select, _few_labels(shape)
+    automatic, few = isinstance(model, GsanPlusConfig) and recipe.select, shape.has_scarce_labels
     skewed = not objective.classifies and bool(has_heavy_tail(base.examples.values).any())
+    # Between scarce labels and many, label channels leave smoothing nothing to add.
+    pays = shape.num_nodes <= _MOST_NODES_A_LABEL * shape.train_rows if is_large(shape) else few
     suited = Candidates(
         log_target=recipe.select and skewed,
-        labels=automatic and not (few and shape.has_wide_features),
-        stages=2 if automatic and few and objective.classifies else 0,
-        smooth=automatic and base.store.complete,
+        labels=automatic,
+        stages=3 if automatic and few and objective.classifies else 0,
+        smooth=automatic and base.store.complete and (recipe.is_thorough or pays),
     )
     asked = {key: getattr(recipe, key) for key in suited._fields}
     return suited._replace(**{key: value for key, value in asked.items() if value is not None})
-
-
-def other_forms(model: ModelConfig, shape: DataShape) -> dict[str, dict[str, Any]]:
-    """Changes to the model to try in turn, by stage name. A key that the user set is left alone."""
-    wide, forms = shape.has_wide_features, dict[str, dict[str, Any]]()
-    if not isinstance(model, GsanPlusConfig):
-        return forms
-    if wide and model.focus is None:
-        forms["focus-own"] = {"focus": "own"}
-    if wide and model.concatenate is None:
-        forms["concatenation"] = {"concatenate": True}
-    if _few_labels(shape) and model.focus is None:
-        forms["focus-low"] = {"focus": "low", "concatenate": model.concatenate}
-    if not wide and shape.train_rows < MANY_ROWS and model.ensemble is None:
-        forms["ensemble"] = {"ensemble": True}
-    return forms
-
-
-def leaner_form(model: ModelConfig, shape: DataShape) -> ModelConfig | None:
-    """To try beside label channels: with few examples of a class, the bank may add only noise."""
-    if isinstance(model, GsanPlusConfig) and model.focus is None and shape.rare_rows:
-        return replace(model, focus="none")
-    return None
-
-
-def _few_labels(shape: DataShape) -> bool:
-    return shape.train_rows <= min(FEW_PER_CLASS * max(shape.outputs, 2), FEW_IN_ALL)

@@ -1,6 +1,7 @@
 """How deep label channels go, and in how many folds, within a budget of hops."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import xxhash
 
@@ -10,22 +11,33 @@ from wavescale.datasets.source import Examples, Task
 from wavescale.store import Store
 from wavescale.training.recipes.config import RecipeConfig
 
-HOPS = (1, 2, 3, 4, 6, 10)
-FEWEST_FOLDS, MOST_FOLDS = 4, 32
+FEWEST_FOLDS = 4
 WIDEST_RELAY = 128
-_PRODUCTS = 1800
-"""Products of the adjacency with one column that label channels may take: half as many
-again as the default bank on 128 features."""
-_FREE_ENTRIES = 5e9
-"""Adjacency entries that they may read in any case: a few seconds' work."""
+
+
+class Depth(NamedTuple):
+    """The most that label channels may have and take."""
+
+    hops: tuple[int, ...]
+    folds: int
+    products: int
+    """Of the adjacency with one column. The default bank takes 1,408 on 128 features."""
+    free_entries: float
+    """Adjacency entries that they may read in any case."""
+
+
+DEPTHS = {
+    "default": Depth((1, 2, 3), 8, 600, 5e8),
+    "high": Depth((1, 2, 3, 4, 6, 10), 32, 1800, 2e10),
+}
 
 
 def with_labels(
     plan: ChannelPlan, config: RecipeConfig, store: Store, task: Task, train: Examples
 ) -> ChannelPlan:
     """Add label channels, as deep and with as many folds as the number of classes allows."""
-    width = task.outputs + 1
-    products = max(_PRODUCTS, _FREE_ENTRIES / max(store.entries, 1))
+    width, depth = task.outputs + 1, DEPTHS[config.effort]
+    products = max(depth.products, depth.free_entries / max(store.entries, 1))
     hops, folds = affordable(config, products / width, 0 if store.complete else 2)
     relay = store.complete and store.width("x") * width <= WIDEST_RELAY
     relay = relay if config.relay is None else config.relay
@@ -41,7 +53,8 @@ def affordable(config: RecipeConfig, passes: float, cheap: int) -> tuple[list[in
     A fold takes a pass for each hop but the `cheap` ones: where few rows are stored, the first
     leaves the training nodes alone, and the last reaches the stored rows alone.
     """
-    reach = cheap + passes / (config.folds or FEWEST_FOLDS + 1)
-    hops = sorted(set(config.hops or [hop for hop in HOPS if hop <= max(reach, 2)]))
-    folds = int(min(max(passes // max(hops[-1] - cheap, 1), FEWEST_FOLDS), MOST_FOLDS))
+    depth = DEPTHS[config.effort]
+    reach = cheap + passes / (config.folds or FEWEST_FOLDS)
+    hops = sorted(set(config.hops or [hop for hop in depth.hops if hop <= max(reach, 2)]))
+    folds = int(min(max(passes // max(hops[-1] - cheap, 1), FEWEST_FOLDS), depth.folds))
     return hops, config.folds or folds

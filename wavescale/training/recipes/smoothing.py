@@ -5,18 +5,28 @@ from typing import Any
 from wavescale.common.folders import Folder
 from wavescale.common.memory import Capacity
 from wavescale.datasets.fingerprints import digest
-from wavescale.inference.correct_and_smooth import SMOOTHINGS, VOTES
+from wavescale.inference.correct_and_smooth import SMOOTHINGS, VOTES, Smoothing
 from wavescale.inference.smoothed_outputs import RESULT, SMOOTH, propagate_outputs
+from wavescale.models.objectives import Objective
 from wavescale.partitioning.attempt import open_attempt, spill_folder
 from wavescale.partitioning.shards import write_shards
 from wavescale.runs.model import TrainedModel
 from wavescale.store import Store
 from wavescale.store.manifest import read_sealed, write_sealed
+from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.trainer import Trainer
 
 
+def smoothings(recipe: RecipeConfig, objective: Objective, reads_labels: bool) -> list[Smoothing]:
+    """The settings to compare. Unless all are asked for, those that take the fewest hops."""
+    votes = VOTES * objective.exclusive
+    if recipe.smooth or recipe.is_thorough:
+        return SMOOTHINGS + votes
+    return votes if reads_labels else [way for way in SMOOTHINGS if not way.correct]
+
+
 def try_smoothing(
-    trainer: Trainer, trained: TrainedModel, store: Store, folder: Folder
+    trainer: Trainer, trained: TrainedModel, store: Store, ways: list[Smoothing], folder: Folder
 ) -> tuple[float, dict[str, Any]]:
     """The best setting's validation score, and the JSON that finds its result in `folder` again."""
     objective, executor, memory = trainer.objective, trainer.executor, trainer.memory
@@ -25,7 +35,7 @@ def try_smoothing(
     if not own.exists(RESULT):
         if not own.exists():
             spills.remove("")  # What an interrupted attempt left for other weights.
-        ways, (nodes, labels) = SMOOTHINGS + VOTES * objective.exclusive, trainer.valid
+        nodes, labels = trainer.valid
         with open_attempt(own, spills, key) as attempt:
             results = propagate_outputs(
                 attempt, trained, store, trainer.train, ways, executor, memory

@@ -1,7 +1,7 @@
 """Learning from unlabelled nodes: a consistency loss, and labels from the model itself."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,8 +9,86 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wavescale.datasets.source import Examples
+from wavescale.inference.outputs import model_outputs
+from wavescale.models.config import GsanPlusConfig, Optimisation
 from wavescale.models.objectives import Objective
+from wavescale.runs.model import TrainedModel
 from wavescale.store import Store
+from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.recipes.selection import Selection
+from wavescale.training.stage import Stage
+
+_FEWEST_UNLABELLED = 2048
+_MOST_COPIES = 4
+_RAMP = 0.3
+"""The share of the epochs over which the consistency loss comes in."""
+_PATIENCE = 2
+"""Stages of self-training in a row that may fail to help: few labels make validation noisy."""
+_STUDENT_STEPS, _STUDENT_DECAY = 0.6, 0.1
+"""Of its teacher's, for a `gsan_plus` that goes on from the teacher's weights."""
+
+
+def learn_from_unlabelled(
+    search: Selection, recipe: RecipeConfig, stages: int
+) -> list[TrainedModel]:
+    """Try consistency and self-training. Returns the other models that taught the best one."""
+    if not (recipe.consistency or stages):
+        return []
+    trainer = search.trainer
+    objective, train = trainer.objective, trainer.train
+    size = recipe.unlabelled or max(len(train.nodes), _FEWEST_UNLABELLED)
+    pool = unlabelled_pool(search.best.store, train.nodes, size, trainer.seed)
+    if recipe.consistency:
+        examples = merged(train, Examples(pool, objective.missing(len(pool))))
+        stage = _on_more_rows(search, "consistency", examples, len(pool), steps=2)
+        assert stage.optimisation
+        ramp = _RAMP * (trainer.settings.epochs or stage.optimisation.epochs)
+        penalty = Consistency(objective, recipe.consistency, recipe.temperature, ramp)
+        search.offer(replace(stage, penalty=penalty))
+
+    teachers, kept = list[TrainedModel](), 0
+    with search.optional("self-training", recipe.stages is None):
+        while len(teachers) < min(stages, kept + _PATIENCE):
+            teacher = trainer.fitted[-1] if len(teachers) > kept else search.train_best()
+            teachers.append(teacher.model)
+            if search.offer(_student(search, teacher.model, pool, recipe, len(teachers))):
+                kept = len(teachers)
+    return [] if isinstance(search.best.model, GsanPlusConfig) else teachers[:kept]
+
+
+def _student(
+    search: Selection, teacher: TrainedModel, pool: np.ndarray, recipe: RecipeConfig, number: int
+) -> Stage:
+    trainer, train = search.trainer, search.trainer.train
+    outputs = model_outputs(teacher, search.best.store, pool, trainer.executor, trainer.memory)
+    scores = ((part, logits) for part, (logits,) in outputs)
+    pseudo = pseudo_labels(trainer.objective, scores, recipe.confident)
+    # Where guesses far outnumber the true labels, their errors would grow from stage to stage.
+    copies = min(max(len(pseudo.nodes) // (2 * len(train.nodes)), 1), _MOST_COPIES)
+    examples, name = merged(*[train] * copies, pseudo), f"self-training-{number}"
+    stage = _on_more_rows(search, name, examples, len(pseudo.nodes), _STUDENT_STEPS)
+    return replace(stage, start=teacher if isinstance(stage.model, GsanPlusConfig) else None)
+
+
+def _on_more_rows(
+    search: Selection, name: str, examples: Examples, more: int, steps: float
+) -> Stage:
+    """The best stage on `examples`. `gsan_plus` takes that multiple of its usual `steps`."""
+    shape = search.trainer.shape(search.best)
+    model = search.best.model.resolved(shape)
+    usual: Optimisation = model.optimisation(shape)
+    if isinstance(model, GsanPlusConfig):
+        batch = usual.batch_size or shape.train_rows
+        steps *= usual.epochs * -(-shape.train_rows // batch)
+        epochs = max(round(steps / -(-len(examples.nodes) // batch)), 2)
+        decay = usual.weight_decay * (1 if usual.decoupled_decay else _STUDENT_DECAY)
+        chosen = usual._replace(epochs=epochs, weight_decay=decay, eval_every=epochs)
+    else:
+        # As for that many labels, but with the weight decay that the true ones call for.
+        longer = model.optimisation(replace(shape, train_rows=shape.train_rows + more))
+        chosen = longer._replace(weight_decay=usual.weight_decay)
+    changes = {"examples": examples, "optimisation": chosen, "length": 1, "penalty": None}
+    return replace(search.best, name=name, start=None, **changes)  # type: ignore[arg-type]
 
 
 def unlabelled_pool(store: Store, train: np.ndarray, size: int, seed: int) -> np.ndarray:

@@ -1,0 +1,106 @@
+"""Which forms of `gsan_plus` a search trains, judged from the data and `recipe.effort`.
+
+Forms that see different channels make different mistakes, so their committee beats each of them.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wavescale.models.config import DataShape, GsanPlusConfig, ModelConfig
+from wavescale.models.config.gsan_plus import MANY_ROWS
+from wavescale.training.recipes.config import RecipeConfig
+from wavescale.training.stage import Stage
+
+MANY_NODES = 200_000
+"""From this many, a committee would spend longer on predicting than on training."""
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    keys: dict[str, Any] = field(default_factory=dict)
+    """`model.*` keys. Those that the user has set are left alone."""
+    length: float = 1.0
+    repeat: int = 0
+    relay: bool = True
+    """Whether it reads the relay channel, if there is one."""
+
+    def changes(self, model: ModelConfig) -> dict[str, Any]:
+        return {key: value for key, value in self.keys.items() if getattr(model, key) is None}
+
+    def of(self, stage: Stage) -> Stage:
+        model = replace(stage.model, **self.changes(stage.model))
+        return replace(stage, name=self.name, model=model, length=self.length, repeat=self.repeat)
+
+
+@dataclass(frozen=True)
+class Forms:
+    base: Form = Form("base")
+    plain: list[Form] = field(default_factory=list)
+    """Tried after the base, without label channels."""
+    labelled: list[Form] = field(default_factory=lambda: [Form("labels")])
+    pooled: bool = False
+    """Whether the stages form a committee."""
+    continues: bool = False
+    """Whether the first labelled form starts from the weights of the best before it."""
+    trusts_base: bool = False
+    """Whether label channels are left out if no plain form beats the base."""
+
+
+def is_large(shape: DataShape) -> bool:
+    return shape.train_rows >= MANY_ROWS or shape.num_nodes >= MANY_NODES
+
+
+def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, labels: bool) -> Forms:
+    if not (isinstance(model, GsanPlusConfig) and recipe.select):
+        return Forms()
+    if is_large(shape):
+        forms = _for_large_graphs(labels, recipe.is_thorough)
+    elif shape.has_wide_features:
+        forms = _for_wide_features(shape, recipe.is_thorough)
+    else:
+        forms = _for_narrow_features(shape, labels, recipe.is_thorough)
+    first, *others = forms.labelled
+    if shape.rare_rows:
+        # With few examples of a class, the bank may add only noise.
+        others.append(Form("labels-none", {"focus": "none"}, relay=bool(recipe.relay)))
+
+    def differing(some: list[Form]) -> list[Form]:
+        return [form for form in some if form.repeat or form.changes(model) == form.keys]
+
+    return replace(forms, plain=differing(forms.plain), labelled=[first, *differing(others)])
+
+
+def _for_large_graphs(labels: bool, thorough: bool) -> Forms:
+    if not thorough:
+        return Forms(Form("base", length=0.5 if labels else 1), continues=True)
+    keys = {"width": 96, "dropout": 0.2}
+    repeats = [Form(f"repeat-{repeat}", keys, 3, repeat) for repeat in (1, 2)]
+    if not labels:
+        return Forms(Form("base", keys, 3), repeats, pooled=True)
+    return Forms(labelled=[Form("labels", keys, 3), *repeats], pooled=True)
+
+
+def _for_wide_features(shape: DataShape, thorough: bool) -> Forms:
+    plain, labelled = [Form("focus-none", {"focus": "none"})], [Form("labels", {"focus": "low"})]
+    scarce = shape.has_scarce_labels
+    if thorough:
+        attention = {"focus": "all", "concatenate": False, "dropout": 0.5, "input_dropout": 0.0}
+        plain += [Form("attention", attention, 2), Form("repeat-1", {}, 2, 1)]
+        labelled += [
+            Form("labels-all", {"focus": "all"}, 2),
+            Form("labels-attention", attention, 2),
+            Form("labels-own", {"focus": "own", "layers": 1, "width": 32, "dropout": 0.5}, 2),
+            Form("labels-repeat-1", {"focus": "low"}, 3, 1),
+        ]
+    return Forms(plain=plain, labelled=labelled, pooled=True, trusts_base=scarce)
+
+
+def _for_narrow_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
+    forest, deep = {"ensemble": True}, {"layers": 2, "dropout": 0.3}
+    plain = [Form("focus-low", {"focus": "low", "layers": 0})] * shape.has_scarce_labels
+    more = [Form("repeat-1", forest, 3, 1), Form("deep", deep, 4), Form("repeat-2", {}, 3, 2)]
+    more *= thorough
+    if not labels:
+        return Forms(plain=[*plain, Form("ensemble", forest), *more], pooled=True)
+    return Forms(Form("base", length=0.5), plain, [Form("labels", forest), *more], pooled=True)
