@@ -81,6 +81,16 @@ def test_defaults_follow_the_data_and_keep_what_is_set():
     assert replace(MODELS["gsan"], alpha=0.1).needs_halo
 
 
+@pytest.mark.parametrize("name", ["gsan", "scgcn"])
+def test_few_labels_in_a_large_graph_of_words_have_defaults_of_their_own(name):
+    citations = replace(SHAPE, widths=dict.fromkeys(CHANNELS, 2000), num_nodes=200 * NODES)
+    assert MODELS[name].optimisation(citations).label_smoothing
+    assert MODELS[name].resolved(citations).input_dropout >= 0.8
+    assert not MODELS[name].resolved(replace(citations, halo=False)).needs_halo
+    for change in ({"num_nodes": 20 * NODES}, {"widths": SHAPE.widths}, {"task": "regression"}):
+        assert not MODELS[name].optimisation(replace(citations, **change)).label_smoothing
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_dropout_0_turns_all_dropout_off(name):
     wide = replace(SHAPE, widths=dict.fromkeys(CHANNELS, 2000))

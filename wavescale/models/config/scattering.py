@@ -14,6 +14,9 @@ from wavescale.models.config.base import (
 )
 
 _PATHS_HELP = "Wavelet paths of the band-pass channels."
+_SPARSE, _SCARCE = 0.1, 0.01
+"""Shares of labelled nodes, up to which defaults regularise more, and smooth the labels too."""
+_SMOOTHED = Optimisation(lr=0.02, weight_decay=2e-4, epochs=150, eval_every=5, label_smoothing=0.3)
 
 
 @dataclass
@@ -51,6 +54,12 @@ class ScatteringConfig(BuiltInConfig):
     def needs_halo(self) -> bool:
         return self.from_store and bool(self.alpha)
 
+    def _is_semi_supervised(self, shape: DataShape, share: float) -> bool:
+        """One layer on wide features, with classes for at most this share of the nodes."""
+        few = shape.train_rows <= min(FEW_LABELS, share * shape.num_nodes)
+        classes = shape.task == "multiclass" and not shape.rare_rows
+        return few and classes and shape.has_wide_features and self.layers == 1
+
 
 @dataclass
 class GsanConfig(ScatteringConfig):
@@ -72,6 +81,8 @@ class GsanConfig(ScatteringConfig):
         return {"width": 64, "hidden": 512, "dropout": 0.3, "input_dropout": 0.0, "alpha": 0.0}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
+        if self._is_semi_supervised(shape, _SCARCE):
+            return _SMOOTHED._replace(weight_decay=5e-5, epochs=100)
         if shape.train_rows <= FEW_LABELS:
             return Optimisation(lr=0.02, weight_decay=5e-5, epochs=100)
         return super().optimisation(shape)
@@ -111,7 +122,16 @@ class ScGcnConfig(ScatteringConfig):
         # Powers compound from layer to layer.
         q = 4.0 if few and self.layers == 1 else 1.0
         alpha = 0.5 if few and shape.halo else 0.0
+        if self._is_semi_supervised(shape, _SPARSE):
+            return {"q": 1.0, "alpha": alpha, "dropout": 0.5, "input_dropout": 0.8}
         return {"q": q, "alpha": alpha, "dropout": 0.5 if few else 0.1, "input_dropout": 0.0}
+
+    def optimisation(self, shape: DataShape) -> Optimisation:
+        if self._is_semi_supervised(shape, _SCARCE):
+            return _SMOOTHED
+        # Validation has several times the training rows there, and would take most of the time.
+        every = 5 if self._is_semi_supervised(shape, _SPARSE) else None
+        return super().optimisation(shape)._replace(eval_every=every)
 
     def resolved(self, shape: DataShape) -> "ResolvedScGcn":
         return self._filled(ResolvedScGcn, shape)
