@@ -14,6 +14,7 @@ WIDEST_ON_CHIP = 128
 MOST_FUSED_CHANNELS = 63
 TILE_ACTIVATIONS = 2**21
 """A CPU takes rows in tiles of about this many activations, which stay in its cache."""
+_WIDEST_TRANSPOSED = 128
 _RECOMPUTED_TILES = 16
 """From this many, computing a tile again is quicker than fetching its activations from memory."""
 
@@ -70,6 +71,12 @@ class ScatteringAttention(nn.Module):
     def forward(self, responses: Tensor) -> Tensor:
         """`[rows, channels, in_channels]` signed responses to `[rows, heads * width]`."""
         self._check(responses, self.in_channels)
+        if self.channels == ((False,), 0, False):  # Nothing to choose from.
+            return self.project(responses[:, 0])
+        narrow = self.heads * self.width <= _WIDEST_TRANSPOSED
+        if responses.is_cpu and narrow and (is_traced() or self._tiles(responses) <= 1):
+            weights = self.theta, self.a, self.prior
+            return head_plain.attend_transposed(responses, *weights, self.channels)
         # Summing channels before Θ pays unless they are much wider than after it.
         if responses.is_cpu and self.in_channels <= 2 * self.heads * self.width:
             return self._on_cpu(responses, self.theta)
@@ -106,12 +113,15 @@ class ScatteringAttention(nn.Module):
 
     def _on_cpu(self, x: Tensor, theta: Tensor | None) -> Tensor:
         weights = theta, self.a, self.prior, self.channels
-        tiles = 1 if is_traced() else len(x) * self.activations // TILE_ACTIVATIONS
+        tiles = 1 if is_traced() else self._tiles(x)
         if tiles <= 1:
             return head_plain.attend_by_channel(x, *weights)
         if tiles >= _RECOMPUTED_TILES:
             return head_plain.RecomputedTiles.apply(x, *weights, tiles)
         return torch.cat([head_plain.attend_by_channel(tile, *weights) for tile in x.chunk(tiles)])
+
+    def _tiles(self, x: Tensor) -> int:
+        return len(x) * self.activations // TILE_ACTIVATIONS
 
     def _fused(self, x: Tensor) -> bool:
         few = len(self.channels.modulus) <= MOST_FUSED_CHANNELS

@@ -1,6 +1,6 @@
 """What training and prediction expect of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
@@ -53,6 +53,9 @@ class StoredModel(NodeModel):
 
     def calibrate(self, *groups: Tensor) -> None:
         """Set fixed statistics from a sample of training rows, once, before training."""
+
+    def survey(self, sample: Callable[[], list[Tensor]]) -> None:
+        """After that, set those that need no labels, from a `sample` of all stored rows."""
 
     def normalised(self, *groups: Tensor) -> list[Tensor]:
         """The part of `forward` that training does not change, so that it can be done once."""

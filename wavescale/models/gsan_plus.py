@@ -1,12 +1,14 @@
 """GSAN's attention, extended to graphs of any kind."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wavescale.filters.config import ChannelKind, numbered
+from wavescale.filters.config import ChannelKind
 from wavescale.models.attention import ScatteringAttention
 from wavescale.models.base import StoredModel
 from wavescale.models.config import DataShape, GsanPlusConfig
@@ -19,6 +21,8 @@ from wavescale.models.residual import ResidualConvolution
 
 _FIRST_WEIGHTS = 0.2
 """Of the head's usual initial weights: what few labels never correct should be small."""
+_MASKS = 64
+"""A batch's rows share this many masks of input dropout: drawing one each takes too long."""
 _OWN_PRIOR = 3.0
 """With `focus=own`, attention starts at 95% on the node's own features."""
 
@@ -64,9 +68,9 @@ class GsanPlus(StoredModel):
         if config.focus == "own" and self.head.prior is not None:
             self.head.prior.data[0] = _OWN_PRIOR
 
-        width, wide = heads * config.width, shape.has_wide_features
+        width, wide = _units(config), shape.has_wide_features
         self.normalise: Standardise | EqualRows | Ranks = (
-            EqualRows(len(bank), features, _smoothed(bank) if config.stretch else None)
+            EqualRows(len(bank), features, config.stretch)
             if wide
             else (Ranks if config.ranks else Standardise)(len(bank), features)
         )
@@ -74,6 +78,8 @@ class GsanPlus(StoredModel):
         self.concatenation = (
             _input_layer(len(bank) * features, config) if config.concatenate else None
         )
+        if self.concatenation and config.stretch:
+            self.concatenation.weight.data *= _FIRST_WEIGHTS
         self.sides = nn.ModuleList(Side(len(g), shape.widths[g[0]], config) for g in shape.extra)
         self.bias = nn.Parameter(torch.zeros(width))
 
@@ -88,6 +94,12 @@ class GsanPlus(StoredModel):
         self.normalise.calibrate(groups[0])
         for side, group in zip(self._sides, self._side_inputs(groups), strict=True):
             side.standardise.calibrate(group)
+
+    def survey(self, sample: Callable[[], list[Tensor]]) -> None:
+        if isinstance(self.normalise, EqualRows) and self.normalise.stretch is not None:
+            # The highest power of GCN's operator, which no choice of walk affects.
+            powers = [at for at, name in enumerate(self.attended) if name == f"low{at}"]
+            self.normalise.fit_stretch(sample()[0], max(powers, default=-1))
 
     def normalised(self, *groups: Tensor) -> list[Tensor]:
         pairs = zip(self._sides, self._side_inputs(groups), strict=True)
@@ -111,11 +123,12 @@ class GsanPlus(StoredModel):
 
     def _hidden(self, bank: Tensor, *further: Tensor) -> Tensor:
         bank = bank.to(compute_dtype(bank))
-        for rate, lines in (self.input_dropout, bank[:, :1]), (self.channel_dropout, bank[..., :1]):
-            if self.training and rate:
-                bank = bank * dropout(torch.ones_like(lines), rate, True)
+        if self.training and (self.input_dropout or self.channel_dropout):
+            masks = dropout(torch.ones_like(bank[:_MASKS]), self.input_dropout, True)
+            masks *= dropout(torch.ones_like(masks[..., :1]), self.channel_dropout, True)
+            bank = masks[torch.arange(len(bank), device=bank.device) % len(masks)].mul_(bank)
         total = self.head(bank)
-        total = total + self.bias.to(total.dtype)
+        total = F.pad(total, (0, len(self.bias) - total.shape[1])) + self.bias.to(total.dtype)
         if self.concatenation:
             total = total + self.concatenation(bank.flatten(1))
         for side, group in zip(self._sides, further, strict=True):
@@ -130,11 +143,6 @@ class GsanPlus(StoredModel):
         return [*groups[1:], *([row_lengths(groups[0]).log()] if self.lengths else [])]
 
 
-def _smoothed(bank: list[str]) -> int | None:
-    """The place of the highest power of GCN's operator, which no choice of walk affects."""
-    return max((at for at, name in enumerate(bank) if name in numbered("low", at)), default=None)
-
-
 def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
     wavelets = [name for name, kind in shape.kinds.items() if kind == ChannelKind.BAND_PASS]
     if config.focus == "none":
@@ -144,8 +152,13 @@ def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
     return [name for name in shape.kinds if config.focus == "all" or name not in wavelets]
 
 
+def _units(config: ResolvedGsanPlus) -> int:
+    """Where each head has its own inputs or layers, no unit is without one."""
+    attending = config.heads * config.width
+    return attending if config.ensemble or config.subspace < 1 else max(config.units, attending)
+
+
 def _input_layer(inputs: int, config: ResolvedGsanPlus) -> nn.Linear:
-    heads, width, share = config.heads, config.width, config.subspace
-    if share < 1:
-        return SubspaceLinear(inputs, heads * width, heads, share)
-    return nn.Linear(inputs, heads * width, bias=False)
+    if config.subspace < 1:
+        return SubspaceLinear(inputs, config.heads * config.width, config.heads, config.subspace)
+    return nn.Linear(inputs, _units(config), bias=False)

@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from wavescale.models.fusion import is_traced
 
-_ROW_LENGTH = 4.0
+_ROW_LENGTH, _STRETCHED_LENGTH = 2.8, 4.0
 """Of a wide row. Its entries are small beside standardised ones, which are few and say more."""
 _WHITENING = 0.75
 """The power of its deviation by which a column is divided before it is stretched."""
+_MEASURED_ROWS = 256
 _SEARCHED_BY_KERNEL = 1 << 18
 """Fewer values at a time mean a job too small to earn back Numba's import."""
 _SHORTEST = 1e-20
@@ -52,41 +53,46 @@ class EqualRows(nn.Module):
     shift: Tensor
     stretch: Tensor | None
 
-    def __init__(self, channels: int, width: int, smoothed: int | None = None) -> None:
-        """With the index of a `smoothed` channel, directions are stretched as they survive in it.
+    def __init__(self, channels: int, width: int, stretched: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("gain", torch.ones(channels, 1))
+        self.register_buffer("shift", torch.zeros(channels, width))
+        self.register_buffer("stretch", torch.eye(width) if stretched else None)
+
+    def calibrate(self, sample: Tensor) -> None:
+        variance, mean = torch.var_mean(sample / row_lengths(sample), dim=0, correction=0)
+        self.gain.copy_(_ROW_LENGTH * (variance.sum(1, keepdim=True) + 1e-3).rsqrt())
+        self.shift.copy_(-mean * self.gain)
+
+    def fit_stretch(self, sample: Tensor, smoothed: int) -> None:
+        """Stretch each direction by how much of it survives in the channel `smoothed`.
 
         Few labels cannot tell which directions matter. Those that neighbours share mostly do.
         """
-        super().__init__()
-        self.smoothed = smoothed
-        self.register_buffer("gain", torch.ones(channels, 1))
-        self.register_buffer("shift", torch.zeros(channels, width))
-        self.register_buffer("stretch", None if smoothed is None else torch.eye(width))
-
-    def calibrate(self, sample: Tensor) -> None:
-        unit = sample / row_lengths(sample)
-        mean = unit.mean(0)
-        centred = unit - mean
-        if self.stretch is not None:
-            whiten = (centred[:, 0].square().mean(0) + 1e-6).pow(-_WHITENING / 2)
-            smooth = centred[:, self.smoothed] * whiten
-            variances, axes = torch.linalg.eigh((smooth.T @ smooth).cpu())
-            root = ((axes * variances.clamp(min=0).sqrt()) @ axes.T).to(whiten.device)
-            stretch = whiten[:, None] * root
-            self.stretch.copy_(stretch / (centred[:, 0] @ stretch).square().sum(1).mean().sqrt())
-            centred = centred @ self.stretch.nan_to_num_(0, 0, 0)
-        self.gain.copy_(_ROW_LENGTH * (centred.square().sum(2).mean(0)[:, None] + 1e-3).rsqrt())
-        self.shift.copy_(-mean * self.gain)
+        assert self.stretch is not None
+        rows = self._centred(sample).cpu()
+        whiten = (rows[:, 0].square().mean(0) + 1e-5).pow(-_WHITENING / 2)
+        smooth = rows[:, smoothed] * whiten
+        variances, axes = torch.linalg.eigh(smooth.T @ smooth / len(smooth))
+        stretch = whiten[:, None] * axes * (variances.clamp(min=0) + 1e-9).sqrt()
+        some = rows[:: -(-len(rows) // _MEASURED_ROWS)] @ stretch
+        lengths = some.square().sum(2).mean(0).sqrt()[:, None]
+        factor = torch.where(lengths > 0, _STRETCHED_LENGTH / lengths, 1).to(self.gain.device)
+        self.stretch.copy_(stretch)
+        self.gain.mul_(factor)
+        self.shift.mul_(factor)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.stretch is None:
+            return self._centred(x)
+        with torch.autocast(x.device.type, enabled=False):
+            return self._centred(x) @ self.stretch
+
+    def _centred(self, x: Tensor) -> Tensor:
         lengths = row_lengths(x)
         # A node without features stays 0. Dividing it by the floor would overflow its gradient.
         factor = self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf)
-        rows = torch.addcmul(self.shift, x, factor)
-        if self.stretch is None:
-            return rows
-        with torch.autocast(x.device.type, enabled=False):
-            return rows @ self.stretch
+        return torch.addcmul(self.shift, x, factor)
 
 
 class Ranks(nn.Module):

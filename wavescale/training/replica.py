@@ -157,13 +157,11 @@ class Replica:
             return rows.take(rows.locate(nodes[self.sampler.sample(size, len(nodes))]))
 
         nodes = self.assignment.train.nodes
-        if type(model).calibrate is not StoredModel.calibrate and (
-            model.state_dict().keys() - blank.weights.keys()
-        ):
-            # Statistics need no labels, and a few rows would give poor ones.
-            among = store.targets if blank.shape.has_scarce_labels else nodes
+        calibrates = type(model).calibrate is not StoredModel.calibrate
+        if calibrates and model.state_dict().keys() - blank.weights.keys():
             with torch.no_grad():
-                model.calibrate(*sample(among, _CALIBRATION_ROWS))
+                model.calibrate(*sample(nodes, _CALIBRATION_ROWS))
+                model.survey(partial(sample, store.targets, _CALIBRATION_ROWS))
         model.load_state_dict(blank.weights, strict=False)
         probed = sample(nodes, _PROBED_ROWS)
         dtype = product_type(model, probed, work)

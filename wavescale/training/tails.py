@@ -13,12 +13,16 @@ _MOST_SPREADS, _MOST_SPREADS_FILTERED = 100, 1000
 """A filter piles values onto hubs, but it also shows an outlier that the sample has missed."""
 
 
-def has_heavy_tails(store: Store, nodes: np.ndarray) -> bool:
-    """Judged on some of the `nodes`. A column far from zero is as hard: its variation drowns."""
+def survey_columns(store: Store, nodes: np.ndarray) -> dict[str, bool]:
+    """`DataShape`'s `heavy_tails` and `continuous`, judged on some of the `nodes`.
+
+    A column far from zero is as hard as a heavy tail: its variation drowns.
+    """
     sample = nodes[:: -(-len(nodes) // _SAMPLED_ROWS)]
     values = store.true_values(["x", *numbered("low", store.bank.low)[-1:]], sample).numpy()
     distinct = np.count_nonzero(np.diff(np.sort(values[:, 0], axis=0), axis=0), axis=0) + 1
     _, spread = centre_and_spread(values)
     limits = np.array([_MOST_SPREADS, _MOST_SPREADS_FILTERED])[: values.shape[1], None]
     continuous = (distinct >= _FEWEST_VALUES) & (spread[0] > 0)
-    return bool((continuous & (abs(values).max(0) > limits * spread)).any())
+    heavy = continuous & (abs(values).max(0) > limits * spread)
+    return {"heavy_tails": bool(heavy.any()), "continuous": bool(continuous.any())}

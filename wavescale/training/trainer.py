@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import xxhash
 
@@ -22,7 +23,7 @@ from wavescale.training.config import TrainConfig
 from wavescale.training.loop import run_epochs
 from wavescale.training.replica import Assignment
 from wavescale.training.stage import Fitted, Stage
-from wavescale.training.tails import has_heavy_tails
+from wavescale.training.tails import survey_columns
 
 _SEEDS_APART = 1_000_003
 
@@ -59,14 +60,14 @@ class Trainer:
     memory: str | None
     scratch: str | None
     fitted: list[Fitted] = field(default_factory=list, init=False)
-    _heavy_tails: bool | None = field(default=None, init=False)
+    _columns: dict[str, Any] | None = field(default=None, init=False)
 
     def shape(self, stage: Stage) -> DataShape:
         shape = data_shape(stage.store, self.objective.task, self.train, stage.extra)
-        if self._heavy_tails is None:  # The stages share the bank's channels.
+        if self._columns is None:  # The stages share the bank's channels.
             narrow = isinstance(stage.model, GsanPlusConfig) and not shape.has_wide_features
-            self._heavy_tails = narrow and has_heavy_tails(stage.store, self.train.nodes)
-        return replace(shape, heavy_tails=self._heavy_tails)
+            self._columns = survey_columns(stage.store, self.train.nodes) if narrow else {}
+        return replace(shape, **self._columns)
 
     def fit(self, stage: Stage) -> Fitted:
         """Train a stage, continue it from its checkpoint, or reuse it if it is finished."""

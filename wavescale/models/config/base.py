@@ -37,6 +37,8 @@ class DataShape:
     """Training rows of the rare class, if there is one. They limit what can be learned."""
     heavy_tails: bool = False
     """Whether some feature has values that would drown its others if it were standardised."""
+    continuous: bool = True
+    """Whether some feature takes many values, unlike the indicator of a category."""
     compressed: bool = False
     """Whether the features are the leading components of wider ones."""
     kinds: dict[str, ChannelKind] = field(default_factory=dict)

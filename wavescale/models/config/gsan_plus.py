@@ -26,6 +26,9 @@ class GsanPlusConfig(BuiltInConfig):
     name: str = option("gsan_plus", "GSAN extended to any kind of graph.")
     heads: int = option(4, "Attention heads.")
     width: int | None = option(None, "Width of each head.")
+    units: int | None = option(
+        None, "Of the first layer. Those beyond heads × width get only its linear maps."
+    )
     ensemble: bool | None = option(None, "Give each head its own layers and loss, and average.")
     subspace: float | None = option(None, "Share of the concatenated columns that a head reads.")
     ranks: bool | None = option(
@@ -48,7 +51,7 @@ class GsanPlusConfig(BuiltInConfig):
         require_rate("model.channel_dropout", self.channel_dropout)
         share = self.subspace
         require("model.subspace", share, share is None or 0 < share <= 1, "above 0 and at most 1")
-        for key, least in (("heads", 1), ("width", 1), ("hidden", 1), ("layers", 0)):
+        for key, least in (("heads", 1), ("width", 1), ("units", 1), ("hidden", 1), ("layers", 0)):
             require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class GsanPlusConfig(BuiltInConfig):
             "ensemble": False,
             "subspace": 1.0,
             "ranks": shape.heavy_tails,
-            "concatenate": True,
+            "concatenate": focus != "none" or shape.train_rows >= MANY_ROWS,
             "stretch": False,
             "width": 32,
             "layers": int(not (focus == "none" and shape.rare_rows)),
@@ -68,7 +71,7 @@ class GsanPlusConfig(BuiltInConfig):
             "channel_dropout": 0.0,
         }
         if shape.train_rows >= MANY_ROWS:
-            own = {}
+            own = {"width": 8, "units": 128}
         elif self._is_decayed(shape):
             own = {"width": 8, "layers": 0, "dropout": 0.5, "input_dropout": 0.5}
             own |= {"stretch": shape.compressed and shape.widths["x"] <= MOST_STRETCHED}
@@ -79,9 +82,14 @@ class GsanPlusConfig(BuiltInConfig):
             own |= {"input_dropout": 0.3, "channel_dropout": 0.3}
         else:
             # Like a forest, for columns that each mean something: many small, different models.
-            own = {"subspace": 0.4, "ranks": True} if self.ensemble else {"dropout": 0.2}
+            forest = {"subspace": 0.75, "ranks": shape.continuous}
+            own = forest if self.ensemble else {"dropout": 0.2}
         chosen: dict[str, Any] = plain | own
-        return chosen | {"hidden": chosen["width"] * (1 if self.ensemble else 4)}
+        if self.ensemble or self.concatenate is False or self.width:
+            chosen["width"] = self.width or chosen.get("units", 4 * chosen["width"]) // 4
+            chosen.pop("units", None)
+        units = chosen.get("units", self.heads * chosen["width"])
+        return chosen | {"units": units, "hidden": chosen["width"] if self.ensemble else units}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
         rows, decayed, smoothing = shape.train_rows, self._is_decayed(shape), 0.0
@@ -95,7 +103,7 @@ class GsanPlusConfig(BuiltInConfig):
         elif shape.has_wide_features:
             lr, decay, steps, batch = 0.02, 1.5, 100, 512
         else:
-            lr, decay, steps, batch = 0.015, 0.1, 300, 256
+            lr, decay, steps, batch = 0.02, 0.1, 300, 256
         if shape.rare_rows and self.focus == "none" and not shape.has_wide_features:
             # Few examples among many rows are learned by heart within a few epochs.
             decay = min(max(_RARE_DECAY / shape.rare_rows, decay), 3.0)
@@ -125,6 +133,7 @@ class ResolvedGsanPlus(GsanPlusConfig):
     dropout: float
     input_dropout: float
     width: int
+    units: int
     ensemble: bool
     subspace: float
     ranks: bool

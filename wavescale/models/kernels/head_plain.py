@@ -69,6 +69,26 @@ def attend_by_channel(
     return out.flatten(1).relu() / len(attended) if relu else out.flatten(1)
 
 
+def attend_transposed(
+    x: Tensor, theta: Tensor, a: Tensor, prior: Tensor | None, channels: Channels
+) -> Tensor:
+    """The same output in few operations, for narrow heads on a CPU.
+
+    The rows come last, so that each operation runs over long vectors however few the heads are.
+    """
+    modulus, first, relu = channels
+    z = theta.T @ x.transpose(0, 1).reshape(-1, x.shape[2]).T
+    z = z.view(*a.shape[1:], len(modulus), -1)
+    if any(modulus):
+        takes = z.new_tensor(modulus)[:, None]
+        z = z * (z.detach().sign() * takes + (1 - takes))
+    own, other = (a.transpose(0, 1) @ z.flatten(2)).unflatten(2, z.shape[2:]).to(a.dtype).unbind(1)
+    scores = F.leaky_relu(own[:, :1] + other[:, first:], SLOPE)
+    weights = (scores if prior is None else scores + prior.T[:, :, None]).softmax(1).to(z.dtype)
+    out = (weights[:, None] * (z[:, :, first:] if first else z)).sum(2).flatten(0, 1).T
+    return out.relu() / (len(modulus) - first) if relu else out
+
+
 class RecomputedTiles(torch.autograd.Function):
     """`attend_by_channel` on tiles of rows, whose activations the backward pass computes again."""
 

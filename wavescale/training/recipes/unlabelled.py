@@ -19,12 +19,12 @@ from wavescale.training.recipes.selection import Selection
 from wavescale.training.stage import Stage
 
 _FEWEST_UNLABELLED = 2048
-_MOST_COPIES = 4
+_MOST_COPIES = 2
 _RAMP = 0.3
 """The share of the epochs over which the consistency loss comes in."""
 _PATIENCE = 2
 """Stages of self-training in a row that may fail to help: few labels make validation noisy."""
-_STUDENT_STEPS, _STUDENT_DECAY = 0.6, 0.1
+_STUDENT_STEPS, _STUDENT_DECAY = 1.2, 0.2
 """Of its teacher's, for a `gsan_plus` that goes on from the teacher's weights."""
 
 
