@@ -4,7 +4,7 @@ Loading Numba takes half a second, and compiling a kernel as long again. A small
 plain code, which gives the same bits, and the modules of kernels are imported only when needed.
 """
 
-FEWEST_NODES, FEWEST_EDGES = 1 << 15, 1 << 21
+FEWEST_NODES, FEWEST_EDGES = 1 << 18, 1 << 21
 
 
 def repays_numba(nodes: int, edges: int = 0) -> bool:

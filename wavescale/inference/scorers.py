@@ -215,19 +215,11 @@ class GraphScorer(Scorer):
 
 
 def open_scorer(
-    model: NodeModel,
-    store: Store,
-    budget: Budget,
-    chunk: int,
-    fanout: int = 0,
-    dtype: torch.dtype = torch.float32,
+    model: NodeModel, store: Store, budget: Budget, chunk: int, fanout: int = 0
 ) -> Scorer:
-    """For training. `chunk` is the most stored rows that may pass through the model at once."""
+    """`chunk` is the most stored rows that may pass through the model at once."""
     if not isinstance(model, StoredModel):
         return GraphScorer(model, store, budget.device)
     if model.alpha:
         return HaloScorer(model, store, budget, chunk, fanout)
-    scorer = RowScorer(model, store, budget, chunk)
-    if model.normalises:
-        scorer.normalise_once(dtype)
-    return scorer
+    return RowScorer(model, store, budget, chunk)

@@ -30,6 +30,8 @@ class StoredRows:
         self.scales = [store.scales(channels).to(device) for channels in inputs]
         self.prepare: Callable[..., list[Tensor]] = lambda *groups: list(groups)
         """What is done to the rows after they are gathered. It treats each row by itself."""
+        self.reread = True
+        """Whether rows are taken often enough to repay a copy in their final form."""
         self.row_bytes = sum(scales.numel() for scales in self.scales) * store.dtype.itemsize
 
     def locate(self, nodes: np.ndarray | Tensor) -> Tensor:
@@ -47,7 +49,7 @@ class StoredRows:
         """`gather` from resident tables. A CPU converts small ones once, not in every epoch."""
         size = 4 * sum(table.numel() for table in tables)
         small = size <= min(_MOST_CONVERTED, budget.free("cpu") // 8)
-        if self.device.type == "cpu" and small and budget.take("cpu", size):
+        if self.reread and self.device.type == "cpu" and small and budget.take("cpu", size):
             return partial(_select, self._converted(tables))
         return partial(self.gather, tables)
 

@@ -77,8 +77,7 @@ class Replica:
             self.dtype, self.chunk = self._prepare(self.model, by_rows, work)
 
         # Validation rows get memory first: they are few, and training rows stream better.
-        opened = partial(open_scorer, self.model, assignment.store, self.budget, self.chunk)
-        scorer = opened(0, self.dtype)
+        scorer = self._open_scorer(0, settings.epochs // settings.eval_every)
         own = share(len(assignment.valid.nodes), self.rank, self.workers)
         with self.budget.withholding_half():
             self.validation = Validation(
@@ -92,7 +91,7 @@ class Replica:
             )
         stack.callback(self.validation.close)
         if not isinstance(scorer, GraphScorer):
-            scorer = opened(settings.fanout, self.dtype)
+            scorer = self._open_scorer(settings.fanout, settings.epochs)
         self.feed = self._open_feed(scorer, stack)
 
         self.labels = blank.objective.count(assignment.train.values)
@@ -179,6 +178,15 @@ class Replica:
             self.device, size, "a step", "lower train.batch_size or the model's size"
         )
         return dtype, chunk
+
+    def _open_scorer(self, fanout: int, passes: int) -> Scorer:
+        """For rows that are taken so many times."""
+        scorer = open_scorer(self.model, self.assignment.store, self.budget, self.chunk, fanout)
+        if isinstance(scorer, RowScorer):
+            scorer.rows.reread = passes > 2
+            if scorer.model.normalises:
+                scorer.normalise_once(self.dtype)
+        return scorer
 
     def _open_feed(self, scorer: Scorer, stack: ExitStack) -> Feed:
         own, place = (

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from wavescale import datasets, partitioning
+from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
@@ -94,6 +95,11 @@ def training_store(
     components = (config.components or 0) if config.store else wanted_components(config)
     with open_graph(config) as exact:
         source = datasets.compressed(exact, components, config.memory)
+        # Such a graph's hops gain less from clustering its nodes than the clustering takes.
+        unordered = not (config.store or repays_numba(source.shape.nodes, source.shape.edges))
+        unordered = unordered and isinstance(config.model, GsanPlusConfig)
+        if unordered and config.partition == partitioning.PartitionConfig():
+            settings.partition = partitioning.PartitionConfig(parts=1)
         return ensure_store(settings, source, executor, replacement=replacement)
 
 

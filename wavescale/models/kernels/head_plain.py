@@ -85,7 +85,10 @@ def attend_transposed(
     own, other = (a.transpose(0, 1) @ z.flatten(2)).unflatten(2, z.shape[2:]).to(a.dtype).unbind(1)
     scores = F.leaky_relu(own[:, :1] + other[:, first:], SLOPE)
     weights = (scores if prior is None else scores + prior.T[:, :, None]).softmax(1).to(z.dtype)
-    out = (weights[:, None] * (z[:, :, first:] if first else z)).sum(2).flatten(0, 1).T
+    out = (weights[:, None] * (z[:, :, first:] if first else z)).sum(2).flatten(0, 1)
+    if out.requires_grad and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+        out.register_hook(Tensor.contiguous)  # Or every gradient would have the rows first again.
+    out = out.T
     return out.relu() / (len(modulus) - first) if relu else out
 
 
