@@ -56,7 +56,7 @@ class GsanPlus(StoredModel):
         config = config.resolved(shape)
         bank, features = _focused_channels(config, shape), shape.widths["x"]
         self.inputs = [bank, *shape.extra]
-        self.input_dropout, self.channel_dropout = config.input_dropout, config.channel_dropout
+        self.input_dropout = config.input_dropout
         self.attended, self.attended_kinds = bank, [shape.kinds[channel] for channel in bank]
         modulus = [kind == ChannelKind.BAND_PASS for kind in self.attended_kinds[1:]]
         heads = config.heads
@@ -74,7 +74,8 @@ class GsanPlus(StoredModel):
             if wide
             else (Ranks if config.ranks else Standardise)(len(bank), features)
         )
-        self.lengths = Side(len(bank), 1, config) if wide and config.focus == "all" else None
+        measures = config.focus == "all" or (shape.compressed and not config.stretch)
+        self.lengths = Side(len(bank), 1, config) if wide and measures else None
         self.concatenation = (
             _input_layer(len(bank) * features, config) if config.concatenate else None
         )
@@ -123,9 +124,8 @@ class GsanPlus(StoredModel):
 
     def _hidden(self, bank: Tensor, *further: Tensor) -> Tensor:
         bank = bank.to(compute_dtype(bank))
-        if self.training and (self.input_dropout or self.channel_dropout):
+        if self.training and self.input_dropout:
             masks = dropout(torch.ones_like(bank[:_MASKS]), self.input_dropout, True)
-            masks *= dropout(torch.ones_like(masks[..., :1]), self.channel_dropout, True)
             bank = masks[torch.arange(len(bank), device=bank.device) % len(masks)].mul_(bank)
         total = self.head(bank)
         total = F.pad(total, (0, len(self.bias) - total.shape[1])) + self.bias.to(total.dtype)

@@ -1,7 +1,7 @@
 """The keys of the default model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from wavescale.common.options import option, require, require_choice
 from wavescale.models.config.base import (
@@ -9,7 +9,6 @@ from wavescale.models.config.base import (
     DataShape,
     Optimisation,
     require_at_least,
-    require_rate,
 )
 
 FOCUSES = ("all", "low", "own", "none")
@@ -19,6 +18,35 @@ MOST_STRETCHED = 512
 """Columns: stretching takes a square matrix."""
 _RARE_DECAY = 2400
 """Weight decay times the rows of a rare class."""
+_LARGEST_BATCH = 8192
+
+
+class _Tuning(NamedTuple):
+    """The defaults for one kind of data and form of the model."""
+
+    units: int
+    attending: int
+    """The units that four heads feed. A unit costs several times more with attention."""
+    layers: int
+    dropout: float
+    input_dropout: float
+    lr: float
+    batch: int
+    steps: int
+    decay: float
+    penalty: float = 0.0
+    """Makes the decay an L2 penalty, of at most this over the number of rows."""
+    smoothing: float = 0.0
+    fewest_epochs: int = 3
+
+
+_LARGE = _Tuning(128, 32, 1, 0.1, 0.0, 0.005, 512, 0, 0.1, smoothing=0.1, fewest_epochs=2)
+_NARROW = _Tuning(128, 32, 1, 0.2, 0.0, 0.02, 256, 300, 0.1)
+_RARE = _Tuning(128, 128, 0, 0.2, 0.0, 0.01, 256, 800, 3.0)
+_WIDE = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 512, 60, 0.5)
+_ATTENTION = _Tuning(64, 64, 1, 0.2, 0.3, 0.03, 256, 80, 0.003, penalty=10, smoothing=0.1)
+_OWN = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 256, 80, 0.01, penalty=15)
+_SCARCE = _Tuning(32, 32, 0, 0.5, 0.5, 0.01, 256, 40, 0.1, penalty=20)
 
 
 @dataclass
@@ -43,86 +71,72 @@ class GsanPlusConfig(BuiltInConfig):
     stretch: bool | None = option(
         None, "Stretch the directions of wide features in which neighbours are alike."
     )
-    channel_dropout: float | None = option(None, "Dropout on whole channels of the bank.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("model.focus", self.focus or "all", FOCUSES)
-        require_rate("model.channel_dropout", self.channel_dropout)
         share = self.subspace
         require("model.subspace", share, share is None or 0 < share <= 1, "above 0 and at most 1")
         for key, least in (("heads", 1), ("width", 1), ("units", 1), ("hidden", 1), ("layers", 0)):
             require_at_least(f"model.{key}", getattr(self, key), least)
 
     def defaults(self, shape: DataShape) -> dict[str, Any]:
-        scarce = shape.has_wide_features and shape.has_scarce_labels
-        focus = self.focus or ("low" if scarce else "all")
-        plain = {
-            "focus": focus,
+        tuning = self._tuning(shape)
+        whole = self.ensemble or self.concatenate is False or self.width
+        width = self.width or (tuning.units if whole else tuning.attending) // 4
+        units = self.heads * width if whole else max(tuning.units, self.heads * width)
+        # Like a forest, for columns that each mean something: many small, different models.
+        forest = bool(self.ensemble) and not shape.has_wide_features
+        stretch = tuning is _SCARCE and shape.compressed and shape.widths["x"] <= MOST_STRETCHED
+        return {
+            "focus": "low" if tuning is _SCARCE else "all",
+            "width": width,
+            "units": units,
             "ensemble": False,
-            "subspace": 1.0,
-            "ranks": shape.heavy_tails,
-            "concatenate": focus != "none" or shape.train_rows >= MANY_ROWS,
-            "stretch": False,
-            "width": 32,
-            "layers": int(not (focus == "none" and shape.rare_rows)),
-            "dropout": 0.1,
-            "input_dropout": 0.0,
-            "channel_dropout": 0.0,
+            "subspace": 0.75 if forest else 1.0,
+            "ranks": shape.heavy_tails or (forest and shape.continuous),
+            "layers": tuning.layers,
+            "hidden": width if self.ensemble else units,
+            "concatenate": True,
+            "stretch": stretch,
+            "dropout": min(tuning.dropout, 0.1) if forest else tuning.dropout,
+            "input_dropout": tuning.input_dropout,
         }
-        if shape.train_rows >= MANY_ROWS:
-            own = {"width": 8, "units": 128}
-        elif self._is_decayed(shape):
-            own = {"width": 8, "layers": 0, "dropout": 0.5, "input_dropout": 0.5}
-            own |= {"stretch": shape.compressed and shape.widths["x"] <= MOST_STRETCHED}
-        elif shape.has_wide_features and focus == "none":
-            own = {"width": 16, "layers": 0, "dropout": 0.5}
-        elif shape.has_wide_features:
-            own = {"width": 16, "layers": 0, "dropout": 0.2}
-            own |= {"input_dropout": 0.3, "channel_dropout": 0.3}
-        else:
-            # Like a forest, for columns that each mean something: many small, different models.
-            forest = {"subspace": 0.75, "ranks": shape.continuous}
-            own = forest if self.ensemble else {"dropout": 0.2}
-        chosen: dict[str, Any] = plain | own
-        if self.ensemble or self.concatenate is False or self.width:
-            chosen["width"] = self.width or chosen.get("units", 4 * chosen["width"]) // 4
-            chosen.pop("units", None)
-        units = chosen.get("units", self.heads * chosen["width"])
-        return chosen | {"units": units, "hidden": chosen["width"] if self.ensemble else units}
 
     def optimisation(self, shape: DataShape) -> Optimisation:
-        rows, decayed, smoothing = shape.train_rows, self._is_decayed(shape), 0.0
-        if rows >= MANY_ROWS:
-            batch = min(max(1 << (rows // 512).bit_length(), 512), 8192)
-            lr, decay, steps, smoothing = 0.005, 0.1, 0, 0.1 * (shape.outputs > 2)
-        elif decayed:
-            lr, decay, steps, batch = 0.01, 0.1, 40, 256
-        elif shape.has_wide_features and self.focus == "none":
-            lr, decay, steps, batch = 0.01, 1.0, 100, 256
-        elif shape.has_wide_features:
-            lr, decay, steps, batch = 0.02, 1.5, 100, 512
-        else:
-            lr, decay, steps, batch = 0.02, 0.1, 300, 256
-        if shape.rare_rows and self.focus == "none" and not shape.has_wide_features:
+        tuning, rows = self._tuning(shape), shape.train_rows
+        batch, decay = tuning.batch, tuning.decay
+        if tuning is _LARGE:
+            batch = min(max(1 << (rows // 512).bit_length(), batch), _LARGEST_BATCH)
+        if tuning is _RARE:
             # Few examples among many rows are learned by heart within a few epochs.
-            decay = min(max(_RARE_DECAY / shape.rare_rows, decay), 3.0)
-        epochs = min(max(round(steps / -(-rows // batch)), 2), 100)
+            decay = min(max(_RARE_DECAY / (shape.rare_rows or 1), 0.1), decay)
+        elif tuning.penalty:
+            decay = min(decay, tuning.penalty / rows)
+        epochs = min(max(round(tuning.steps / -(-rows // batch)), tuning.fewest_epochs), 100)
         return Optimisation(
-            lr=lr,
+            lr=tuning.lr,
             weight_decay=decay,
             epochs=epochs,
             batch_size=batch,
-            decoupled_decay=not decayed,
+            decoupled_decay=not tuning.penalty,
             schedule="linear",
             eval_every=1 if shape.rare_rows else max(epochs // 2, 1),
-            label_smoothing=smoothing if shape.task == "multiclass" else 0.0,
+            label_smoothing=tuning.smoothing * (shape.task == "multiclass" and shape.outputs > 2),
         )
 
-    def _is_decayed(self, shape: DataShape) -> bool:
-        """Whether this is the small, strongly decayed model that scarce labels call for."""
-        scarce = shape.has_wide_features and shape.has_scarce_labels
-        return scarce and self.focus in (None, "low") and not shape.extra
+    def _tuning(self, shape: DataShape) -> _Tuning:
+        if shape.rare_rows and self.focus == "none" and not shape.has_wide_features:
+            return _RARE
+        if shape.train_rows >= MANY_ROWS:
+            return _LARGE
+        if not shape.has_wide_features:
+            return _NARROW
+        if self.focus in ("own", "none"):
+            return _OWN
+        if shape.has_scarce_labels and self.focus != "all" and not shape.extra:
+            return _SCARCE
+        return _ATTENTION if self.concatenate is False else _WIDE
 
     def resolved(self, shape: DataShape) -> "ResolvedGsanPlus":
         return self._filled(ResolvedGsanPlus, shape)
@@ -142,4 +156,3 @@ class ResolvedGsanPlus(GsanPlusConfig):
     focus: str
     concatenate: bool
     stretch: bool
-    channel_dropout: float

@@ -57,7 +57,7 @@ def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, label
     if is_large(shape):
         forms = _for_large_graphs(labels, recipe.is_thorough)
     elif shape.has_wide_features:
-        forms = _for_wide_features(shape, recipe.is_thorough)
+        forms = _for_wide_features(shape, labels, recipe.is_thorough)
     else:
         forms = _for_narrow_features(shape, labels, recipe.is_thorough)
     first, *others = forms.labelled
@@ -81,17 +81,20 @@ def _for_large_graphs(labels: bool, thorough: bool) -> Forms:
     return Forms(labelled=[Form("labels", keys, 3), *repeats], pooled=True)
 
 
-def _for_wide_features(shape: DataShape, thorough: bool) -> Forms:
-    plain, labelled = [Form("focus-none", {"focus": "none"})], [Form("labels", {"focus": "low"})]
-    scarce = shape.has_scarce_labels
+def _for_wide_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
+    attention, scarce = {"focus": "all", "concatenate": False}, shape.has_scarce_labels
+    plain, labelled = [Form("focus-own", {"focus": "own"})], [Form("labels", attention)]
+    if not (labels or scarce):
+        plain.append(Form("attention", attention))
+    if thorough and not scarce:
+        plain += [Form("focus-none", {"focus": "none"}, 2), Form("repeat-1", {}, 2, 1)]
     if thorough:
-        attention = {"focus": "all", "concatenate": False, "dropout": 0.5, "input_dropout": 0.0}
-        plain += [Form("attention", attention, 2), Form("repeat-1", {}, 2, 1)]
         labelled += [
-            Form("labels-all", {"focus": "all"}, 2),
-            Form("labels-attention", attention, 2),
-            Form("labels-own", {"focus": "own", "layers": 1, "width": 32, "dropout": 0.5}, 2),
-            Form("labels-repeat-1", {"focus": "low"}, 3, 1),
+            Form("labels-all", {"focus": "all", "width": 16}, 2),
+            Form("labels-low", {"focus": "low"}, 2),
+            Form("labels-own", {"focus": "own", "layers": 1}),
+            Form("labels-lean", attention | {"layers": 0, "input_dropout": 0.6}, 0.5),
+            Form("labels-repeat-1", attention, 2, 1),
         ]
     return Forms(plain=plain, labelled=labelled, pooled=True, trusts_base=scarce)
 
