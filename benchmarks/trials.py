@@ -23,8 +23,7 @@ Result = dict[str, Any]
 
 GRAPHS = ("cora", "citeseer", "pubmed", "dblp", "texas", "chameleon")
 ONE_SPLIT = ("cora", "citeseer", "pubmed")
-_ALSO_ONE_SPLIT = ("amazon_photo", "arxiv_structure")
-_TABLES = ("dblp", "chameleon", "chameleon_filtered", "amazon_photo")
+_ALSO_ONE_SPLIT = ("amazon_photo", "arxiv_structure", "arxiv_guesses", "coauthor_physics", "fraud")
 
 
 class Trial(NamedTuple):
@@ -81,7 +80,7 @@ def run_trials(
 
 def source_settings(graph: str) -> dict[str, Any]:
     root = Path(os.environ["WAVESCALE_TEST_DATA"]).resolve()
-    if graph in _TABLES:
+    if (root / "tables" / graph).exists():
         files = {f"data.{t}": root / "tables" / graph / f"{t}.parquet" for t in ("edges", "nodes")}
         return {"data": "tables", **files}
     if graph == "arxiv_structure":
@@ -89,20 +88,25 @@ def source_settings(graph: str) -> dict[str, Any]:
     return {"data": graph, "data.root": root / "pyg"}
 
 
-def _run(trial: Trial, work: Path, device: str, measure: Callable[[Path], Result] | None) -> Result:
-    started, run = time.perf_counter(), Path(tempfile.mkdtemp(dir=work))
+def _with_store(trial: Trial, work: Path) -> dict[str, Any]:
+    """The default model takes its own store from the cache. The others share an exact one."""
+    if trial.settings.get("model.name", "gsan_plus") == "gsan_plus":
+        return trial.settings | source_settings(trial.graph) | {"cache": work / str(os.getpid())}
     store = {k: v for k, v in trial.settings.items() if k.startswith(("data.", "bank."))}
     location = work / f"{trial.graph}-{'-'.join(f'{k}={v}' for k, v in sorted(store.items()))}"
     with FileLock(f"{location}.lock"):
         if not location.exists():
             source = source_settings(trial.graph) | store
             wavescale.precompute(**source, store=location, keep="all", device="cpu")
-    settings = {key: value for key, value in trial.settings.items() if key not in store}
+    return {k: v for k, v in trial.settings.items() if k not in store} | {"store": location}
+
+
+def _run(trial: Trial, work: Path, device: str, measure: Callable[[Path], Result] | None) -> Result:
+    started, run = time.perf_counter(), Path(tempfile.mkdtemp(dir=work))
+    settings = _with_store(trial, work)
     settings["data.split"] = 0 if trial.graph in ONE_SPLIT + _ALSO_ONE_SPLIT else trial.repeat
     try:
-        metrics = wavescale.train(
-            **settings, store=location, run=run, seed=trial.repeat, device=device
-        )
+        metrics = wavescale.train(**settings, run=run, seed=trial.repeat, device=device)
     except UserError as error:
         if not str(error).startswith("Training diverged"):
             raise

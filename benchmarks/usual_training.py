@@ -7,12 +7,11 @@ writes no store. It stops as soon as validation reaches SCORE; until then it goe
 smoothing, to label channels and to longer training. Test nodes are scored once, at the end.
 """
 
-import copy
 import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -56,25 +55,22 @@ class Job:
         shape = DataShape(self.widths, self.classes, len(train), len(self.y), extra=self.extra)
         model = GsanPlus(GsanPlusConfig(**self.run["model"]), shape).to(train.device)
         model.calibrate(*(rows[self._shuffled()[:CALIBRATION_ROWS]] for rows in self.inputs))
-        averaged = copy.deepcopy(model)
-        weights, means = ([p.detach() for p in each.parameters()] for each in (model, averaged))
-        average = partial(torch._foreach_lerp_, means, weights, 1 - settings["average"])
         optimiser = torch.optim.AdamW(
             model.parameters(), settings["lr"], weight_decay=settings["weight_decay"], fused=True
         )
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+        steps = epochs * -(-len(train) // settings["batch_size"])
+        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
 
         def scores(nodes: Tensor) -> Tensor:
-            return evaluate(averaged, self.inputs, nodes.split(SCORED_AT_ONCE))
+            return evaluate(model, self.inputs, nodes.split(SCORED_AT_ONCE))
 
         for epoch in range(1, epochs + 1):
             batches = self._shuffled().split(settings["batch_size"])
-            train_epoch(model, optimiser, self.inputs, self.y, batches, average)
-            schedule.step()
-            yield f"{name}, epoch {epoch}", averaged, scores
+            train_epoch(model, optimiser, self.inputs, self.y, batches, schedule.step)
+            yield f"{name}, epoch {epoch}", model, scores
         outputs = scores(torch.arange(len(self.y), device=train.device)).softmax(1)
         for kind, smoothed in self._smoothed(outputs):
-            yield f"{name}, {kind}", averaged, smoothed.__getitem__
+            yield f"{name}, {kind}", model, smoothed.__getitem__
 
     def _shuffled(self) -> Tensor:
         return self.train[torch.randperm(len(self.train), device=self.train.device)]

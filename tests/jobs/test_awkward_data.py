@@ -87,10 +87,10 @@ def test_a_rare_class_is_found_with_calibrated_probabilities(tmp_path, positive,
 
 
 def test_smoothed_probabilities_are_on_the_scale_of_the_training_nodes(tmp_path, monkeypatch):
-    monkeypatch.setattr("wavescale.training.recipes.search._Search.judge", lambda *_: True)
+    monkeypatch.setattr("wavescale.training.recipes.selection.Selection.judge", lambda *_: True)
     monkeypatch.setattr("wavescale.training.recipes.smoothing.SMOOTHINGS", [])
     data, label = rare_events()
-    assert train(tmp_path, data, "model.focus=all")["recipes"]["smooth"]["setting"]["vote"]
+    assert train(tmp_path, data, "recipe.smooth=true")["recipes"]["smooth"]["setting"]["vote"]
     chances = predict(tmp_path)["probability_True"]
     for part in ("train", "test"):
         assert chances[part == SPLIT].mean() == pytest.approx(

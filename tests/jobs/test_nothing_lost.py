@@ -113,7 +113,7 @@ def test_a_recipe_without_room_is_recorded_and_tried_again(tmp_path):
         (left_out,) = train(tmp_path, DATA, *words)["recipes"]["left_out"]
     assert (left_out["name"], left_out["reason"]) == ("labels", "No disk.")
     report = train(tmp_path, DATA, *words)["recipes"]
-    assert not report["left_out"] and report["tried"][-1]["name"] == "labels"
+    assert not report["left_out"] and "labels" in [each["name"] for each in report["tried"]]
 
 
 @pytest.mark.parametrize("pattern", ["adjacency-*", "order-*", "labels-*", "shard-*"])

@@ -32,10 +32,10 @@ def standardised(x, pooled=False):
 
 def by_the_formula(model, bank, labels):
     wide = bank.shape[2] > 256
-    rows = 32 * normalize(bank, dim=2) if wide else standardised(bank).view_as(bank)
-    if wide and model.attended == BANK:
+    rows = normalize(bank, dim=2) if wide else standardised(bank).view_as(bank)
+    if wide:
         rows = rows - rows.mean(0)
-        rows = 32 * rows / rows.square().sum(2, keepdim=True).mean(0).sqrt()
+        rows = 2.8 * rows / rows.square().sum(2, keepdim=True).mean(0).sqrt()
     heads, weights = [], []
     for head, theta in enumerate(model.head.theta.split(6, dim=1)):
         z = [rows[:, c] @ theta for c in range(bank.shape[1])]
@@ -92,3 +92,26 @@ def test_focus_chooses_the_channels():
     assert attended == {None: BANK, "low": [*BANK[:4], "phi"], "own": ["x", "psi0"]}
     with pytest.raises(UserError, match=r"model\.focus=high"):
         replace(GsanPlusConfig(), focus="high")
+
+
+def test_units_beyond_the_heads_get_the_linear_maps_alone():
+    model, groups = calibrated(5, units=20, layers=0)
+    before = model.embed(*groups)
+    model.head.theta.data += 1
+    changed = (model.embed(*groups) != before).any(0)
+    assert changed[:12].all() and not changed[12:].any() and before[:, 12:].any(0).all()
+
+
+def test_stretching_favours_the_directions_that_survive_smoothing():
+    torch.manual_seed(0)
+    shape = DataShape(dict.fromkeys(BANK, 20), 3, 60, 1000, compressed=True)
+    model = build_model(GsanPlusConfig(), shape)
+    axes = torch.linalg.qr(torch.randn(20, 20))[0]
+    bank = torch.randn(2000, len(model.attended), 20)
+    bank[:, 1:, 2:] *= 0.1
+    model.calibrate(bank[:60] @ axes)
+    model.survey(lambda: [bank @ axes])
+    gains = (axes @ model.normalise.stretch).norm(dim=1)
+    assert gains[:2].min() > 4 * gains[2:].max()
+    lengths = model.normalise(bank @ axes).square().sum(2).mean(0).sqrt()
+    torch.testing.assert_close(lengths, torch.full_like(lengths, 4), atol=0.3, rtol=0)

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
-from wavescale.models.normalisation import Ranks, _search
+from wavescale.models.kernels.cpu_search import bisect
+from wavescale.models.normalisation import Ranks
 
 
 def ranked(sample):
@@ -38,4 +39,5 @@ def test_the_cpu_search_agrees_with_torchs(seed, levels):
     generator = torch.Generator().manual_seed(seed)
     knots = torch.randint(levels, (3, 128), generator=generator).float().sort().values
     values = torch.randint(-2, levels + 2, (3, 50), generator=generator).float()
-    assert torch.equal(_search(knots, values), torch.searchsorted(knots, values).clamp(max=127))
+    found = torch.from_numpy(bisect(knots.numpy(), values.numpy()))
+    assert torch.equal(found, torch.searchsorted(knots, values).clamp(max=127))

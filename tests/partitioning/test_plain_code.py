@@ -28,7 +28,8 @@ def test_a_small_job_loads_no_library_that_it_can_do_without(pyg_root, tmp_path)
         "import sys, wavescale\n"
         "wavescale.train(*sys.argv[1:])\n"
         "slow = {'hydra', 'pandas', 'ray', 'scipy.linalg', 'torch._dynamo', 'torch_geometric'}\n"
+        "slow.add('numba')\n"
         "assert not slow & sys.modules.keys(), slow & sys.modules.keys()"
     )
     keys = ["data=cora", f"data.root={pyg_root}", f"run={tmp_path / 'run'}", "train.epochs=1"]
-    subprocess.run([sys.executable, "-c", script, "model=gsan", *keys], check=True)
+    subprocess.run([sys.executable, "-c", script, *keys], check=True)

@@ -48,12 +48,22 @@ def test_it_gives_them_on_a_store_that_is_made_again():
 
 
 def test_its_command_reuses_both_and_more_epochs_extend_the_run():
-    before, stored, records = wavescale.open_run("run").history, wavescale.open_store("store"), []
+    stored, records = wavescale.open_store("store"), []
     assert wavescale.train("config=run/config.json", on_epoch=records.append)["epochs"] == 20
     wavescale.train("config=run/config.json", "train.epochs=22", on_epoch=records.append)
-    assert [record["epoch"] for record in records] == [21, 22]
-    assert wavescale.open_run("run").history[:20] == before
+    # The model's defaults have changed since, so the longer run starts from its first epoch.
+    assert [record["epoch"] for record in records] == [*range(1, 23)]
+    assert len(wavescale.open_run("run").history) == 22
     assert wavescale.open_store("store").manifest == stored.manifest
+
+
+def test_a_run_of_default_length_is_reused_although_the_default_has_changed():
+    for file, key in (("config", "null"), ("run", "170")):
+        path = Path(f"run/{file}.json")
+        path.write_text(path.read_text().replace('"epochs": 20', f'"epochs": {key}'))
+    records, before = [], wavescale.open_run("run").metrics
+    assert wavescale.train("config=run/config.json", on_epoch=records.append) == before
+    assert not records
 
 
 def test_edited_tables_do_not_get_the_old_run():

@@ -20,6 +20,7 @@ CORRECTION_ALPHA = 0.8
 ALPHAS = (0.3, 0.5, 0.8)
 _UNINFORMED_VOTE = 0.1
 """What every class gets in any case, so that a lone neighbour has no veto."""
+_RAREST = 1e-4
 BYTES_PER_VALUE = 48
 """Working memory of a task, for each node and column."""
 
@@ -31,6 +32,8 @@ class Smoothing(NamedTuple):
     alpha: float
     vote: bool = False
     """Let the unlabelled neighbours vote instead, with `alpha` as their exponent."""
+    balance: float = 0.0
+    """A vote counts a class's frequency again. This is the power of it that is divided out."""
 
     @property
     def name(self) -> str:
@@ -39,7 +42,7 @@ class Smoothing(NamedTuple):
 
 
 SMOOTHINGS = [Smoothing(correct, alpha) for correct in (False, True) for alpha in ALPHAS]
-VOTES = [Smoothing(False, exponent, vote=True) for exponent in (0.5, 1.2)]
+VOTES = [Smoothing(False, 0.5, vote=True), Smoothing(False, 1.2, vote=True, balance=0.15)]
 """Further settings, for classes that exclude each other."""
 
 
@@ -81,9 +84,13 @@ def vote(
     A model with label channels has heard the training labels already; smoothing counts them twice.
     """
     votes = hop(graph, outputs.index_fill(0, train, 0), Operator.walk("symmetric"))
-    votes = votes.add_(_UNINFORMED_VOTE).index_fill_(0, train, 1)
+    votes = votes.add_(_UNINFORMED_VOTE)
+    frequency = outputs[train].double().mean(0).float().clamp(min=_RAREST)
     for smoothing in smoothings:
-        yield smoothing, outputs * votes.pow(smoothing.alpha)
+        factor = (votes.pow(smoothing.alpha) / frequency.pow(smoothing.balance)).index_fill_(
+            0, train, 1
+        )
+        yield smoothing, outputs * factor
 
 
 def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:

@@ -82,6 +82,7 @@ class GsanPlus(StoredModel):
         if self.concatenation and config.stretch:
             self.concatenation.weight.data *= _FIRST_WEIGHTS
         self.sides = nn.ModuleList(Side(len(g), shape.widths[g[0]], config) for g in shape.extra)
+        self.unattended = width - heads * config.width
         self.bias = nn.Parameter(torch.zeros(width))
 
         rate = config.dropout
@@ -128,7 +129,7 @@ class GsanPlus(StoredModel):
             masks = dropout(torch.ones_like(bank[:_MASKS]), self.input_dropout, True)
             bank = masks[torch.arange(len(bank), device=bank.device) % len(masks)].mul_(bank)
         total = self.head(bank)
-        total = F.pad(total, (0, len(self.bias) - total.shape[1])) + self.bias.to(total.dtype)
+        total = F.pad(total, (0, self.unattended)) + self.bias.to(total.dtype)
         if self.concatenation:
             total = total + self.concatenation(bank.flatten(1))
         for side, group in zip(self._sides, further, strict=True):

@@ -153,7 +153,7 @@ def _record(spec: RunSpec, store: Store, objective: Objective, train: Examples) 
             "test": spec.test,
             "model": spec.model.saved(),
             "train": spec.train.decisive(),
-            "recipe": asdict(spec.recipe),
+            "recipe": spec.recipe.decisive(),
         }
         | own,
     }

@@ -93,7 +93,8 @@ def test_recipes_are_kept_exactly_where_validation_improves(tmp_path, device):
     base, *offers = run.report["tried"]
     standing = base["valid"]
     for offer in offers:
-        assert offer["kept"] == (offer["valid"] > standing)
+        wins_ties = offer["name"] == "committee" and offer["valid"] == standing
+        assert offer["kept"] == (offer["valid"] > standing or wins_ties)
         standing = max(standing, offer["valid"])
     assert {offer["kept"] for offer in offers} == {True, False}
     assert run.metrics["valid"] == pytest.approx(standing, abs=0.03 * (device == "cuda") + 1e-6)
@@ -132,19 +133,17 @@ def test_with_dropout_off_the_workers_do_not_change_the_result(
 @pytest.mark.parametrize(
     ("nodes", "features", "expected"),
     [
-        (240, 4, ["base", "focus-low", "ensemble", "labels", "self-training-1", "smooth"]),
-        (
-            240,
-            300,
-            ["base", "focus-own", "concatenation", "focus-low", "self-training-1", "smooth"],
-        ),
-        (600, 4, ["base", "ensemble", "labels", "smooth"]),
+        (240, 4, ["base", "focus-low", "labels", "self-training-1", "smooth"]),
+        (240, 300, ["base", "focus-own", "self-training-1", "smooth"]),
+        (600, 4, ["base", "labels"]),
+        (600, 300, ["base", "focus-own", "labels"]),
     ],
 )
 def test_the_default_recipes_follow_from_the_data(tmp_path, nodes, features, expected):
     graph = planted(nodes=nodes, features=features)
     run, _ = train(graph, tmp_path, RecipeConfig(), MODELS["gsan_plus"], epochs=1)
-    assert [t["name"] for t in run.report["tried"] if t["name"] != "self-training-2"] == expected
+    depending = "self-training-2", "self-training-3", "committee"
+    assert [t["name"] for t in run.report["tried"] if t["name"] not in depending] == expected
 
 
 def test_a_form_of_the_model_that_the_user_chose_is_not_second_guessed(tmp_path):
@@ -162,7 +161,7 @@ def test_self_training_repeats_true_labels_that_guesses_outnumber(tmp_path, name
     run, _ = train(graph, tmp_path, recipe, MODELS[name], epochs=40)
     assert run.metrics["valid"] > 0.7
     if name != "scgcn":  # Its rows include the halo.
-        assert run.history[0]["rows"] == NODES + 3 * 12
+        assert run.history[0]["rows"] == NODES + (1 if name == "gsan_plus" else 3) * 12
 
 
 def test_only_a_recipe_that_was_asked_for_can_fail_a_run(tmp_path, monkeypatch, caplog):
@@ -179,9 +178,11 @@ def test_a_form_of_the_model_that_does_not_fit_is_left_out(tmp_path, monkeypatch
     def too_large(*_):
         raise NoRoomError("No room.")
 
-    monkeypatch.setattr("wavescale.models.gsan_plus.Ranks", too_large)
-    run, _ = train(planted(), tmp_path, RecipeConfig(labels=False, stages=0), epochs=1)
-    assert not run.model.config.ensemble and "ensemble is left out" in caplog.text
+    monkeypatch.setattr("wavescale.models.gsan_plus.HiddenLayer", too_large)
+    recipe = RecipeConfig("high", labels=False, stages=0, smooth=False)
+    model = replace(MODELS["gsan_plus"], layers=1)
+    run, _ = train(planted(), tmp_path, recipe, model, epochs=1)
+    assert run.model.config.ensemble and "focus-low is left out" in caplog.text
 
 
 def test_a_rebuilt_store_gets_its_channels_again(tmp_path):

@@ -41,6 +41,7 @@ def plain(graph, outputs, stored, setting):
     known, present = train & ~np.isnan(labels), np.isin(np.arange(NODES), stored)[:, None] * 1.0
     if setting.vote:
         voted = outputs * (walk @ (outputs * present * ~train) + 0.1) ** setting.alpha
+        voted /= outputs[train[:, 0]].mean(0) ** setting.balance
         return np.where(train, outputs, voted)[stored]
     errors = np.where(known, labels - outputs, 0)
     corrected = outputs + setting.correct * iterate(
@@ -116,8 +117,8 @@ class Search:
         examples = (self.graph.examples(self.store, name) for name in ("train", "valid"))
         resources = self.executor, None, str(self.scratch)
         trainer = Trainer(self.trained.objective, *examples, TrainConfig(), 0, None, *resources)
-        folder = self.folder / RECIPES
-        self.valid, self.kept = try_smoothing(trainer, self.trained, self.store, folder)
+        folder, ways = self.folder / RECIPES, SMOOTHINGS + VOTES
+        self.valid, self.kept = try_smoothing(trainer, self.trained, self.store, ways, folder)
         discard_unused(self.folder / RECIPES, self.kept)
 
     def check(self):

@@ -1,7 +1,8 @@
 """The `recipe.*` keys."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from wavescale.common.options import option, require, require_choice
 
@@ -20,7 +21,9 @@ class RecipeConfig:
     consistency: float = option(0.0, "Weight of the consistency loss; 0 for none.")
     temperature: float = option(0.3, "Sharpens the consistency loss's targets; 1 leaves them.")
     stages: int | None = option(None, "Stages of self-training on confident predictions.")
-    confident: float = option(0.7, "Share of each predicted class that self-training labels.")
+    confident: float | None = option(
+        None, "Share of each predicted class that self-training labels."
+    )
     unlabelled: int | None = option(None, "Unlabelled nodes for consistency and self-training.")
     smooth: bool | None = option(None, "Apply Correct and Smooth to the predictions.")
     select: bool = option(
@@ -37,7 +40,13 @@ class RecipeConfig:
         require("recipe.consistency", weight, 0 <= weight < math.inf, "a finite number from 0 up")
         for key in ("temperature", "confident"):
             value = getattr(self, key)
-            require(f"recipe.{key}", value, 0 < value <= 1, "above 0 and at most 1")
+            require(
+                f"recipe.{key}", value, value is None or 0 < value <= 1, "above 0 and at most 1"
+            )
+
+    def decisive(self) -> dict[str, Any]:
+        """What identifies a run. Those of format 1 record `confident` as 0.5 where it was unset."""
+        return asdict(self) | {"confident": self.confident or 0.5}
 
     @property
     def is_thorough(self) -> bool:

@@ -10,6 +10,7 @@ from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.forms import is_large
 from wavescale.training.stage import Stage
 
+_STAGES = {"default": 3, "high": 6}
 _MOST_NODES_A_LABEL = 4
 """Smoothing scores every node. With more of them, that would take longer than the training."""
 
@@ -48,7 +49,7 @@ def candidates(
     suited = Candidates(
         log_target=recipe.select and skewed,
         labels=automatic,
-        stages=3 if automatic and few and objective.classifies else 0,
+        stages=_STAGES[recipe.effort] if automatic and few and objective.classifies else 0,
         smooth=automatic and base.store.complete and (recipe.is_thorough or pays),
     )
     asked = {key: getattr(recipe, key) for key in suited._fields}

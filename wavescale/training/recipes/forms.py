@@ -13,6 +13,8 @@ from wavescale.training.stage import Stage
 
 MANY_NODES = 200_000
 """From this many, a committee would spend longer on predicting than on training."""
+_ROWS_FOR_ALL = 8000
+"""From this many, label channels beside the whole concatenation are no longer learned by heart."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Forms:
     pooled: bool = False
     """Whether the stages form a committee."""
     continues: bool = False
-    """Whether the first labelled form starts from the weights of the best before it."""
-    trusts_base: bool = False
-    """Whether label channels are left out if no plain form beats the base."""
+    """Whether the first labelled form starts from the weights of the base."""
+    trusts_smooth: bool = False
+    """Whether label channels are left out if the best plain form reads no wavelets."""
 
 
 def is_large(shape: DataShape) -> bool:
@@ -86,24 +88,31 @@ def _for_wide_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
     plain, labelled = [Form("focus-own", {"focus": "own"})], [Form("labels", attention)]
     if not (labels or scarce):
         plain.append(Form("attention", attention))
-    if thorough and not scarce:
+    if thorough and scarce:
+        plain += [Form("unstretched", {"stretch": False}, 2), Form("repeat-1", {}, 2, 1)]
+    elif thorough:
         plain += [Form("focus-none", {"focus": "none"}, 2), Form("repeat-1", {}, 2, 1)]
+    if thorough or shape.train_rows >= _ROWS_FOR_ALL:
+        labelled.append(Form("labels-all", {"focus": "all"}, 1 + thorough))
     if thorough:
         labelled += [
-            Form("labels-all", {"focus": "all", "width": 16}, 2),
             Form("labels-low", {"focus": "low"}, 2),
             Form("labels-own", {"focus": "own", "layers": 1}),
             Form("labels-lean", attention | {"layers": 0, "input_dropout": 0.6}, 0.5),
             Form("labels-repeat-1", attention, 2, 1),
         ]
-    return Forms(plain=plain, labelled=labelled, pooled=True, trusts_base=scarce)
+    return Forms(plain=plain, labelled=labelled, pooled=True, trusts_smooth=scarce)
 
 
 def _for_narrow_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
-    forest, deep = {"ensemble": True}, {"layers": 2, "dropout": 0.3}
-    plain = [Form("focus-low", {"focus": "low", "layers": 0})] * shape.has_scarce_labels
-    more = [Form("repeat-1", forest, 3, 1), Form("deep", deep, 4), Form("repeat-2", {}, 3, 2)]
-    more *= thorough
+    forest = {"ensemble": True}
+    plain = [Form("focus-low", {"focus": "low"})] * shape.has_scarce_labels
+    more = thorough * [
+        Form("deep", forest | {"layers": 2, "dropout": 0.2, "focus": "low"}, 3),
+        Form("broad", forest | {"width": 64, "subspace": 0.5, "focus": "low"}, 2),
+        Form("repeat-1", forest, 2, 1),
+    ]
     if not labels:
-        return Forms(plain=[*plain, Form("ensemble", forest), *more], pooled=True)
-    return Forms(Form("base", length=0.5), plain, [Form("labels", forest), *more], pooled=True)
+        return Forms(Form("base", forest), [*plain, *more], pooled=True)
+    labelled = [Form("labels", forest, 0.7), *more]
+    return Forms(Form("base", forest, 0.5), plain, labelled, pooled=True, continues=True)

@@ -40,8 +40,8 @@ def search_recipes(
         without_labels = answer()
 
     # Scarce labels reach few nodes. Where the smoothed features work, they say no more.
-    is_smooth = forms.trusts_base and search.best.name == "base" and recipe.labels is None
-    if wanted.labels and not is_smooth:
+    is_smooth = forms.trusts_smooth and search.train_best().model.config.saved()["focus"] == "low"
+    if wanted.labels and (recipe.labels or not is_smooth):
         with search.optional("labels", recipe.labels is None):
             _try_labels(search, base, forms, recipe)
     if recipe.directed:
@@ -85,7 +85,10 @@ def _try_labels(search: Selection, base: Stage, forms: Forms, recipe: RecipeConf
     trainer, (first, *others) = search.trainer, forms.labelled
     plan = with_labels(base.channels, recipe, base.store, trainer.objective.task, trainer.train)
     base = search.with_channels(base, plan)
-    start = search.train_best().model if forms.continues else None
+    alike = (
+        each.model for each in trainer.fitted if each.stage.channels.log_scales == plan.log_scales
+    )
+    start = next(alike) if forms.continues else None
     search.offer(replace(first.of(base), start=start))
     _try_forms(search, base, others)
 

@@ -19,11 +19,11 @@ from wavescale.training.recipes.selection import Selection
 from wavescale.training.stage import Stage
 
 _FEWEST_UNLABELLED = 2048
-_MOST_COPIES = 2
 _RAMP = 0.3
 """The share of the epochs over which the consistency loss comes in."""
-_PATIENCE = 2
+_PATIENCE = {"default": 2, "high": 4}
 """Stages of self-training in a row that may fail to help: few labels make validation noisy."""
+_STUDENT_SHARE = {"default": 0.7, "high": 0.85}
 _STUDENT_STEPS, _STUDENT_DECAY = 1.2, 0.2
 """Of its teacher's, for a `gsan_plus` that goes on from the teacher's weights."""
 
@@ -48,7 +48,7 @@ def learn_from_unlabelled(
 
     teachers, kept = list[TrainedModel](), 0
     with search.optional("self-training", recipe.stages is None):
-        while len(teachers) < min(stages, kept + _PATIENCE):
+        while len(teachers) < min(stages, kept + _PATIENCE[recipe.effort]):
             teacher = trainer.fitted[-1] if len(teachers) > kept else search.train_best()
             teachers.append(teacher.model)
             if search.offer(_student(search, teacher.model, pool, recipe, len(teachers))):
@@ -62,12 +62,16 @@ def _student(
     trainer, train = search.trainer, search.trainer.train
     outputs = model_outputs(teacher, search.best.store, pool, trainer.executor, trainer.memory)
     scores = ((part, logits) for part, (logits,) in outputs)
-    pseudo = pseudo_labels(trainer.objective, scores, recipe.confident)
+    # A student that goes on from its teacher can take more of its guesses.
+    continues = isinstance(search.best.model, GsanPlusConfig)
+    share = recipe.confident or (_STUDENT_SHARE[recipe.effort] if continues else 0.5)
+    pseudo = pseudo_labels(trainer.objective, scores, share)
     # Where guesses far outnumber the true labels, their errors would grow from stage to stage.
-    copies = min(max(len(pseudo.nodes) // (2 * len(train.nodes)), 1), _MOST_COPIES)
+    copies = min(max(len(pseudo.nodes) // (2 * len(train.nodes)), 1), 2 if continues else 4)
     examples, name = merged(*[train] * copies, pseudo), f"self-training-{number}"
-    stage = _on_more_rows(search, name, examples, len(pseudo.nodes), _STUDENT_STEPS)
-    return replace(stage, start=teacher if isinstance(stage.model, GsanPlusConfig) else None)
+    steps = _STUDENT_STEPS * (1 + recipe.is_thorough)
+    stage = _on_more_rows(search, name, examples, len(pseudo.nodes), steps)
+    return replace(stage, start=teacher if continues else None)
 
 
 def _on_more_rows(

@@ -1,4 +1,1 @@
-# Chosen on validation by benchmarks/search_accuracy.py.
-model: {concatenate: false, focus: all, input_dropout: 0.85, width: 32}
-recipe: {labels: false, smooth: false}
-train: {epochs: 20}
+recipe: {effort: high}

@@ -1,4 +1,4 @@
 # Not yet run on the real features: a starting point for wavescale tune.
 model: {heads: 8, width: 64, layers: 2, hidden: 512, dropout: 0.4, input_dropout: 0.1}
-train: {epochs: 60, batch_size: 8192, lr: 0.003, average: 0.99}
+train: {epochs: 60, batch_size: 8192, lr: 0.003, average: 0.99, schedule: cosine}
 recipe: {labels: true, hops: [1, 2, 3, 4], folds: 6, stages: 2, unlabelled: 110000, smooth: false}
