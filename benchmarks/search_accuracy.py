@@ -1,8 +1,7 @@
-"""Choose the accuracy table's presets for `gsan_plus` and `sign`, on validation alone.
+"""Choose the accuracy table's presets for `sign`, on validation alone.
 
     python -m benchmarks.search_accuracy [--graphs …] [--processes N]
 
-Both models get the same store, the same recipes and as many candidates, each run as often.
 Repeating the command continues it.
 """
 
@@ -13,12 +12,12 @@ from benchmarks.accuracy import WITH_PRESETS
 from benchmarks.search_presets import Rounds, Settings, choose, write_preset
 from benchmarks.trials import trial_parser
 from wavescale.filters.config import BankConfig
-from wavescale.models.config import GsanPlusConfig
+from wavescale.models.config import SignConfig
 from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.config import RecipeConfig
 
 SECTIONS = {
-    "model": GsanPlusConfig,
+    "model": SignConfig,
     "train": TrainConfig,
     "recipe": RecipeConfig,
     "bank": BankConfig,
@@ -27,53 +26,40 @@ KEYS = {f.name: f"{section}.{f.name}" for section, kind in SECTIONS.items() for 
 
 
 class Search(NamedTuple):
-    """Keys go without their section. A candidate is `shared`, a model's own, then a variant."""
+    """Keys go without their section. A candidate is `shared`, the model's own, then a variant."""
 
     shared: dict[str, Any]
-    gsan_plus: dict[str, Any]
     sign: dict[str, Any]
     variants: list[dict[str, Any]]
     rounds: Rounds = ((1, 2), (3, 1))
-    apart: tuple[dict[str, Any], ...] = ()
-    """One more variant for each model, in their order, where they call for different values."""
 
 
 SCHEDULE = {"batch_size": 256, "schedule": "cosine", "average": 0.9, "eval_every": 2}
-"""For `sign`, what `gsan_plus` has by default."""
-LOW = {"focus": "low", "concatenate": False}
 FEW_SIGN = SCHEDULE | {"width": 16, "layers": 0, "epochs": 30, "lr": 0.03, "eval_every": 5}
 NARROW_SIGN = SCHEDULE | {"width": 32, "hidden": 128, "lr": 0.01, "weight_decay": 0}
 LONGER = {"epochs": 40, "confident": 0.55, "unlabelled": 3000}
-MODELS = ("gsan_plus", "sign")
-LABELS = {"labels": True, "select": False}
+LABELS = {"effort": "high", "labels": True, "select": False}
 SEARCHES = {
     "arxiv_structure": Search(
         LABELS | {"smooth": True, "batch_size": 1024, "lr": 0.005, "dropout": 0.1},
-        {"ensemble": True, "heads": 4, "width": 128, "ranks": False, "subspace": 1},
         SCHEDULE | {"width": 32, "hidden": 256, "batch_size": 1024, "weight_decay": 0},
         [{"layers": layers, "epochs": 6, "label_smoothing": 0.05} for layers in (0, 1)],
         ((1, 1),),
     ),
     "cora": Search(
         {"low": 5, "scales": 4, "stages": 3, "confident": 0.7, "smooth": True},
-        LOW,
         FEW_SIGN,
         [
             {"input_dropout": 0.5},
             {"input_dropout": 0.5, "confident": 0.5, "dropout": 0.6},
             {"input_dropout": 0.3, "label_smoothing": 0.2, "dropout": 0.6},
             {"input_dropout": 0.5, "consistency": 1.5, "unlabelled": 2600, "stages": 2},
+            LONGER | {"low": 3, "scales": 5, "lr": 0.015, "input_dropout": 0.4},
         ],
         ((2, 2), (5, 1)),
-        (
-            LONGER
-            | {"low": 3, "scales": 5, "lr": 0.004, "weight_decay": 0.13, "input_dropout": 0.4},
-            LONGER | {"low": 3, "scales": 5, "lr": 0.015, "input_dropout": 0.4},
-        ),
     ),
     "citeseer": Search(
         {"stages": 1, "confident": 0.7, "unlabelled": 3300, "smooth": True},
-        LOW,
         FEW_SIGN | {"epochs": 20},
         [
             {"input_dropout": 0.5, "consistency": 3},
@@ -83,30 +69,24 @@ SEARCHES = {
     ),
     "pubmed": Search(
         {"stages": 2, "smooth": True},
-        LOW,
         FEW_SIGN,
         [
             {"input_dropout": 0.5, "confident": 0.5},
             {"input_dropout": 0.2, "confident": 1},
             {"input_dropout": 0.2, "confident": 0.7, "dropout": 0.6},
             {"input_dropout": 0.2, "confident": 0.9, "unlabelled": 5000},
+            LONGER | {"width": 32, "weight_decay": 2e-4, "input_dropout": 0.25, "dropout": 0.4},
         ],
         ((2, 2), (5, 1)),
-        (
-            LONGER | {"width": 16, "weight_decay": 0.05, "input_dropout": 0.25, "dropout": 0.4},
-            LONGER | {"width": 32, "weight_decay": 2e-4, "input_dropout": 0.25, "dropout": 0.4},
-        ),
     ),
     "amazon_photo": Search(
         {"labels": False, "smooth": True, "epochs": 15},
-        {"focus": "all", "concatenate": True, "weight_decay": 3},
         SCHEDULE | {"lr": 0.003},
         [{"input_dropout": 0.2}, {"input_dropout": 0.5}],
         ((3, 1),),
     ),
     "tolokers": Search(
         LABELS | {"smooth": True, "epochs": 30},
-        {"ensemble": True, "heads": 8},
         NARROW_SIGN,
         [
             {"dropout": 0.1, "input_dropout": 0.1},
@@ -116,7 +96,6 @@ SEARCHES = {
     ),
     "minesweeper": Search(
         LABELS | {"epochs": 30},
-        {},
         NARROW_SIGN,
         [
             {"dropout": 0.2, "input_dropout": 0.0},
@@ -126,7 +105,6 @@ SEARCHES = {
     ),
     "chameleon_filtered": Search(
         {"labels": False, "smooth": False, "epochs": 20},
-        {"focus": "all", "concatenate": False},
         SCHEDULE | {"lr": 0.003},
         [
             {"input_dropout": 0.2, "width": 16},
@@ -138,12 +116,9 @@ SEARCHES = {
 }
 
 
-def candidates(model: str, search: Search) -> list[Settings]:
-    variants = list(search.variants)
-    if search.apart:
-        variants.append(search.apart[MODELS.index(model)])
-    merged = (search.shared | getattr(search, model) | variant for variant in variants)
-    return [{"model.name": model} | {KEYS[k]: v for k, v in each.items()} for each in merged]
+def candidates(search: Search) -> list[Settings]:
+    merged = (search.shared | search.sign | variant for variant in search.variants)
+    return [{"model.name": "sign"} | {KEYS[k]: v for k, v in each.items()} for each in merged]
 
 
 def main() -> None:
@@ -152,7 +127,7 @@ def main() -> None:
     options = parser.parse_args()
     for graph in options.graphs:
         search = SEARCHES[graph]
-        cells = {(model, graph): candidates(model, search) for model in MODELS}
+        cells = {("sign", graph): candidates(search)}
         for (model, _), settings in choose(cells, options, search.rounds).items():
             write_preset(model, graph, settings, "benchmarks/search_accuracy.py")
 

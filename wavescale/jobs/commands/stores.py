@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 from wavescale import datasets, partitioning
-from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
 from wavescale.common.resources import cache_folder, memory_budget
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
+from wavescale.jobs.commands.default_store import wanted_components, without_needless_work
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
-from wavescale.models.config import GsanPlusConfig, OwnModelConfig
-from wavescale.runs.run import CONFIG_FILE, RUN_FILE, Run
+from wavescale.models.config import OwnModelConfig
+from wavescale.runs.run import Run
 from wavescale.store import Store, open_store
 from wavescale.store.describe import require_intact
 from wavescale.store.manifest import MANIFEST
@@ -95,30 +95,8 @@ def training_store(
     components = (config.components or 0) if config.store else wanted_components(config)
     with open_graph(config) as exact:
         source = datasets.compressed(exact, components, config.memory)
-        # Such a graph's hops gain less from clustering its nodes than the clustering takes.
-        unordered = not (config.store or repays_numba(source.shape.nodes, source.shape.edges))
-        unordered = unordered and isinstance(config.model, GsanPlusConfig)
-        if unordered and config.partition == partitioning.PartitionConfig():
-            settings.partition = partitioning.PartitionConfig(parts=1)
+        settings = without_needless_work(settings, source)
         return ensure_store(settings, source, executor, replacement=replacement)
-
-
-def wanted_components(config: TrainCommandConfig) -> int | None:
-    """`data.components`; None leaves it to the data, which only the default model does."""
-    if config.components is not None or not isinstance(config.model, GsanPlusConfig):
-        return config.components or 0
-    folder = Folder(str(config.run))
-    runs = (Run(folder), Run(folder / f"seed-{config.seed}")) * (not config.overwrite)
-    return 0 if any(_stayed_exact(run, config.model.name) for run in runs) else None
-
-
-def _stayed_exact(run: Run, model: str) -> bool:
-    """Whether it is a run of `model` that was left exact unasked, as by an earlier release."""
-    if not (run.folder.exists(RUN_FILE) and run.folder.exists(CONFIG_FILE)):
-        return False
-    unasked = (run.config.get("data") or {}).get("components") is None
-    alike = unasked and run.record["settings"]["model"]["name"] == model
-    return alike and not run.compressed and (run.finished or run.has_checkpoint)
 
 
 def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:

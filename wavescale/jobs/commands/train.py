@@ -5,9 +5,9 @@ from typing import Any
 
 from wavescale.common.folders import Folder
 from wavescale.distributed import open_executor
+from wavescale.jobs.commands.default_store import wanted_components
 from wavescale.jobs.commands.earlier_runs import store_of_earlier_release
 from wavescale.jobs.commands.store_replacement import store_for_training
-from wavescale.jobs.commands.stores import wanted_components
 from wavescale.jobs.config.compose import as_dict, flatten, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.jobs.summary import Summary, readable

@@ -28,11 +28,10 @@ _WHOLE_GRAPH = _INPUT_DROPOUT | {"model.hidden": "choice(16,64,128)", "model.lay
 _BUILT_IN: dict[str, dict[str, str]] = {
     "gsan_plus": _INPUT_DROPOUT
     | {
-        "train.weight_decay": "log(0.01,1)",
         "model.layers": "range(0,3)",
         "model.heads": "choice(2,4,8)",
-        "model.width": "choice(16,32,64)",
-        "model.hidden": "choice(64,128,256,512)",
+        "model.width": "choice(8,16,32)",
+        "model.hidden": "choice(32,64,128,256)",
     },
     "gsan": _GSAN | _ALPHA,
     "benchmark": _INPUT_DROPOUT,
@@ -53,6 +52,8 @@ _BUILT_IN: dict[str, dict[str, str]] = {
 def default_ranges(model: str, has_halo: bool) -> dict[str, str]:
     """`model.alpha` is searched only on a store that has the neighbours which it needs."""
     ranges = _EVERY_MODEL | (_DROPOUT | _BUILT_IN[model] if model in _BUILT_IN else {})
+    if model == "gsan_plus":  # Its forms decay in different ways, so no one value suits them.
+        del ranges["train.weight_decay"]
     return {key: text for key, text in ranges.items() if has_halo or key not in _ALPHA}
 
 
