@@ -10,8 +10,9 @@ from wavescale.models.base import StoredModel
 
 
 class Committee(StoredModel):
-    """The weighted sum of its members' scores. The attention and the embedding are the first's.
+    """The weighted sum of its members' scores.
 
+    Its embedding joins theirs, and its attention is that of the first to weigh the most channels.
     It reads each group of channels once, with every channel that some member needs.
     """
 
@@ -20,7 +21,9 @@ class Committee(StoredModel):
     def __init__(self, models: Sequence[StoredModel], shares: Sequence[float]) -> None:
         super().__init__()
         self.models, self.shares = nn.ModuleList(models), shares
-        self.attended, self.attended_kinds = models[0].attended, models[0].attended_kinds
+        self.attentive = max(range(len(models)), key=lambda index: len(models[index].attended))
+        self.attended = models[self.attentive].attended
+        self.attended_kinds = models[self.attentive].attended_kinds
         bank = list(dict.fromkeys(channel for model in models for channel in model.inputs[0]))
         further = dict.fromkeys(tuple(group) for model in models for group in model.inputs[1:])
         self.inputs = [bank, *map(list, further)]
@@ -31,26 +34,25 @@ class Committee(StoredModel):
 
     @property
     def embedding_width(self) -> int:
-        return self._member(0).embedding_width
+        return sum(model.embedding_width for model in self._members)
 
     def forward(self, *groups: Tensor) -> Tensor:
-        scores = [
-            share * model(*self._read_by(index, groups))
-            for index, (model, share) in enumerate(zip(self.models, self.shares, strict=True))
-        ]
-        return torch.stack(scores).sum(0)
+        pairs = zip(self._members, self.shares, strict=True)
+        return torch.stack([share * m(*self._read_by(m, groups)) for m, share in pairs]).sum(0)
 
     def embed(self, *groups: Tensor) -> Tensor:
-        return self._member(0).embed(*self._read_by(0, groups))
+        return torch.cat([m.embed(*self._read_by(m, groups)) for m in self._members], dim=1)
 
     def attention(self, *groups: Tensor) -> Tensor:
-        return self._member(0).attention(*self._read_by(0, groups))
+        model = self._members[self.attentive]
+        return model.attention(*self._read_by(model, groups))
 
-    def _member(self, index: int) -> StoredModel:
-        return cast(StoredModel, self.models[index])
+    @property
+    def _members(self) -> list[StoredModel]:
+        return cast(list[StoredModel], list(self.models))
 
-    def _read_by(self, index: int, groups: Sequence[Tensor]) -> list[Tensor]:
-        (channels, *further), bank = self._member(index).inputs, groups[0]
+    def _read_by(self, model: StoredModel, groups: Sequence[Tensor]) -> list[Tensor]:
+        (channels, *further), bank = model.inputs, groups[0]
         if channels != self.inputs[0]:
             bank = bank[:, [self.inputs[0].index(channel) for channel in channels]]
         return [bank, *(groups[self.inputs.index(group)] for group in further)]

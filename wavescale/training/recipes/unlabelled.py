@@ -24,7 +24,7 @@ _RAMP = 0.3
 _PATIENCE = {"default": 2, "high": 4}
 """Stages of self-training in a row that may fail to help: few labels make validation noisy."""
 _STUDENT_SHARE = {"default": 0.7, "high": 0.85}
-_STUDENT_STEPS, _STUDENT_DECAY = 1.2, 0.2
+_STUDENT_STEPS, _STUDENT_DECAY = 1.2, 0.5
 """Of its teacher's, for a `gsan_plus` that goes on from the teacher's weights."""
 
 
