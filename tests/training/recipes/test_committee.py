@@ -148,3 +148,9 @@ def test_bfloat16_on_a_cpu_learns_what_float32_does_on_any_feed(tmp_path, monkey
     )
     np.testing.assert_array_equal(resident, disk)
     assert 0 < abs(resident - plain).mean() < 0.01
+
+
+def test_scarce_labels_become_channels_where_the_features_say_nothing(tmp_path):
+    store = planted(features=300, noise=1e4).store(tmp_path / "store")
+    run = train(store, tmp_path / "run", recipe=RecipeConfig(stages=0, smooth=False))
+    assert run.report["channels"]["hops"] and run.metrics["test"] > 0.8

@@ -13,6 +13,8 @@ VOCABULARY = 1024
 """More sparse columns than this get twice as many."""
 MOST_SPARSE = 128
 """More sparse columns than this are compressed unasked."""
+MOST_CATEGORICAL = 32
+"""With more indicators set in a row, they are taken for words."""
 MOST_DENSE = 256
 """So are more dense ones, if `COMPONENTS` keep `KEPT_VARIANCE` of the average column's."""
 KEPT_VARIANCE = 0.8
@@ -25,7 +27,7 @@ RARITY_POWER = 0.0
 ITERATIONS = 3
 SAMPLED_ROWS, SAMPLED_VALUES = 1 << 15, 1 << 22
 """The most rows that the map is fitted on, and the most nonzero values in them."""
-VERSION = 1
+VERSION = 2
 """Raise it whenever the same constants come to give another map."""
 
 
@@ -56,12 +58,25 @@ def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
         blocks = []
         total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY))
         count = total - min(len(dense), int(PASSED_SHARE * total))
-        if components or len(sparse) > max(MOST_SPARSE, count):
+        many = len(sparse) > max(MOST_SPARSE, count)
+        if not components and many and _are_categories(sample[:, sparse]):
+            blocks.append((sparse, np.eye(len(sparse), dtype=np.float32)))
+        elif components or many:
             blocks.append((sparse, _directions(sample[:, sparse], count, RARITY_POWER)))
         if not components and len(dense) > MOST_DENSE:
             directions = _directions_if_enough(sample[:, dense])
             blocks += [] if directions is None else [(dense, directions)]
     return _assembled(width, blocks) if blocks else None
+
+
+def _are_categories(sample: Csr) -> bool:
+    """Unlike words, indicators fill every row about equally, and no value stands in for another.
+
+    So they are all kept. Being mapped, if only to themselves, they still count as wide features.
+    """
+    counts = np.diff(sample.indptr)
+    even = counts.max() <= 2 * counts.mean() + 1 and counts.mean() <= MOST_CATEGORICAL
+    return bool(sample.shape[1] <= VOCABULARY and even and (sample.data == 1).all())
 
 
 def _directions(sample: Csr, count: int, rarity_power: float = 0.0) -> np.ndarray:

@@ -60,7 +60,7 @@ class GsanPlusConfig(BuiltInConfig):
     ensemble: bool | None = option(None, "Give each head its own layers and loss, and average.")
     subspace: float | None = option(None, "Share of the concatenated columns that a head reads.")
     ranks: bool | None = option(
-        None, "Normalise by rank; over 256 features, only further channels."
+        None, "Normalise by rank; with wide features, only further channels."
     )
     layers: int | None = option(None, "Dense layers after the heads.")
     hidden: int | None = option(None, "Their width.")
@@ -84,6 +84,8 @@ class GsanPlusConfig(BuiltInConfig):
         tuning = self._tuning(shape)
         whole = self.ensemble or self.concatenate is False or self.width
         width = self.width or (tuning.units if whole else tuning.attending) // 4
+        if self.ensemble and self.units and not self.width:
+            width = -(-self.units // self.heads)
         units = self.heads * width if whole else max(tuning.units, self.heads * width)
         # Like a forest, for columns that each mean something: many small, different models.
         forest = bool(self.ensemble) and not shape.has_wide_features

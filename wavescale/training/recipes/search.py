@@ -17,6 +17,9 @@ from wavescale.training.recipes.unlabelled import learn_from_unlabelled
 from wavescale.training.stage import Fitted, Stage
 from wavescale.training.trainer import Trainer
 
+_MOST_ERROR = 0.5
+"""Of a constant guess's, for features that work."""
+
 
 def search_recipes(
     trainer: Trainer, base: Stage, recipe: RecipeConfig
@@ -39,9 +42,7 @@ def search_recipes(
     if recipe.select:
         without_labels = answer()
 
-    # Scarce labels reach few nodes. Where the smoothed features work, they say no more.
-    is_smooth = forms.trusts_smooth and search.train_best().model.config.saved()["focus"] == "low"
-    if wanted.labels and (recipe.labels or not is_smooth):
+    if wanted.labels and (recipe.labels or not (forms.trusts_smooth and _smooth_works(search))):
         with search.optional("labels", recipe.labels is None):
             _try_labels(search, base, forms, recipe)
     if recipe.directed:
@@ -70,6 +71,16 @@ def search_recipes(
         "smooth": smooth,
         "parameters": chosen.model.parameters + sum(each.parameters for each in teachers),
     }
+
+
+def _smooth_works(search: Selection) -> bool:
+    """Scarce labels reach few nodes. Where the smoothed features work, they say no more."""
+    best, trainer = search.train_best(), search.trainer
+    objective, labels = trainer.objective, trainer.valid.values
+    if not objective.classifies or best.model.config.saved()["focus"] != "low":
+        return False
+    guess = objective.constant(trainer.train.values).expand(len(labels), -1)
+    return 1 - best.valid < _MOST_ERROR * (1 - objective.measure(guess, labels))
 
 
 def _try_forms(search: Selection, base: Stage, forms: list[Form]) -> None:
