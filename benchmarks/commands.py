@@ -5,10 +5,15 @@ python -m benchmarks.commands --scales 0.1 1
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import WAVESCALE, print_hardware, run_command
+import wavescale
+from benchmarks.harness import WAVESCALE, median_seconds, print_hardware, run_command
 from wavescale.common.options import format_size
+
+FROM_PYTHON = ("predict", "report", "tune", "leaderboard")
+"""Also timed as calls in this process, which has imported torch."""
 
 
 def commands(scale: float, folder: Path) -> dict[str, list[str]]:
@@ -20,6 +25,8 @@ def commands(scale: float, folder: Path) -> dict[str, list[str]]:
         "train": [f"store={store}", f"run={run}"],
         "predict": [f"run={run}", f"out={folder / 'predictions.parquet'}"],
         "report": [f"run={run}"],
+        "tune": [f"store={store}", f"run={folder / 'search'}", "trials=4"],
+        "leaderboard": [f"store={store}", f"run={folder / 'board'}", "seeds=3"],
     }
 
 
@@ -31,7 +38,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, words in commands(scale, Path(folder)).items():
                 seconds, peak = run_command([*WAVESCALE, name, *words])
-                print(f"scale {scale:g}, {name}: {seconds:.2f} s, {format_size(peak)}", flush=True)
+                cost = f"{seconds:.2f} s, {format_size(peak)}"
+                if name in FROM_PYTHON:
+                    call = partial(getattr(wavescale, name), *words, "overwrite=true")
+                    cost += f"; from Python {median_seconds(call, 1, warmups=0):.2f} s"
+                print(f"scale {scale:g}, {name}: {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -204,3 +204,10 @@ def test_a_projection_that_cannot_fit_is_refused(source):
     cells = pa.array([{"indices": [0, 10_000_000], "values": [1.0, 2.0]}] * 10)
     with pytest.raises(NoRoomError, match=r"lower data\.components"):
         compressed(source(x=cells), None, "2GB")
+
+
+def test_every_category_is_kept_unasked(source):
+    exact = source(city=[f"city {index}" for index in RANDOM().integers(200, size=NODES)])
+    (before,), (after,) = (each.features(NODES) for each in (exact, compressed(exact, None, None)))
+    assert before.shape[1] > 190
+    np.testing.assert_array_equal(after, before)

@@ -92,13 +92,14 @@ def parse_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     try:
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False), none
     except pa.ArrowInvalid:
-        text = pc.ascii_lower(text)
+        distinct = text.dictionary_encode(null_encoding="encode")  # Such columns repeat themselves.
+    text, which = pc.ascii_lower(distinct.dictionary), distinct.indices.to_numpy()
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(text, word), digit, text)
     valid = pc.match_substring_regex(text, _NUMBER)
     missing = pc.or_(text.is_null(), pc.is_in(text, pa.array(MISSING)))
     parsed = pc.if_else(valid, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return parsed, np.flatnonzero(~(flags(valid) | flags(missing)))
+    return parsed[which], np.flatnonzero(~(flags(valid) | flags(missing))[which])
 
 
 def parse_block(batch: list[Cells]) -> tuple[np.ndarray, dict[int, np.ndarray]]:

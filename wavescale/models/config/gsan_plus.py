@@ -18,6 +18,8 @@ MOST_STRETCHED = 512
 """Columns: stretching takes a square matrix."""
 _RARE_DECAY = 2400
 """Weight decay times the rows of a rare class."""
+_MOST_RANKED = 48
+"""Columns. Ranking more takes longer than the rest of the model, in training and in predicting."""
 _LARGEST_BATCH = 8192
 
 
@@ -89,6 +91,7 @@ class GsanPlusConfig(BuiltInConfig):
         units = self.heads * width if whole else max(tuning.units, self.heads * width)
         # Like a forest, for columns that each mean something: many small, different models.
         forest = bool(self.ensemble) and not shape.has_wide_features
+        is_few = shape.widths["x"] <= _MOST_RANKED
         stretch = tuning is _SCARCE and shape.compressed and shape.widths["x"] <= MOST_STRETCHED
         return {
             "focus": "low" if tuning is _SCARCE else "all",
@@ -96,7 +99,7 @@ class GsanPlusConfig(BuiltInConfig):
             "units": units,
             "ensemble": False,
             "subspace": 0.75 if forest else 1.0,
-            "ranks": shape.heavy_tails or (forest and shape.continuous),
+            "ranks": shape.heavy_tails or (forest and shape.continuous and is_few),
             "layers": tuning.layers,
             "hidden": width if self.ensemble else units,
             "concatenate": True,
