@@ -24,7 +24,6 @@ GRAPHS = (*TWELVE, "arxiv_guesses", "coauthor_physics", "fraud")
 COLUMNS = {
     "default": {},
     "high": {"recipe.effort": "high"},
-    "one training": {"recipe.select": False},
     "gsan": {"model.name": "gsan"},
     "sign": {"model.name": "sign"},
 }

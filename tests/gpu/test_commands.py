@@ -10,8 +10,8 @@ from tests.jobs.tables import random_edges, thirds
 from wavescale.filters import BankConfig
 from wavescale.models import MODELS, DataShape, build_model, fusion
 from wavescale.models.config import GsanPlusConfig
+from wavescale.models.config.base import SCARCE_PER_CLASS
 from wavescale.training.precision import product_type, products_in
-from wavescale.training.recipes.defaults import FEW_PER_CLASS
 
 pytestmark = pytest.mark.gpu
 
@@ -67,7 +67,7 @@ def test_a_rare_class_and_a_heavy_tail(tmp_path, monkeypatch, metric, fused):
 
 
 def test_the_default_command_on_wide_features_and_few_labels(tmp_path):
-    graph = tables("multiclass", nodes=6 * FEW_PER_CLASS, features=301, noise=4.0)
+    graph = tables("multiclass", nodes=6 * SCARCE_PER_CLASS, features=301, noise=4.0)
     run, plain = (train(tmp_path, device, "train.epochs=20", **graph) for device in ("auto", "cpu"))
     assert {"focus-own", "concatenation", "focus-low", "self-training-1"} < set(stages(run))
     assert_same_score(run, plain, points=3)

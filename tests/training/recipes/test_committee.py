@@ -101,6 +101,14 @@ def test_the_default_search_gives_the_same_model_wherever_it_is_killed(tmp_path,
     np.testing.assert_array_equal(outputs(open_run(tmp_path / "cut"), store), outputs(whole, store))
 
 
+def test_a_large_graph_with_scarce_labels_gets_their_forms_but_no_committee(tmp_path, monkeypatch):
+    monkeypatch.setattr(forms, "MANY_NODES", 0)
+    store = planted(features=300).store(tmp_path / "store")
+    run = train(store, tmp_path / "run", components=16, recipe=RecipeConfig(labels=True), epochs=2)
+    assert [each["name"] for each in run.report["tried"][:3]] == ["base", "focus-own", "labels"]
+    assert not run.report["committee"]
+
+
 def test_on_a_large_graph_label_channels_go_on_from_the_base(tmp_path, monkeypatch):
     monkeypatch.setattr(forms, "MANY_NODES", 0)
     store, records = planted(nodes=600, noise=1.0).store(tmp_path / "store"), []
@@ -151,6 +159,6 @@ def test_bfloat16_on_a_cpu_learns_what_float32_does_on_any_feed(tmp_path, monkey
 
 
 def test_scarce_labels_become_channels_where_the_features_say_nothing(tmp_path):
-    store = planted(features=300, noise=1e4).store(tmp_path / "store")
+    store = replace(planted(), x=np.zeros((240, 300), np.float32)).store(tmp_path / "store")
     run = train(store, tmp_path / "run", recipe=RecipeConfig(stages=0, smooth=False))
     assert run.report["channels"]["hops"] and run.metrics["test"] > 0.8

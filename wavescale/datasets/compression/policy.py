@@ -75,7 +75,7 @@ def _are_categories(sample: Csr) -> bool:
     So they are all kept. Being mapped, if only to themselves, they still count as wide features.
     """
     counts = np.diff(sample.indptr)
-    even = counts.max() <= 2 * counts.mean() + 1 and counts.mean() <= MOST_CATEGORICAL
+    even = counts.max() <= 1.25 * counts.mean() + 1 and counts.mean() <= MOST_CATEGORICAL
     return bool(sample.shape[1] <= VOCABULARY and even and (sample.data == 1).all())
 
 

@@ -56,7 +56,7 @@ def is_large(shape: DataShape) -> bool:
 def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, labels: bool) -> Forms:
     if not (isinstance(model, GsanPlusConfig) and recipe.select):
         return Forms()
-    if is_large(shape):
+    if is_large(shape) and not shape.has_scarce_labels:
         forms = _for_large_graphs(labels, recipe.is_thorough)
     elif shape.has_wide_features:
         forms = _for_wide_features(shape, labels, recipe.is_thorough)
@@ -70,7 +70,9 @@ def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, label
     def differing(some: list[Form]) -> list[Form]:
         return [form for form in some if form.repeat or form.changes(model) == form.keys]
 
-    return replace(forms, plain=differing(forms.plain), labelled=[first, *differing(others)])
+    plain, labelled = differing(forms.plain), [first, *differing(others)]
+    pooled = forms.pooled and (recipe.is_thorough or not is_large(shape))
+    return replace(forms, plain=plain, labelled=labelled, pooled=pooled)
 
 
 def _for_large_graphs(labels: bool, thorough: bool) -> Forms:

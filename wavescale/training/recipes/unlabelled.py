@@ -91,8 +91,8 @@ def _on_more_rows(
         # As for that many labels, but with the weight decay that the true ones call for.
         longer = model.optimisation(replace(shape, train_rows=shape.train_rows + more))
         chosen = longer._replace(weight_decay=usual.weight_decay)
-    changes = {"examples": examples, "optimisation": chosen, "length": 1, "penalty": None}
-    return replace(search.best, name=name, start=None, **changes)  # type: ignore[arg-type]
+    stage = replace(search.best, length=1, penalty=None, start=None)
+    return replace(stage, name=name, examples=examples, optimisation=chosen)
 
 
 def unlabelled_pool(store: Store, train: np.ndarray, size: int, seed: int) -> np.ndarray:
