@@ -8,7 +8,7 @@ from ray.train.v2._internal import exceptions as train_errors
 from wavescale.common.errors import ClusterError, NoRoomError, UserError
 from wavescale.distributed import collectives, gang, remote_map
 from wavescale.distributed.layout import Layout
-from wavescale.training.recipes.search import _Search
+from wavescale.training.recipes.selection import Selection
 
 DEAD_HOST = exceptions.RayActorError(
     error_msg="The actor died unexpectedly before finishing this task.\n\tpid: 7\n"
@@ -154,6 +154,6 @@ def test_a_task_whose_hosts_keep_dying_does_not_blame_memory(monkeypatch):
 
 def test_an_optional_recipe_does_not_hide_lost_workers(outcome):
     error, _ = outcome(ranks(dead(DEAD_HOST)))
-    optional = _Search(None, True, None).optional("labels", automatic=True)
+    optional = Selection(None, True, None).optional("labels", automatic=True)
     with pytest.raises(UserError, match="lost 4 times"), optional:
         raise error

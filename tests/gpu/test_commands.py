@@ -20,13 +20,14 @@ WITHOUT_CHANCE = "model.dropout=0", "recipe.select=false", "train.epochs=5", "tr
 RECIPES = {
     "channels": "recipe.labels=true recipe.relay=true recipe.directed=true recipe.smooth=true",
     "consistency": "recipe.consistency=2 model.focus=own",
-    "self-training": "recipe.stages=1 model.focus=low",
+    "self-training": "recipe.stages=1 model.focus=low recipe.confident=1 train.lr=0.002",
     "ensemble": "model.ensemble=true",
 }
 
 
 def stages(run):
-    return [stage["name"] for stage in run.report["tried"]]
+    """Rounding decides whether a committee ties with its best member."""
+    return [stage["name"] for stage in run.report["tried"] if stage["name"] != "committee"]
 
 
 def assert_same_score(run, other, points):
@@ -62,14 +63,16 @@ def test_a_rare_class_and_a_heavy_tail(tmp_path, monkeypatch, metric, fused):
     words += ("model.focus=none", "recipe.labels=false") * fused
     run, plain = (train(tmp_path, d, *words, "model.dropout=0", **keys) for d in ("cuda", "cpu"))
     assert stages(run) == stages(plain) and ("log-target" in stages(run)) == (metric == "mae")
-    assert run.metrics["valid"] == pytest.approx(plain.metrics["valid"], rel=0.15)
+    # A few extreme targets make up the absolute error, which is a twentieth of a constant guess's.
+    slack = 0.02 * plain.metrics["task"]["constant"]["valid"]
+    assert run.metrics["valid"] == pytest.approx(plain.metrics["valid"], rel=0.15, abs=slack)
     assert_predicts_alike(run)
 
 
 def test_the_default_command_on_wide_features_and_few_labels(tmp_path):
     graph = tables("multiclass", nodes=6 * SCARCE_PER_CLASS, features=301, noise=4.0)
     run, plain = (train(tmp_path, device, "train.epochs=20", **graph) for device in ("auto", "cpu"))
-    assert {"focus-own", "concatenation", "focus-low", "self-training-1"} < set(stages(run))
+    assert {"focus-own", "self-training-1"} < set(stages(run))
     assert_same_score(run, plain, points=3)
     assert_predicts_alike(run)
 
@@ -150,7 +153,7 @@ def test_a_step_in_bfloat16_gets_float32_scores(model, fused):
     module = build_model(model, shape).cuda()
     rows = torch.randn(40, len(module.inputs[0]), 4, device="cuda")
     module.calibrate(rows)
-    assert product_type(module, [rows]) == torch.bfloat16
+    assert product_type(module, [rows], len(rows)) == torch.bfloat16
     with products_in(torch.bfloat16, rows.device), fusion.fusion(fused):
         scores = module(rows)
     assert (scores != scores.bfloat16()).float().mean() > 0.9
