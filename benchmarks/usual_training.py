@@ -53,7 +53,8 @@ class Job:
     def _fit(self, name: str, epochs: int) -> Iterator[tuple[str, nn.Module, Scorer]]:
         settings, train = self.run["train"], self.train
         shape = DataShape(self.widths, self.classes, len(train), len(self.y), extra=self.extra)
-        model = GsanPlus(GsanPlusConfig(**self.run["model"]), shape).to(train.device)
+        keys = self.run["model"] | {"focus": "all"}  # The rows hold every channel.
+        model = GsanPlus(GsanPlusConfig(**keys), shape).to(train.device)
         model.calibrate(*(rows[self._shuffled()[:CALIBRATION_ROWS]] for rows in self.inputs))
         optimiser = torch.optim.AdamW(
             model.parameters(), settings["lr"], weight_decay=settings["weight_decay"], fused=True
