@@ -1,10 +1,14 @@
 """How the lower layers hand out parallel work without knowing about Ray."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+in_gang = ContextVar("in_gang", default=False)
+"""Whether this is a rank of `Executor.gang`. The process group alone does not tell: it lasts."""
 
 
 class Executor(Protocol):
@@ -24,6 +28,11 @@ class Executor(Protocol):
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield `task(item)` for each item, in the items' order."""
 
+    def as_completed(
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        """Yield each item with its result or error, and only then take another for that worker."""
+
     def gang(self, task: Callable[[], Result]) -> Result:
         """Run `task` on every worker in one `torch.distributed` group; return rank 0's result."""
 
@@ -41,6 +50,16 @@ class InProcess:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(task, items)
+
+    def as_completed(
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        for item in items:
+            try:
+                outcome: Result | Exception = task(item)
+            except Exception as error:
+                outcome = error
+            yield item, outcome
 
     def gang(self, task: Callable[[], Result]) -> Result:
         return task()

@@ -22,6 +22,7 @@ from wavescale.runs.model import MODEL_FILE
 WAVESCALE = (sys.executable, "-m", "wavescale")
 RAY = str(Path(sys.executable).with_name("ray"))
 PATIENCE = 300
+BUSY = "ray::Worker.begin", "ray::Worker.poll"
 
 
 def wait_until(condition, what):
@@ -41,12 +42,12 @@ def alive(processes):
     return list(filter(is_alive, processes))
 
 
-def titled(processes, title):
-    """Ray names a worker's process after the task or the actor in it."""
+def at_work(processes):
+    """Ray names a worker's process after the method that it is in."""
     found = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            found += [process] * "".join(process.cmdline()).startswith(f"ray::{title}")
+            found += [process] * "".join(process.cmdline()).startswith(BUSY)
     return found
 
 

@@ -2,18 +2,15 @@
 
 import pytest
 import torch.distributed as dist
-from ray import exceptions, train
-from ray.train.v2._internal import exceptions as train_errors
+from ray import exceptions
 
 from wavescale.common.errors import ClusterError, NoRoomError, UserError
-from wavescale.distributed import collectives, gang, remote_map
-from wavescale.distributed.layout import Layout
+from wavescale.distributed import collectives, gang, losses
+from wavescale.distributed.failures import LostError
+from wavescale.distributed.worker import Identity
 from wavescale.training.recipes.selection import Selection
 
-DEAD_HOST = exceptions.RayActorError(
-    error_msg="The actor died unexpectedly before finishing this task.\n\tpid: 7\n"
-    "\tnamespace: a\n\tip: 192.0.2.2\nThe actor died because its node has died. Node Id: 1f"
-)
+DIED = exceptions.RayActorError(error_msg="The actor died unexpectedly before finishing this task.")
 
 
 def nccl(last_error):
@@ -31,11 +28,18 @@ def from_rank(error):
 
 
 def ranks(*errors):
-    return train.WorkerGroupError("", dict(enumerate(errors)))
+    return gang.first_cause(errors)
 
 
-def dead(error):
-    return train_errors.WorkerHealthCheckFailedError("A worker health check failed.", error)
+@pytest.fixture
+def dead(monkeypatch):
+    """What the driver makes of Ray's `error` about rank 1."""
+
+    def explain(error=DIED, host_lives=False):
+        monkeypatch.setattr(losses.hosts, "is_alive", lambda node: host_lives)
+        return losses.explained(error, 1, Identity(7, "192.0.2.2", "1f", None))
+
+    return explain
 
 
 @pytest.fixture
@@ -50,9 +54,8 @@ def outcome(monkeypatch):
             raise failure
 
         monkeypatch.setattr(gang, "_attempt", attempt)
-        monkeypatch.setattr(gang.hosts, "room", lambda layout: layout.workers)
         with pytest.raises(Exception) as raised:
-            gang.run_gang(Layout(2, 1, 0), int)
+            gang.run_gang(None, int)
         return raised.value, len(attempts)
 
     return run
@@ -99,27 +102,21 @@ def test_running_out_of_memory_inside_nccl_is_a_memory_error(outcome, cause):
     assert str(error).startswith(f"Out of memory: {cause}. Lower memory=")
 
 
-def test_a_bug_that_mentions_a_back_end_arrives_as_itself(outcome):
+def test_a_bug_that_mentions_a_back_end_arrives_as_itself(outcome, dead):
     bug = RuntimeError("No gloo or NCCL in this TCPStore: Connection reset")
-    assert outcome(ranks(dead(DEAD_HOST), from_rank(bug))) == (bug, 1)
+    assert outcome(ranks(dead(), from_rank(bug))) == (bug, 1)
 
 
 @pytest.mark.parametrize(
-    ("failure", "cause"),
+    ("error", "host_lives", "cause"),
     [
-        (
-            ranks(collectives.CollectiveError("Connection reset"), dead(DEAD_HOST)),
-            "the host of rank 1 (process 7 on 192.0.2.2) left the cluster",
-        ),
-        (ranks(train_errors.WorkerHealthCheckTimeoutError("")), "rank 0 stopped answering"),
-        (
-            train.ControllerError(train_errors.WorkerGroupStartupFailedError(str(DEAD_HOST))),
-            "the host of a starting worker",
-        ),
+        (DIED, False, "the host of rank 1 (process 7 on 192.0.2.2) left the cluster"),
+        (exceptions.ActorUnavailableError("", None), True, "192.0.2.2) stopped answering"),
     ],
 )
-def test_a_loss_is_retried_and_named(outcome, failure, cause):
-    error, attempts = outcome(failure)
+def test_a_loss_is_retried_and_named(outcome, dead, error, host_lives, cause):
+    echo, guess = collectives.CollectiveError("Connection reset"), LostError("killed", True)
+    error, attempts = outcome(ranks(echo, guess, dead(error, host_lives)))
     assert (type(error), attempts) == (ClusterError, 4)
     assert cause in str(error) and "memory" not in str(error)
 
@@ -128,32 +125,22 @@ def test_a_loss_is_retried_and_named(outcome, failure, cause):
     ("failure", "words"),
     [
         (exceptions.RuntimeEnvSetupError("No space for py_modules"), "No space for py_modules"),
-        (train_errors.InsufficientClusterResourcesError("Only 1 GPU"), "Only 1 GPU"),
         (exceptions.OutOfMemoryError("Killed"), "Out of memory: Ray ended a worker"),
         (
-            train_errors.WorkerGroupStartupFailedError(
-                "The actor died because of an error raised in its creation task, No module named a"
+            exceptions.RayActorError(
+                error_msg="It died because of an error raised in its creation task, No module a"
             ),
-            "No module named a",
+            "No module a",
         ),
     ],
 )
-def test_the_controllers_other_errors_are_not_retried(outcome, failure, words):
-    error, attempts = outcome(train.ControllerError(failure))
+def test_rays_other_errors_are_not_retried(outcome, dead, failure, words):
+    error, attempts = outcome(ranks(dead(failure)))
     assert isinstance(error, UserError) and words in str(error) and attempts == 1
 
 
-def test_a_task_whose_hosts_keep_dying_does_not_blame_memory(monkeypatch):
-    def get(_):
-        raise exceptions.NodeDiedError("Task failed because the node it was running on is dead")
-
-    monkeypatch.setattr(remote_map.ray, "get", get)
-    with pytest.raises(ClusterError, match=r"left the cluster\. Repeat the command"):
-        remote_map._result(None)
-
-
-def test_an_optional_recipe_does_not_hide_lost_workers(outcome):
-    error, _ = outcome(ranks(dead(DEAD_HOST)))
+def test_an_optional_recipe_does_not_hide_lost_workers(outcome, dead):
+    error, _ = outcome(ranks(dead()))
     optional = Selection(None, True, None).optional("labels", automatic=True)
     with pytest.raises(UserError, match="lost 4 times"), optional:
         raise error

@@ -8,22 +8,29 @@ import os
 import signal
 import threading
 import time
+from contextlib import closing
 from ipaddress import ip_address
 
 import numpy as np
 import psutil
 import pytest
-import ray
 import torch
 import torch.distributed as dist
 from optuna.distributions import FloatDistribution
 
 import wavescale
-from tests.distributed.processes import PATIENCE, titled, wait_until, weights
+from tests.distributed.processes import PATIENCE, wait_until, weights
 from wavescale.common.errors import ClusterError, UserError
 from wavescale.common.progress import Progress, log, track
-from wavescale.distributed import ClusterConfig, failures, gang, open_executor, ray_dataset
-from wavescale.distributed.tuning import Search
+from wavescale.distributed import (
+    ClusterConfig,
+    explaining_memory_errors,
+    failures,
+    open_executor,
+    ray_dataset,
+)
+from wavescale.distributed.private import PrivateCluster
+from wavescale.jobs.commands.trials import Search
 
 GRAPH = ("data=synthetic", "data.scale=0.005")
 QUICK = ("model=sign", "model.width=8", "model.hidden=8", "device=cpu")
@@ -31,15 +38,21 @@ ON_RAY = ("workers=2", "cpus_per_worker=1")
 
 
 @pytest.fixture(scope="module")
-def executor():
-    with open_executor(ClusterConfig(workers=2, device="cpu", cpus_per_worker=1)) as executor:
-        executor.connect()
-        yield executor
+def cluster():
+    """With room for the tests' own commands beside the `executor`."""
+    with closing(PrivateCluster(4, 1, 0)) as cluster, cluster.joined():
+        yield
     assert not [
         child
         for child in psutil.Process().children()
         if "wavescale.distributed.head" in child.cmdline()
     ]
+
+
+@pytest.fixture(scope="module")
+def executor(cluster):
+    with open_executor(ClusterConfig(workers=2, device="cpu", cpus_per_worker=1)) as executor:
+        yield executor
 
 
 @pytest.fixture(scope="module")
@@ -81,9 +94,8 @@ def test_a_tasks_error_arrives_as_itself_without_a_retry(executor, tmp_path, err
 
 
 def test_a_task_that_runs_out_of_memory_says_what_to_change(executor):
-    config = ClusterConfig(workers=2, device="cpu")
-    with pytest.raises(UserError, match=r"Out of memory.*memory="), open_executor(config) as inner:
-        list(inner.map(torch.empty, [2**55]))
+    with pytest.raises(UserError, match=r"Out of memory.*memory="), explaining_memory_errors():
+        list(executor.map(torch.empty, [2**55]))
 
 
 def test_workers_lines_and_progress_reach_the_driver_once(executor, caplog, capfd, monkeypatch):
@@ -135,19 +147,46 @@ def test_a_task_that_always_kills_its_worker_ends_with_advice(executor):
         list(executor.map(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0]))
 
 
-@pytest.mark.large
-def test_a_gang_outlives_ray_trains_controller(executor, tmp_path):
-    driver = os.getpid()
+def is_in_gang():
+    from wavescale.executor import in_gang  # A worker has its own, which cannot be pickled.
 
-    def task():
-        if dist.get_rank() == 0 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
-            titled(psutil.Process(driver).children(recursive=True), "TrainController")[0].kill()
-            time.sleep(PATIENCE)
-        dist.barrier()
-        return dist.get_world_size()
+    return in_gang.get()
 
-    assert executor.gang(task) == 2
+
+def test_the_same_processes_and_process_group_serve_every_kind_of_work(executor):
+    def members():
+        pids = [None] * dist.get_world_size()
+        dist.all_gather_object(pids, os.getpid())
+        return pids, id(dist.group.WORLD), is_in_gang()
+
+    first = executor.gang(members)
+    tasks = list(executor.map(lambda _: (os.getpid(), is_in_gang()), range(2)))
+    assert tasks == [(pid, False) for pid in first[0]] and first[2]
+    assert executor.gang(members) == first
+
+
+def test_a_worker_keeps_a_task_for_all_items_of_one_map(executor):
+    seen = []
+
+    def count(item):
+        seen.append(item)
+        return len(seen)
+
+    for _ in range(2):
+        counts = list(executor.map(count, range(9)))
+        assert counts.count(1) == 2 and max(counts) >= 5
+
+
+def test_an_abandoned_map_ends_its_tasks(executor, tmp_path):
+    def work(number):
+        (tmp_path / str(number)).write_text(str(os.getpid()))
+        wait_until((tmp_path / "1").exists, "both had begun")
+        time.sleep(PATIENCE * number + 0.1)
+
+    with closing(executor.map(work, range(2))) as results:
+        next(results)
+    wait_until(lambda: not psutil.pid_exists(int((tmp_path / "1").read_text())), "it had ended")
+    assert list(executor.map(abs, [-1, -2, -3])) == [1, 2, 3]
 
 
 def count_attempt(folder):
@@ -167,8 +206,6 @@ def pids(folder, rank):
 def test_a_gang_is_retried_for_each_kind_of_loss_and_ends_with_the_last_cause(
     executor, tmp_path, caplog, monkeypatch
 ):
-    driver = os.getpid()
-
     def fall_silent():
         """Rank 0 sees the connection break long before Ray can know of a death."""
         if dist.get_rank() == 1:
@@ -185,9 +222,7 @@ def test_a_gang_is_retried_for_each_kind_of_loss_and_ends_with_the_last_cause(
         elif attempt == 2 and dist.get_rank() == 0:
             os.kill(os.getpid(), signal.SIGKILL)
         elif attempt == 3:
-            if dist.get_rank() == 0:
-                titled(psutil.Process(driver).children(recursive=True), "TrainController")[0].kill()
-            time.sleep(PATIENCE)
+            os._exit(1) if dist.get_rank() else time.sleep(PATIENCE)
         elif attempt == 4 and dist.get_rank() == 1:
             # An uncaught C++ exception, which is how NCCL's watchdog ends a process.
             ctypes.CDLL("libstdc++.so.6")._ZSt21__throw_runtime_errorPKc(b"NCCL timed out")
@@ -202,7 +237,7 @@ def test_a_gang_is_retried_for_each_kind_of_loss_and_ends_with_the_last_cause(
     first, second, third = (line for line in caplog.messages if "A worker was lost" in line)
     assert f"rank 1 (process {pids(tmp_path, 1)[0]} on 127.0.0.1) was killed" in first
     assert f"rank 0 (process {pids(tmp_path, 0)[1]} on 127.0.0.1) was killed" in second
-    assert "controller" in third and "\n" not in first + second + third
+    assert "rank 1" in third and "\n" not in first + second + third
 
 
 @pytest.mark.large
@@ -220,13 +255,9 @@ def test_a_broken_connection_between_living_ranks_is_not_retried(executor, tmp_p
 
 
 @pytest.mark.large
-def test_one_ranks_bad_interface_ends_the_gang_while_the_other_waits(executor, monkeypatch):
-    def misconfigure(payload, layout, channel, rank=gang._rank):
-        if ray.train.get_context().get_world_rank() == 1:
-            os.environ["GLOO_SOCKET_IFNAME"] = "absent0"
-        return rank(payload, layout, channel)
-
-    monkeypatch.setattr(gang, "_rank", misconfigure)
+def test_one_ranks_bad_interface_ends_the_gang_while_the_other_waits(executor):
+    executor.group.end()
+    list(executor.map(lambda name: os.environ.update(GLOO_SOCKET_IFNAME=name), ["lo", "absent0"]))
     with pytest.raises(ClusterError, match=r"Rank 1 .*absent0\. Unset GLOO_SOCKET_IFNAME"):
         executor.gang(int)
 
@@ -259,9 +290,9 @@ def test_a_failed_trial_keeps_its_cause(executor, caplog, monkeypatch):
     search = Search(objective, {"x": FloatDistribution(0, 1)}, True, prune_after=0.5, seed=0)
     search.run(executor, [], 2, outcomes.append)
     killed, raised = (outcome.reason for outcome in sorted(outcomes, key=lambda o: len(o.values)))
-    assert killed.endswith("was killed or crashed")
+    assert "lost 2 times" in killed and "was killed or crashed" in killed
     assert raised.startswith("RuntimeError: CUDA error: misaligned address Compile")
-    assert f"A trial failed: {raised}. Starting it again." in caplog.messages
+    assert sum("Starting its task again" in line for line in caplog.messages) == 1
 
 
 def test_a_store_reads_as_a_ray_dataset(executor, store):

@@ -12,12 +12,12 @@ from tests.distributed.processes import (
     WAVESCALE,
     Child,
     alive,
+    at_work,
     epochs_saved,
     finish,
     losses,
     probabilities,
     succeed,
-    titled,
     wait_until,
     weights,
 )
@@ -44,7 +44,7 @@ def after_more_epochs(command, run):
     """The command's ranks, once they have saved epochs of their own."""
     before = epochs_saved(run)
     command.until(lambda: epochs_saved(run) >= before + 5, "more epochs were saved")
-    return titled(command.family(), "RayTrainWorker")
+    return command.until(lambda: at_work(command.family()), "a rank was seen")
 
 
 def temporary_folder(family):
@@ -57,9 +57,9 @@ def test_killed_workers_a_killed_driver_and_ctrl_c_leave_the_model_unchanged(tmp
     calm, rough = tmp_path / "calm", tmp_path / "rough"
     run = rough / "run"
     with Child(train(rough, "workers=2")) as command:
-        command.until(lambda: titled(command.family(), "_run"), "precomputing began")[0].kill()
+        command.until(lambda: at_work(command.family()), "precomputing began")[0].kill()
         after_more_epochs(command, run)[-1].kill()
-        command.until(lambda: "A worker was lost" in command.err, "the loss was noticed")
+        command.until(lambda: "from the last checkpoint" in command.err, "the loss was noticed")
         after_more_epochs(command, run)
         family = command.family()
         temporary = temporary_folder(family)

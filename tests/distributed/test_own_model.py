@@ -1,12 +1,13 @@
 """A class that no worker can import, and a callback that must stay in the caller's process."""
 
+from contextlib import closing
+
 import pytest
 from torch import nn
 
 import wavescale
 from tests.training.problems import problem, store_of
-from wavescale.distributed import ClusterConfig
-from wavescale.distributed.executors import open_ray
+from wavescale.distributed.private import PrivateCluster
 
 
 def test_a_notebooks_class_trains_and_tunes_on_workers(tmp_path):
@@ -22,8 +23,7 @@ def test_a_notebooks_class_trains_and_tunes_on_workers(tmp_path):
 
     store, records = store_of(problem(), tmp_path / "store"), []
     keys = {"store": store.location, "model": Local, "workers": 2, "train.epochs": 6}
-    with open_ray(ClusterConfig(workers=2)) as executor:
-        executor.connect()
+    with closing(PrivateCluster(2, 1, 0)) as cluster, cluster.joined():
         metrics = wavescale.train(run=tmp_path / "a", on_epoch=records.append, **keys)
         with pytest.raises(KeyError, match="1"):
             wavescale.train(run=tmp_path / "b", on_epoch=fail, **keys | {"train.epochs": 10**6})

@@ -13,13 +13,13 @@ import wavescale
 from tests.distributed.processes import (
     WAVESCALE,
     Child,
+    at_work,
     epochs_saved,
     losses,
     probabilities,
     ray_environment,
     ray_host,
     succeed,
-    titled,
 )
 
 pytestmark = [
@@ -90,7 +90,7 @@ def test_losing_a_host_changes_neither_the_store_nor_the_model(tmp_path):
         network = Network(stack)
         second = network.add_second_host()
         with network.command("precompute", *GRAPH, f"store={store}", *CLUSTER) as command:
-            command.until(lambda: titled(second.family(), "_run"), "the second host had a task")
+            command.until(lambda: at_work(second.family()), "the second host had a task")
             network.lose(second)
             assert command.wait() == 0, command.err
 
@@ -99,7 +99,8 @@ def test_losing_a_host_changes_neither_the_store_nor_the_model(tmp_path):
             "train", *TRAINING, f"store={store}", f"run={run}", *CLUSTER
         ) as command:
             command.until(lambda: epochs_saved(run) >= 2, "epochs were saved")
-            titled(second.family(), "RayTrainWorker")[0].send_signal(signal.SIGSEGV)
+            (rank,) = command.until(lambda: at_work(second.family()), "its rank was seen")
+            rank.send_signal(signal.SIGSEGV)
             crash = f"on {ADDRESSES[1]}) crashed: Fatal Python error: Segmentation fault"
             command.until(lambda: "A worker was lost" in command.err, "the crash was noticed")
             assert crash in command.err

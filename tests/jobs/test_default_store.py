@@ -29,7 +29,7 @@ def test_a_large_graph_gets_the_shallow_bank_and_so_do_its_snapshots():
 
 
 @pytest.mark.parametrize(
-    "word", ["store=store", "recipe.effort=high", "model=gsan", "bank.walk=row"]
+    "word", ["store=store", "recipe.effort=high", "model=gsan", "bank.walk=row", "bank.low=3"]
 )
 def test_other_commands_keep_the_whole_bank(word):
     assert trained_bank(word) == (3, 3)

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from tests.partitioning.graphs import ArraySource, settings
 from wavescale.datasets import Labels, Task
 from wavescale.datasets.fingerprints import digest
-from wavescale.executor import InProcess
+from wavescale.executor import InProcess, in_gang
 from wavescale.filters import BankConfig
 from wavescale.models.config import GsanConfig
 from wavescale.partitioning import build_store
@@ -114,6 +114,7 @@ def _as_rank(task, meeting, rank, workers):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", meeting, rank=rank, world_size=workers)
+    in_gang.set(True)
     try:
         return task()
     finally:

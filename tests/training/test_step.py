@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch.nn.utils import parameters_to_vector
 
 from wavescale.common.cuda_graphs import Captured
+from wavescale.executor import in_gang
 from wavescale.models import MODELS, DataShape, build_model, gather_rows
 from wavescale.models.dense import cross_entropy
 from wavescale.models.fusion import fusion
@@ -116,7 +117,9 @@ def group(request, tmp_path, monkeypatch):
         for variable in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
             monkeypatch.setenv(variable, "lo")
         dist.init_process_group(request.param, f"file://{tmp_path}/group", rank=0, world_size=1)
+    token = in_gang.set(bool(request.param))
     yield request.param
+    in_gang.reset(token)
     if request.param:
         dist.destroy_process_group()
 

@@ -1,20 +1,20 @@
 """Joining a cluster as its driver."""
 
 import logging
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
-
-import ray
-from ray._private import ray_constants, utils, worker
 
 import wavescale
 from wavescale.common.errors import UserError
+from wavescale.distributed import environment
 
 _CONNECT_SECONDS = 5
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
 def code_environment() -> dict[str, Any]:
@@ -23,27 +23,28 @@ def code_environment() -> dict[str, Any]:
 
 
 @contextmanager
-def connected(address: str, runtime_env: dict[str, Any] | None = None) -> Iterator[None]:
-    """Be a driver of the cluster at `address`, without Ray's own messages."""
-    with (
-        # The address is used as given; Ray would replace 127.0.0.1 by probing a public one.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # Ray would replace the program's own handler, for good.
-        patch.object(utils, "set_sigterm_handler", lambda handler: None),
-        # Ray prints the cluster's notices on standard output, where the command's result goes.
-        patch.object(worker, "print_to_stdstream", lambda *data, **options: None),
-    ):
-        try:
-            _connect(address, runtime_env)
-            yield
-        finally:
-            ray.shutdown()
+def connected(address: str, ships_code: bool = False) -> Iterator[None]:
+    """Be a driver of the cluster at `address`."""
+    # Ray reads these as it is imported. Under `uv run`, it would build the workers an environment.
+    settings = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    if address.rpartition(":")[0] in _LOOPBACK:  # It would swap this for an address that it probes.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with environment.variables(settings):
+        import ray
+
+    try:
+        _connect(address, code_environment() if ships_code else None)
+        yield
+    finally:
+        ray.shutdown()
 
 
 def _connect(address: str, runtime_env: dict[str, Any] | None) -> None:
+    import ray
+
     if address != "auto":
         _require_listening(address)
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR)
     except ray.exceptions.AuthenticationError as error:
@@ -53,6 +54,9 @@ def _connect(address: str, runtime_env: dict[str, Any] | None) -> None:
             f"Cannot join the cluster at address={address}: {error}\n"
             "Run the command on one of its hosts, or send it there with `wavescale submit`."
         ) from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray has replaced it with its own.
 
 
 def token_error(address: str) -> UserError:

@@ -3,15 +3,17 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wavescale.common import resources
 from wavescale.common.errors import DeviceError, UserError
 from wavescale.common.options import format_size, parse_size
 from wavescale.common.progress import log
+from wavescale.distributed import driver
 from wavescale.distributed import layout as layouts
 from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.failures import explaining_memory_errors
@@ -20,39 +22,60 @@ from wavescale.distributed.private import PrivateCluster
 from wavescale.executor import Executor, InProcess, Item, Result
 
 if TYPE_CHECKING:
+    from wavescale.distributed.group import Group
     from wavescale.training.gpu_check import GpuReport
 
-# Ray's services on a host, and Ray Train's controller and its barrier.
 _SERVICE_BYTES = 350_000_000
+"""Of Ray's own processes on a host."""
 _SIGNS_OF_A_FULL_GPU = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "busy or unavailable")
 
 
 class RayExecutor:
+    """Its workers start at once, in the background, and serve until it is closed."""
+
     overhead = _SERVICE_BYTES + layouts.OBJECT_STORE_BYTES
 
     def __init__(
         self, layout: Layout, workers_per_host: int, local: bool, connect: Callable[[], object]
     ) -> None:
-        self.layout, self.connect = layout, connect
+        from wavescale.distributed.group import Group
+
         self.workers, self.device = layout.workers, layout.device
         self.workers_per_host, self.local = workers_per_host, local
-        self._unused = True
+        self._group, starter = Group(layout), ThreadPoolExecutor(1)
+        self._started = starter.submit(lambda: (connect(), self._group.members()))
+        starter.shutdown(wait=False)
+
+    @property
+    def group(self) -> "Group":
+        self._started.result()
+        return self._group
+
+    def close(self) -> None:
+        if not self._started.exception():
+            self._group.end()
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        from wavescale.distributed.remote_map import map_tasks, warm_up
+        from wavescale.distributed.remote_map import ended_calls
 
-        self.connect()
-        if self._unused:
-            warm_up(self.layout)
-        self._unused = False
-        return map_tasks(self.layout, task, items)
+        with closing(ended_calls(self.group, task, items, in_order=True)) as calls:
+            for call in calls:
+                if call.error:
+                    raise call.error
+                yield call.result
+
+    def as_completed(
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        from wavescale.distributed.remote_map import ended_calls
+
+        calls = ended_calls(self.group, task, items, in_order=False)
+        return ((call.item, call.error or call.result) for call in calls)
 
     def gang(self, task: Callable[[], Result]) -> Result:
         from wavescale.distributed.gang import run_gang
 
-        self.connect()
-        self._unused = False
-        return run_gang(self.layout, task)
+        return run_gang(self.group, task)
 
 
 @contextmanager
@@ -83,25 +106,25 @@ def open_ray(
     with explaining_memory_errors(), ExitStack() as stack:
         joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if not joined and (address := _address(config)):
-            from wavescale.distributed import driver
-
             # A job has brought its code along.
-            code = None if _is_job() else driver.code_environment()
-            stack.enter_context(driver.connected(address, code))
+            stack.enter_context(driver.connected(address, ships_code=not _is_job()))
             joined = True
         executor = _on_joined_cluster(config) if joined else _on_private_cluster(config, stack)
+        stack.callback(executor.close)
         if executor.device == "cuda":
+            group = executor.group
             if found := _tried_gpus(config, executor, trains):
-                executor.layout = replace(
-                    executor.layout,
-                    free_gpu_memory=found.free_share,
-                    avoided=frozenset(found.faults),
+                avoided = frozenset(found.faults)
+                group.layout = replace(
+                    group.layout, free_gpu_memory=found.free_share, avoided=avoided
                 )
             elif joined:
+                group.end()
                 executor = _on_joined_cluster(replace(config, device="cpu"))
+                stack.callback(executor.close)
             else:
-                executor.layout = replace(executor.layout, gpus=0)
-                executor.device = "cpu"
+                group.end()
+                group.layout, executor.device = replace(group.layout, gpus=0), "cpu"
         yield executor
 
 
@@ -164,16 +187,10 @@ def _on_private_cluster(config: ClusterConfig, stack: ExitStack) -> RayExecutor:
     cpus = layouts.cores_per_local_worker(config, resources.usable_cores())
     present = _local_gpus(config)
     gpus = layouts.gpus_per_local_worker(config.workers, present) if present else 0
-    cluster = PrivateCluster(config.workers, cpus, present)
-    stack.callback(cluster.close)
-
-    @cache
-    def connect() -> None:
-        from wavescale.distributed import driver
-
-        stack.enter_context(driver.connected(cluster.address))
-
-    return RayExecutor(Layout(config.workers, cpus, gpus), config.workers, True, connect)
+    cluster = stack.enter_context(closing(PrivateCluster(config.workers, cpus, present)))
+    joining = stack.enter_context(ExitStack())  # Entered now, so that it ends after the workers.
+    join = partial(joining.enter_context, cluster.joined())
+    return RayExecutor(Layout(config.workers, cpus, gpus), config.workers, True, join)
 
 
 def _local_gpus(config: ClusterConfig) -> int:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from wavescale.common.errors import ClusterError, NoRoomError, UserError
 
@@ -18,10 +17,13 @@ _ALLOCATION = re.compile(
 )
 
 
-class Loss(NamedTuple):
-    cause: str
-    unexplained: bool = False
-    """A process ended without a word, as one does that the system kills for memory."""
+class LostError(Exception):
+    """A worker or its host is gone, so that its work may succeed if it is started again."""
+
+    def __init__(self, cause: str, unexplained: bool = False) -> None:
+        super().__init__(cause)
+        self.unexplained = unexplained
+        """A process ended without a word, as one does that the system kills for memory."""
 
 
 def one_line(text: object) -> str:
@@ -37,11 +39,11 @@ def killed_for_memory() -> UserError:
     return _out_of_memory("Ray ended a worker to keep its host alive")
 
 
-def kept_dying(last: Loss) -> ClusterError:
+def kept_dying(last: LostError) -> ClusterError:
     guess = f"The system may have killed it for want of memory; dmesg would say so. {_LESS_MEMORY} "
     return ClusterError(
         f"Workers were lost {RETRIES + 1} times in the same piece of work. The last time, "
-        f"{last.cause}. {guess if last.unexplained else ''}Repeat the command to continue."
+        f"{last}. {guess if last.unexplained else ''}Repeat the command to continue."
     )
 
 

@@ -11,12 +11,13 @@ import signal
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import psutil
-from ray._private import services
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -30,6 +31,17 @@ _AGENT_PORTS = (
     _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
 )
 _start_process = services.start_ray_process
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """For joining the cluster. Ray's variables would come too late if a program has imported it."""
+    before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
 
 
 class _QuietNode(Node):

@@ -8,7 +8,6 @@ from typing import Any
 
 import ray
 import yaml
-from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 
 from wavescale.common.errors import UserError
 from wavescale.distributed.config import ClusterConfig
@@ -39,9 +38,8 @@ def workers_per_host(layout: Layout) -> int:
     return min(most, layout.workers) or layout.workers
 
 
-def count_crashed() -> int:
-    """Hosts that have left the cluster without notice."""
-    return sum(node["DeathReason"] == NodeDeathInfo.UNEXPECTED_TERMINATION for node in ray.nodes())
+def is_alive(node: str) -> bool:
+    return any(each["NodeID"] == node and each["Alive"] for each in ray.nodes())
 
 
 def is_loopback() -> bool:

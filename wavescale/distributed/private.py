@@ -5,10 +5,13 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from wavescale.common.errors import UserError
+from wavescale.distributed import driver
 
 
 class PrivateCluster:
@@ -37,6 +40,15 @@ class PrivateCluster:
             return address
         self._errors.seek(0)
         raise UserError(f"Ray did not start (workers=1 needs none): {self._errors.read()}")
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        from wavescale.distributed.head import on_loopback
+
+        with ExitStack() as stack:
+            with on_loopback():
+                stack.enter_context(driver.connected(self.address))
+            yield
 
     def close(self) -> None:
         """Returns when the cluster's last process has ended."""

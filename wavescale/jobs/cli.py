@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.metadata import version
 
 from wavescale.common.errors import UserError
@@ -57,7 +58,8 @@ def _dispatch(arguments: list[str]) -> int:
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _load(COMMANDS[name])
-    result = COMMANDS[name].run(config)
+    with redirect_stdout(sys.stderr):  # Such as Ray's notices, which would spoil the result.
+        result = COMMANDS[name].run(config)
     print(json.dumps(result, indent=2) if "--json" in words else readable(result))
     return result.get("exit_status", 0)
 

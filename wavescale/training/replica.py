@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from wavescale.common.claims import Claim
 from wavescale.common.memory import Allowance, Budget
 from wavescale.datasets.source import Examples
+from wavescale.executor import in_gang
 from wavescale.inference.outputs import require_whole_graph
 from wavescale.inference.scorers import GraphScorer, RowScorer, Scorer, open_scorer
 from wavescale.inference.stored_rows import StoredRows
@@ -60,7 +61,7 @@ class Replica:
 
     def __init__(self, assignment: Assignment, stack: ExitStack) -> None:
         self.assignment, settings, blank = assignment, assignment.settings, assignment.blank
-        grouped = dist.is_initialized()
+        grouped = in_gang.get()
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
         self.budget = Budget(assignment.allowance)
         self.device = self.budget.device
@@ -211,7 +212,7 @@ class Replica:
 
     def validate(self) -> tuple[float, float]:
         """The metric and the summed loss on the validation nodes. Every worker must call this."""
-        if self.model.opaque and dist.is_initialized():
+        if self.model.opaque and in_gang.get():
             # Such as batch normalisation's running statistics, of which rank 0's are saved.
             for buffer in self.model.buffers():
                 dist.all_reduce(shared := buffer.double() * (self.rank == 0))
@@ -237,7 +238,7 @@ class Replica:
             on_step()
         if not self.assignment.blank.config.needs_halo:
             taken = self.sampler.rows
-        elif dist.is_initialized():
+        elif in_gang.get():
             dist.all_reduce(total := torch.tensor(taken, device=self.device))
             taken = int(total)
         return self.step.take_loss() / self.labels, taken

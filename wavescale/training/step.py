@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from wavescale.common.cuda_graphs import captured
+from wavescale.executor import in_gang
 from wavescale.models.attention import TILE_ACTIVATIONS
 from wavescale.training.precision import products_in
 
@@ -70,7 +71,7 @@ class Step:
         tiled = rowwise and example.is_cpu and widest
         self.tile_rows = max(512, TILE_ACTIVATIONS // widest) if tiled else None
         self._add = captured(self._add_gradient, self.device) if capture else self._add_gradient
-        gloo = dist.is_initialized() and "nccl" not in dist.get_backend()
+        gloo = in_gang.get() and "nccl" not in dist.get_backend()
         self._update = self._apply_gradient if gloo else captured(self._apply_gradient, self.device)
 
     def accumulate(self, *batch: Tensor) -> None:
@@ -139,7 +140,7 @@ class Step:
         self.gradient += torch.cat(pieces)
 
     def _apply_gradient(self) -> None:
-        if dist.is_initialized():
+        if in_gang.get():
             dist.all_reduce(self.gradient)
         self.loss += self.gradient[-1]
         flats = self.weights, self.gradient[:-1], self.state["mean"], self.state["square"]

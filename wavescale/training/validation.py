@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wavescale.common.cuda_graphs import captured
 from wavescale.datasets.source import Examples
+from wavescale.executor import in_gang
 from wavescale.inference.scorers import Scorer
 from wavescale.models.metrics import measure
 from wavescale.runs.model import TrainedModel
@@ -49,7 +50,7 @@ class Validation:
         for batch, targets in zip(batches, self.targets, strict=True):
             table[start : start + len(targets)] = self._judge(*batch, targets)
             start += len(targets)
-        if dist.is_initialized():
+        if in_gang.get():
             dist.all_reduce(self.found)
         score, loss = self._summarise(self.found).tolist()
         return score, loss

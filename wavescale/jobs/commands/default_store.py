@@ -34,10 +34,8 @@ def without_needless_work(config: TrainCommandConfig, source: Source) -> TrainCo
     if config.partition == PartitionConfig() and not repays_numba(shape.nodes, shape.edges):
         config = replace(config, partition=PartitionConfig(parts=1))
     is_large = shape.nodes >= NODES_FOR_SHALLOW_BANK and not config.recipe.is_thorough
-    if config.bank == BankConfig() and is_large:
-        log.info(
-            "Using bank.low=2 bank.scales=1. recipe.effort=high or store= keeps the whole bank."
-        )
+    if config.bank == BankConfig() and is_large and not config.names_bank:
+        log.info("Using bank.low=2 bank.scales=1. Any bank.* key or store= keeps the whole bank.")
         config = replace(config, bank=SHALLOW_BANK)
     return config
 

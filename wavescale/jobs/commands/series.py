@@ -42,10 +42,15 @@ class Slot:
 
     @classmethod
     def of(cls, executor: Executor) -> Self:
-        return cls(executor.device, executor.overhead + _DRIVER_BYTES, executor.workers_per_host)
+        others = executor.overhead and executor.overhead + _DRIVER_BYTES
+        return cls(executor.device, others, executor.workers_per_host)
 
     def train(self, spec: RunSpec, on_epoch: EpochListener | None = None) -> dict[str, Any]:
         """Train in this worker, without the bars and lines that would mingle with the others'."""
-        share = max(memory_budget(spec.memory) - self.overhead, 0) / self.sharers
-        log.setLevel(max(log.level, logging.WARNING))
-        return train_run(replace(spec, memory=format_size(share)), InProcess(self.device), on_epoch)
+        share, level = max(memory_budget(spec.memory) - self.overhead, 0) / self.sharers, log.level
+        log.setLevel(max(log.getEffectiveLevel(), logging.WARNING))
+        try:
+            spec = replace(spec, memory=format_size(share))
+            return train_run(spec, InProcess(self.device), on_epoch)
+        finally:
+            log.setLevel(level)

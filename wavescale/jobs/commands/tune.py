@@ -13,12 +13,12 @@ from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
 from wavescale.common.progress import EpochListener, Progress, log
-from wavescale.distributed import open_ray
-from wavescale.distributed.tuning import Outcome, Search
+from wavescale.distributed import open_executor
 from wavescale.jobs.commands import series
 from wavescale.jobs.commands.stores import STORE_KEYS, training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
 from wavescale.jobs.commands.train import run_spec, with_absolute_paths
+from wavescale.jobs.commands.trials import Outcome, Search
 from wavescale.jobs.config import search_spaces
 from wavescale.jobs.config.compose import compose, nested
 from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
@@ -44,7 +44,7 @@ def run(config: TuneConfig) -> dict[str, Any]:
 def _search(
     folder: Folder, config: TuneConfig, base: dict[str, Any], demanding: TuneConfig
 ) -> dict[str, Any]:
-    with open_ray(config, config.memory) as executor:
+    with open_executor(config, config.memory) as executor:
         store = training_store(demanding, executor)
         ranges = _ranges(config, base, store)
         identity = _identity(config, base, store)

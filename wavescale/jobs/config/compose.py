@@ -38,6 +38,7 @@ class Typed(NamedTuple):
 def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] = {}) -> Any:
     """Build a `schema` from its defaults, then `preset=`, `config=FILE`, `words` and `values`."""
     given = flatten(dict(map(_split, words))) | flatten(values)
+    names_bank = any(key.startswith("bank.") for key in given)
     if (file := given.pop("config", None)) is not None:
         given = _over(_read_file(Path(_text(file)).expanduser()), given)
     top = {field.name: field for field in option_fields(schema)}
@@ -67,6 +68,8 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
             reason = str(error).splitlines()[0]
             raise UserError(f"{key}={_text(value)} is not valid: {reason}.") from None
     result: Any = OmegaConf.to_object(config)
+    if trains:
+        result.names_bank = names_bank
     if model:
         result.model = model
     return result
