@@ -161,5 +161,5 @@ def _units(config: ResolvedGsanPlus) -> int:
 
 def _input_layer(inputs: int, config: ResolvedGsanPlus) -> nn.Linear:
     if config.subspace < 1:
-        return SubspaceLinear(inputs, config.heads * config.width, config.heads, config.subspace)
+        return SubspaceLinear(inputs, _units(config), config.heads, config.subspace)
     return nn.Linear(inputs, _units(config), bias=False)
