@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Protocol
 
 in_gang = ContextVar("in_gang", default=False)
 """Whether this is a rank of `Executor.gang`. The process group alone does not tell: it lasts."""
@@ -25,15 +22,17 @@ class Executor(Protocol):
     overhead: int
     """Bytes of each host's memory that the executor's own processes take."""
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Yield `task(item)` for each item, in the items' order."""
 
-    def as_completed(
+    def as_completed[Item, Result](
         self, task: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result | Exception]]:
         """Yield each item with its result or error, and only then take another for that worker."""
 
-    def gang(self, task: Callable[[], Result]) -> Result:
+    def gang[Result](self, task: Callable[[], Result]) -> Result:
         """Run `task` on every worker in one `torch.distributed` group; return rank 0's result."""
 
 
@@ -48,10 +47,12 @@ class InProcess:
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         return map(task, items)
 
-    def as_completed(
+    def as_completed[Item, Result](
         self, task: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result | Exception]]:
         for item in items:
@@ -61,5 +62,5 @@ class InProcess:
                 outcome = error
             yield item, outcome
 
-    def gang(self, task: Callable[[], Result]) -> Result:
+    def gang[Result](self, task: Callable[[], Result]) -> Result:
         return task()

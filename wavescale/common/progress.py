@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from tqdm import tqdm
 
 log = logging.getLogger("wavescale")
 
 _SECONDS_BETWEEN_LINES = 10.0
-T = TypeVar("T")
 
 EpochListener = Callable[[dict[str, Any]], object]
 epoch_listener: ContextVar[EpochListener | None] = ContextVar("epoch_listener", default=None)
@@ -89,7 +88,7 @@ class Progress:
             Progress.relay(self)
 
 
-def track(items: Iterable[T], label: str, total: int | None, unit: str = "it") -> Iterator[T]:
+def track[T](items: Iterable[T], label: str, total: int | None, unit: str = "it") -> Iterator[T]:
     """Yield `items`, counting each as one unit of work."""
     with Progress(label, total, unit) as progress:
         for item in items:

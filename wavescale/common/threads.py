@@ -5,18 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from threading import Lock
-from typing import TypeVar
 
 from wavescale.common.resources import threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 SMALLEST_TASK, LARGEST_TASK = 1 << 20, 1 << 25
 """In values read: enough to pay for a thread, and few enough for the threads to end together."""
 
 
-def thread_map(
+def thread_map[Item, Result](
     work: Callable[[Item], Result],
     items: Iterable[Item],
     count: int,
@@ -80,7 +76,7 @@ def buffer_count(memory: int, size: int) -> int:
     return max(1, min(2 * threads(), memory // 20 // size))
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """A lazy `map` for streams: threads work at most `ahead` items in front of the consumer."""
@@ -97,7 +93,7 @@ def ordered_map(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def read_ahead(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
+def read_ahead[Item](items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
     """`items`, none of them None, produced by another thread while the consumer works."""
     iterator = iter(items)
     pool = ThreadPoolExecutor(1)

@@ -3,13 +3,11 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from wavescale.common.errors import UserError
-
-Batch = TypeVar("Batch")
 
 
 class Edges(NamedTuple):
@@ -21,7 +19,7 @@ class Edges(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fragment(Generic[Batch]):
+class Fragment[Batch]:
     """Consecutive edges or feature rows. Picklable, and readable alone, in any order."""
 
     span: range
@@ -45,7 +43,7 @@ def read_rows(
         yield rows
 
 
-def _batches(
+def _batches[Batch](
     fragments: Sequence[Fragment[Batch]],
     spans: Sequence[range],
     arrays_of: Callable[[Batch], list[np.ndarray]],

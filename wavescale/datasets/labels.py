@@ -88,7 +88,10 @@ def make_labels(
         if not (config.snapshot or metric):
             _require_classes(config, origin, names, values)
         counts = np.bincount(values[trains], minlength=len(names))
-        lopsided = not metric and len(names) > 1 and counts.max() > (1 - RARE_SHARE) * counts.sum()
+        commonest = int(counts.max())
+        lopsided = (
+            not metric and len(names) > 1 and commonest > (1 - RARE_SHARE) * int(counts.sum())
+        )
         rare = int(counts.argmin()) if lopsided and len(names) == 2 else None
     else:
         names = targets or list(range(values.shape[1]))

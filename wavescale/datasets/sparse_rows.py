@@ -1,15 +1,15 @@
 """Batches of feature rows, which are a dense array or a CSR matrix."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from wavescale.common.spans import spans
 
-Csr: TypeAlias = Any
+type Csr = Any
 """A `scipy.sparse.csr_array`. SciPy is imported only once there are wide features."""
-Rows: TypeAlias = np.ndarray | Csr
+type Rows = np.ndarray | Csr
 
 BATCH_CELLS = 1 << 21
 _DENSE_SHARE = 0.2

@@ -19,7 +19,7 @@ from wavescale.distributed.config import ClusterConfig
 from wavescale.distributed.failures import explaining_memory_errors
 from wavescale.distributed.layout import Layout
 from wavescale.distributed.private import PrivateCluster
-from wavescale.executor import Executor, InProcess, Item, Result
+from wavescale.executor import Executor, InProcess
 
 if TYPE_CHECKING:
     from wavescale.distributed.group import Group
@@ -55,7 +55,9 @@ class RayExecutor:
         if not self._started.exception():
             self._group.end()
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         from wavescale.distributed.remote_map import ended_calls
 
         with closing(ended_calls(self.group, task, items, in_order=True)) as calls:
@@ -64,7 +66,7 @@ class RayExecutor:
                     raise call.error
                 yield call.result
 
-    def as_completed(
+    def as_completed[Item, Result](
         self, task: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result | Exception]]:
         from wavescale.distributed.remote_map import ended_calls
@@ -72,7 +74,7 @@ class RayExecutor:
         calls = ended_calls(self.group, task, items, in_order=False)
         return ((call.item, call.error or call.result) for call in calls)
 
-    def gang(self, task: Callable[[], Result]) -> Result:
+    def gang[Result](self, task: Callable[[], Result]) -> Result:
         from wavescale.distributed.gang import run_gang
 
         return run_gang(self.group, task)

@@ -20,7 +20,7 @@ def can_calibrate(objective: Objective, labels: np.ndarray) -> bool:
     if not objective.classifies or len(labels) < FEWEST_LABELS:
         return False
     if isinstance(objective, Binary):
-        return np.bincount(labels, minlength=2).min() >= FEWEST_POSITIVES
+        return int(np.bincount(labels, minlength=2).min()) >= FEWEST_POSITIVES
     return objective.exclusive or (labels == 1).sum() >= FEWEST_POSITIVES
 
 

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,6 @@ from wavescale.models.dense import cross_entropy
 from wavescale.models.units import Units
 
 Columns = dict[str, pa.Array]
-Choice = TypeVar("Choice")
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -103,7 +102,7 @@ class Objective(ABC):
     def better(self, measured: float, other: float) -> bool:
         return measured < other if self.formula in ("rmse", "mae") else measured > other
 
-    def best(self, measured: Mapping[Choice, float]) -> Choice:
+    def best[Choice](self, measured: Mapping[Choice, float]) -> Choice:
         """The first of the choices whose metric is best."""
         return (max if self.better(1, 0) else min)(measured, key=measured.__getitem__)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from wavescale.common.errors import DISK_FULL, ClusterError, NoRoomError, UnreadableError, UserError
 from wavescale.common.folders import Folder
@@ -22,9 +22,6 @@ from wavescale.partitioning.spill import Spill
 from wavescale.store.manifest import WORK, listed_files
 
 _BATCHES_PER_WORKER = 4
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -43,11 +40,11 @@ class Attempt:
         whole = all(self.folder.exists(file["path"]) for file in listed_files(result))
         return result if whole else None
 
-    def record(self, step: str, result: Result) -> Result:
+    def record[Result](self, step: str, result: Result) -> Result:
         self.receipts.write_json(step, result, indent=None, durable=False)
         return result
 
-    def once(self, step: str, work: Callable[[], Result]) -> Result:
+    def once[Result](self, step: str, work: Callable[[], Result]) -> Result:
         return self.receipt(step) or self.record(step, work())
 
     @contextmanager
@@ -61,7 +58,7 @@ class Attempt:
             release_memory()
             log.info("%s: %.1f s", name.capitalize(), seconds)
 
-    def run(
+    def run[Item, Result](
         self,
         stage: str,
         executor: Executor,
@@ -88,7 +85,7 @@ class Attempt:
             return results
 
 
-def _run_batch(
+def _run_batch[Item, Result](
     task: Callable[[Item], Result],
     most: int,
     spill: Spill,

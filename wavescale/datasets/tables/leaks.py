@@ -74,7 +74,7 @@ class _Grouping(NamedTuple):
         values = values.astype(np.float64)
         counts = np.unique(known := values[~np.isnan(values)], return_counts=True)[1]
         return cls(
-            values, len(counts), len(known) - counts.max(initial=0), len(values) - len(known)
+            values, len(counts), len(known) - int(counts.max(initial=0)), len(values) - len(known)
         )
 
     def renames(self, target: "_Grouping") -> bool:

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,6 @@ CELL_BYTES = 24
 READER_BYTES = 2**25
 COLUMN_BYTES = 2**22
 """What reading a large Parquet column holds: a page and a dictionary, packed and decoded."""
-Result = TypeVar("Result")
 
 
 class Part(ABC):
@@ -171,7 +169,7 @@ class Table:
     def count_rows(self) -> int:
         return sum(part.count_rows() for part in self.parts)
 
-    def map(
+    def map[Result](
         self, work: Callable[[list[Cells]], Result], columns: Sequence[str], cells: int = 0
     ) -> Iterator[Result]:
         """`work` on each batch of `columns`, in order and on threads; a row has `cells` values.
@@ -185,7 +183,7 @@ class Table:
         yield from ordered_map(work, read_ahead(batches), ahead)
         pa.default_memory_pool().release_unused()
 
-    def fragments(
+    def fragments[Result](
         self, work: Callable[[list[Cells]], Result], columns: Sequence[str], size: int, cells: int
     ) -> list[Fragment[Result]]:
         """`map` in fragments of at least `size` rows: runs of row groups, or of whole files."""

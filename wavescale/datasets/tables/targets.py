@@ -34,7 +34,7 @@ from wavescale.datasets.tables.cells import (
     word_key,
     words,
 )
-from wavescale.datasets.tables.reading import Result, Table
+from wavescale.datasets.tables.reading import Table
 
 MAX_TAGS = 1000
 PLACEHOLDERS = {*MISSING, "unknown", "unk", "unlabelled", "unlabeled", "missing", "?", "-"}
@@ -57,7 +57,7 @@ class Targets(NamedTuple):
 def read_targets(table: Table, columns: list[str], config: ColumnsConfig) -> Targets:
     missing = config.missing_labels or []
 
-    def read(work: Callable[[list[Cells]], Result], cells: int = 0) -> Iterator[Result]:
+    def read[Result](work: Callable[[list[Cells]], Result], cells: int = 0) -> Iterator[Result]:
         return table.map(lambda batch: work([_emptied(c, missing) for c in batch]), columns, cells)
 
     first = next(read(list, 2**13))[0]

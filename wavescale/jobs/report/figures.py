@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -32,10 +32,9 @@ _STYLE: dict[Any, Any] = {
 _COLOURS = {"low-pass": "#2a6fb0", "band-pass": "#e08a2c", "own features": "#9aa5b1"}
 _WIDE, _HALF = (10, 3), (5, 3)
 _MOST_TICKS, _MOST_ANNOTATED, _MOST_CLASSES, _LONGEST_NAME, _MOST_POINTS = 25, 12, 2000, 16, 5000
-P = ParamSpec("P")
 
 
-def _image(draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
+def _image[**P](draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
     @wraps(draw)
     def address(*arguments: P.args, **keywords: P.kwargs) -> str | None:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():

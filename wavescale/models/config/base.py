@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from wavescale.common.options import option, require
 from wavescale.filters.config import MAX_SCALES, BankConfig, ChannelKind
@@ -13,8 +13,6 @@ WIDE_FEATURES = 256
 """Above this many columns, `gsan_plus` treats a row as a bag of words or an embedding."""
 SCARCE_PER_CLASS, SCARCE_IN_ALL = 50, 2000
 """Training labels are scarce where both hold."""
-
-Resolved = TypeVar("Resolved")
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ class BuiltInConfig(ModelConfig):
         """Values for the fields that may be `None`."""
         raise NotImplementedError
 
-    def _filled(self, resolved: Callable[..., Resolved], shape: DataShape) -> Resolved:
+    def _filled[Resolved](self, resolved: Callable[..., Resolved], shape: DataShape) -> Resolved:
         defaults = self.defaults(shape)
         if self.dropout == 0:
             defaults |= {key: 0.0 for key in defaults if key.endswith("_dropout")}
