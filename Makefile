@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PRETEND := OMP_NUM_THREADS=1 $(BIN)/python -m tests.pretend_gpu
+OLDEST_RAY := $(shell sed -n 's/.*"ray.default.>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 LAUNCHES := $(CURDIR)/build/launches.jsonl
 
-.PHONY: install demo lint test test-failures test-pretend-gpu gpu
+.PHONY: install demo lint test test-failures test-oldest-ray test-pretend-gpu gpu
 
 install: .venv/.installed
 
@@ -33,6 +34,10 @@ test: lint
 
 test-failures: .venv/.installed-dev
 	OMP_NUM_THREADS=1 WAVESCALE_TEST_LARGE=1 $(BIN)/pytest -m 'large and not gpu' tests/distributed
+
+test-oldest-ray: .venv/.installed-dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest-ray ray==$(OLDEST_RAY)
+	OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/build/oldest-ray $(BIN)/pytest tests/distributed -m every_ray
 
 test-pretend-gpu: .venv/.installed-dev
 	mkdir -p build && rm -f $(LAUNCHES)

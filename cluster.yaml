@@ -1,6 +1,6 @@
 # A Wavescale cluster on AWS, for Ray's cluster launcher: `ray up cluster.yaml`, from a checkout.
 # CI checks this file against Ray's schema. It has never been launched: see docs/clusters.md.
-# Before the first launch, choose the region and replace the EFS id below.
+# Before the first launch, choose the region, and replace the image's id and the EFS id below.
 cluster_name: wavescale
 auth_mode: token
 max_workers: 8
@@ -27,12 +27,17 @@ docker:
 
 head_node_type: head
 available_node_types:
-  # The head runs each command's driver, which reads and partitions the graph, and no worker.
+  # The head runs each command's driver, and no worker.
   head:
     max_workers: 0
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.4xlarge
+      # Without one, Ray takes an image whose driver suits neither these GPUs nor PyTorch. This
+      # prints the region's current one with the driver, Docker and NVIDIA's container runtime:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --name \
+      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image ami-REPLACE-ME
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 500, VolumeType: gp3, Encrypted: true}
@@ -43,6 +48,7 @@ available_node_types:
     resources: {CPU: 16, GPU: 1}
     node_config:
       InstanceType: g6e.4xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
       MetadataOptions: *metadata
 
@@ -60,7 +66,7 @@ rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - pip install "ray[default,train,tune]==2.61.0" ~/wavescale
+  - pip install "ray[default]==2.61.0" ~/wavescale
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

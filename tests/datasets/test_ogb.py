@@ -268,3 +268,14 @@ def test_an_untouched_large_file_is_not_read_again(tmp_path, monkeypatch):
     assert [ask(), ask()] == [0, 1], "a file that has only just changed may change again unseen"
     monkeypatch.setattr(fingerprints, "SETTLED_SECONDS", -1)
     assert [ask(), ask()] == [2, 2]
+
+
+def test_a_named_dataset_of_another_release_is_refused(tmp_path):
+    write_named("ogbn-mag", tmp_path)
+    (folder,) = tmp_path.iterdir()
+    (folder / "RELEASE_v1.txt").touch()
+    with pytest.raises(UserError, match=r"release of ogbn-mag \(RELEASE_v1.txt\).* v2\."):
+        read_named("ogbn-mag", tmp_path)
+    as_it_is = open_folder(folder).shape
+    (folder / "RELEASE_v2.txt").touch()
+    assert len(read_named("ogbn-mag", tmp_path).features) == as_it_is.nodes

@@ -127,6 +127,7 @@ def ray_environment():
         yield os.environ | {
             "HOME": str(home),
             "RAY_TMPDIR": str(home),
+            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

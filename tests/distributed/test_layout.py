@@ -119,6 +119,7 @@ def test_cluster_yaml_passes_rays_schema_and_keeps_no_unsafe_default():
     validate_config(config)
     text = yaml.safe_dump(config, width=1000)
     assert config["auth_mode"] == "token"
+    assert all(kind["node_config"]["ImageId"] for kind in config["available_node_types"].values())
     assert "0.0.0.0" not in text and "dev0" not in text
     release = ".".join(ray.__version__.split(".")[:2])
     for pinned in (

@@ -54,6 +54,7 @@ def store(tmp_path_factory):
     return folder
 
 
+@pytest.mark.every_ray
 def test_a_job_gets_its_words_and_config_and_trains_on_the_cluster(head, store, tmp_path):
     (tmp_path / "quick.yaml").write_text("model: sign\ntrain: {epochs: 2}")
     run = tmp_path / AWKWARD
@@ -105,6 +106,7 @@ def test_plain_ray_job_submit_uses_the_jobs_cluster(head, tmp_path):
     assert wavescale.open_store(tmp_path).num_nodes > 0
 
 
+@pytest.mark.every_ray
 def test_a_driver_ships_its_own_code_to_an_existing_cluster(head, tmp_path):
     program = f"""if True:
         from wavescale.distributed import ClusterConfig, open_executor
@@ -115,6 +117,7 @@ def test_a_driver_ships_its_own_code_to_an_existing_cluster(head, tmp_path):
     assert done.stdout.startswith(head.env["HOME"]), done.stderr
 
 
+@pytest.mark.every_ray
 def test_a_wrong_token_and_an_unknown_job_are_explained(head, tmp_path):
     wrong = head.env | {"RAY_AUTH_TOKEN": "wrong"}
     join = [*WAVESCALE, "precompute", *SMALL, f"store={tmp_path}", f"address={head.address}"]

@@ -25,6 +25,7 @@ class OgbDataset(NamedTuple):
     split: str
     classes: int | None
     """None for a dataset of binary tasks."""
+    release: int = 1
 
 
 class SyntheticShape(NamedTuple):
@@ -61,7 +62,7 @@ OGB_DATASETS = {
     "ogbn-products": OgbDataset("products", "sales_ranking", 47),
     "ogbn-papers100M": OgbDataset("papers100M-bin", "time", 172),
     "ogbn-proteins": OgbDataset("proteins", "species", None),
-    "ogbn-mag": OgbDataset("mag", "time", 349),
+    "ogbn-mag": OgbDataset("mag", "time", 349, release=2),
 }
 SYNTHETIC_SHAPES = {
     "arxiv": SyntheticShape(169_343, 1_166_243, 128, 40, (90_941, 29_799, 48_603)),

@@ -58,6 +58,7 @@ class PrivateCluster:
 
 def _ensure_token() -> None:
     """Give this process and its children a token, unless Ray will find one of the user's."""
+    os.environ.setdefault("RAY_AUTH_MODE", "token")  # Only from 2.61 is that Ray's default.
     named = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()
     if not named and not Path("~/.ray/auth_token").expanduser().exists():
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)

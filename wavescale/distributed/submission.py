@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import ray
 import requests
-from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from wavescale.common.errors import UserError
@@ -19,6 +18,9 @@ from wavescale.distributed import driver, environment
 
 _POLL_SECONDS, _CONNECT_SECONDS = 0.5, 10
 _STOPPED, _KILLED_BY_SIGNAL = 143, 128
+_SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+"""`worker_process_setup_hook` would not reach the process that launches the command. A Ray that
+ignored this variable would take `python` from its PATH."""
 
 
 class Ending(NamedTuple):
@@ -45,9 +47,7 @@ class JobServer:
     def start(self, words: Sequence[str], working_dir: Path | None) -> str:
         """Ship this package and `working_dir`, run `wavescale WORDS`, and return the job's id."""
         shipped = driver.code_environment()
-        shipped["env_vars"] = {
-            WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "wavescale.distributed.interpreter.put_on_path"
-        }
+        shipped["env_vars"] = {_SETUP_HOOK: "wavescale.distributed.interpreter.put_on_path"}
         if working_dir:
             shipped["working_dir"] = str(working_dir)
         with self._explaining():

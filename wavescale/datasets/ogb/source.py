@@ -43,11 +43,23 @@ def _named_folder(config: NamedConfig) -> Path:
     return root / usual
 
 
+def _refuse_older_release(folder: Path, name: str) -> None:
+    """Its scores would not compare with the leaderboard's. `data=ogb` takes any folder."""
+    known, marks = OGB_DATASETS.get(name), sorted(folder.glob("RELEASE_v*.txt"))
+    if known and marks and not (folder / f"RELEASE_v{known.release}.txt").exists():
+        raise UserError(
+            f"{folder} holds another release of {name} ({marks[-1].name}) than the leaderboard's, "
+            f"v{known.release}. Move the folder away, so that the current one is downloaded, or "
+            f"read it as it is with data=ogb data.path={folder}."
+        )
+
+
 class OgbSource(Source):
     def __init__(self, folder: Path, config: DataConfig, scratch: Path, memory: int) -> None:
         self.folder, self.config, self.scratch, self.memory = folder, config, scratch, memory
         self._known = known = OGB_DATASETS.get(config.name)
         self.name, self.duplicates = config.name if known else folder.name, config.duplicates
+        _refuse_older_release(folder, config.name)
         self.layout = layout = read_layout(folder, scratch)
         from_edges = [relation.features for relation in layout.relations if relation.features]
         self._feature_files = [kind.features for kind in layout.types if kind.features] + from_edges

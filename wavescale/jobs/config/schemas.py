@@ -87,7 +87,9 @@ class TrainCommandConfig(RunConfig):
     train: TrainConfig = option(TrainConfig(), "The optimisation.")
     recipe: RecipeConfig = option(RecipeConfig(), "Label inputs, self-training and smoothing.")
     seed: int = option(0, "Seeds the weights, the order of rows and dropout.")
-    names_bank: bool = field(default=False, kw_only=True, metadata={"omegaconf_ignore": True})
+    names_bank: bool = field(
+        default=False, kw_only=True, compare=False, metadata={"omegaconf_ignore": True}
+    )
     """Whether the command itself sets a `bank.*` key, if only to its default."""
     on_epoch: Any = field(default=None, init=False, repr=False, metadata={"omegaconf_ignore": True})
     """From Python: the function that `train` calls with each epoch's record."""
