@@ -27,6 +27,7 @@ from wavescale.datasets.synthetic import SyntheticSource
 EDGE_CHUNK = 2**20
 ROW_CHUNK = 2**14
 AHEAD = 16
+PARTS = 32
 WARM_UP_SCALES = {"products": 0.07, "papers100M": 0.0025}
 """Large enough that precompute compiles the kernels that it uses at full size."""
 
@@ -96,17 +97,32 @@ def write_tables(source: Source, folder: Path) -> None:
     _write_parquet(folder / "nodes.parquet", _node_tables(source, ids))
 
 
+def write_parts(source: Source, folder: Path) -> None:
+    """The same tables as the folders `edges` and `nodes`, of Parquet files as Spark leaves them."""
+    shape, ids = source.shape, string_ids(source.shape.nodes)
+    edges = (
+        pa.table({"src": ids.take(chunk.src), "dst": ids.take(chunk.dst)})
+        for chunk in source.edges(-(-shape.edges // PARTS))
+    )
+    nodes = _node_tables(source, ids, -(-shape.nodes // PARTS))
+    for name, tables in (("edges", edges), ("nodes", nodes)):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for index, table in enumerate(read_ahead(tables)):
+            path = folder / name / f"part-{index:05}.parquet"
+            pq.write_table(table, path, use_dictionary=False)
+
+
 def string_ids(count: int) -> pa.Array:
     """Ten characters each, like a shop's product codes."""
     digits = pa.array(np.arange(count) * 2_654_435_761 % 10**9).cast(pa.string())
     return pc.binary_join_element_wise("B", pc.utf8_lpad(digits, 9, "0"), "")
 
 
-WRITERS = {"csv": write_ogb_csv, "npz": write_ogb_npz, "tables": write_tables}
+WRITERS = {"csv": write_ogb_csv, "npz": write_ogb_npz, "tables": write_tables, "parts": write_parts}
 
 
 def cached_files(kind: str, shape: str, scale: float, root: Path) -> Path:
-    """The folder under `root` with that graph as `csv`, `npz` or `tables`, written if absent."""
+    """The folder under `root` with that graph as one of the `WRITERS`, written if absent."""
     folder = root / f"{shape}-{scale:g}-{kind}"
     if not folder.exists():
         draft = root / f"{folder.name}.draft"
@@ -117,7 +133,7 @@ def cached_files(kind: str, shape: str, scale: float, root: Path) -> Path:
 
 def in_page_cache(folder: Path) -> Path:
     """Read a graph's files once, so that every run finds them in memory."""
-    subprocess.run(["cat", *folder.glob("raw/*")], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(["cat", *folder.glob("*/*.*")], stdout=subprocess.DEVNULL, check=True)
     return folder
 
 
@@ -145,7 +161,8 @@ def _write_member(
             member.write(chunk.data)
 
 
-def _node_tables(source: Source, ids: pa.Array) -> Iterator[pa.Table]:
+def _node_tables(source: Source, ids: pa.Array, rows: int = 2**20) -> Iterator[pa.Table]:
+    """By default in pyarrow's and pandas' row groups."""
     labels = source.labels()
     classes = pa.array(_label_column(source)[:, 0], from_pandas=True).cast(pa.int64())
     codes = np.zeros(len(ids), np.int8)
@@ -154,8 +171,7 @@ def _node_tables(source: Source, ids: pa.Array) -> Iterator[pa.Table]:
         {"id": ids, "label": classes, "split": pa.array([None, *SPLIT_NAMES.values()]).take(codes)}
     )
     start = 0
-    # pyarrow's and pandas' default row group.
-    for features in source.features(2**20):
+    for features in source.features(rows):
         table = known.slice(start, len(features))
         for index, column in enumerate(np.ascontiguousarray(features.T)):
             table = table.append_column(f"f{index}", pa.array(column))

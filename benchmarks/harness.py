@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -19,6 +20,8 @@ WAVESCALE = (sys.executable, "-m", "wavescale")
 class CommandCost(NamedTuple):
     seconds: float
     peak_bytes: int
+    own_share: float
+    """Of the CPU time of the command and its descendants, as last sampled."""
 
 
 def hardware(device: str) -> str:
@@ -43,19 +46,21 @@ def median_seconds(work: Callable[[], object], repeats: int = 3, warmups: int = 
     return statistics.median(times[warmups:])
 
 
-def run_command(command: Sequence[str]) -> CommandCost:
+def run_command(command: Sequence[str], folder: Path | None = None) -> CommandCost:
     """Run a command, sampling the resident memory of it and all its descendants."""
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    started, peak, used = time.perf_counter(), 0, dict[int, float]()
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, _resident_bytes(family))
+            used |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
         with suppress(psutil.TimeoutExpired):
             process.wait(0.05 if len(family) == 1 else 0.5)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return CommandCost(time.perf_counter() - started, peak)
+    own_share = used.get(process.pid, 0) / (sum(used.values()) or 1)
+    return CommandCost(time.perf_counter() - started, peak, own_share)
 
 
 def _resident_bytes(family: list[psutil.Process]) -> int:

@@ -139,10 +139,10 @@ def parses(monkeypatch):
     """How often each file of the node table has been parsed."""
     counts, parse = Counter(), TextPart._parse
 
-    def counted(part):
+    def counted(part, inside):
         if Path(part.name).parent.name == "nodes":
             counts[Path(part.name).name] += 1
-        return parse(part)
+        return parse(part, inside)
 
     monkeypatch.setattr(TextPart, "_parse", counted)
     return counts

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from contextlib import closing
@@ -19,8 +20,11 @@ import torch.distributed as dist
 from optuna.distributions import FloatDistribution
 
 import wavescale
-from tests.distributed.processes import PATIENCE, wait_until, weights
+from benchmarks.datafiles import cached_files
+from tests.distributed.processes import PATIENCE, succeed, wait_until, weights
+from tests.partitioning.graphs import contents
 from wavescale.common.errors import ClusterError, UserError
+from wavescale.common.folders import Folder
 from wavescale.common.progress import Progress, log, track
 from wavescale.distributed import (
     ClusterConfig,
@@ -62,6 +66,7 @@ def store(tmp_path_factory):
     return folder
 
 
+@pytest.mark.every_ray
 def test_map_keeps_order_and_runs_only_a_little_ahead(executor):
     taken = []
 
@@ -120,6 +125,7 @@ def test_workers_lines_and_progress_reach_the_driver_once(executor, caplog, capf
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.every_ray
 def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(executor, tmp_path):
     driver = os.getpid()
 
@@ -142,6 +148,7 @@ def test_one_ranks_mistake_ends_the_gang_at_once_and_nothing_listens_outside(exe
 
 
 @pytest.mark.large
+@pytest.mark.every_ray
 def test_a_task_that_always_kills_its_worker_ends_with_advice(executor):
     with pytest.raises(ClusterError, match=r"lost 4 times.*memory="):
         list(executor.map(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0]))
@@ -153,6 +160,7 @@ def is_in_gang():
     return in_gang.get()
 
 
+@pytest.mark.every_ray
 def test_the_same_processes_and_process_group_serve_every_kind_of_work(executor):
     def members():
         pids = [None] * dist.get_world_size()
@@ -321,6 +329,42 @@ def test_seeds_side_by_side_equal_seeds_one_after_another(executor, store, tmp_p
         )
 
 
+def test_small_stages_train_side_by_side_into_one_workers_model(executor, store, tmp_path):
+    words, records = (f"store={store}", "device=cpu", "train.epochs=8"), []
+    together = wavescale.train(*words, *ON_RAY, run=tmp_path / "together", on_epoch=records.append)
+    alone = wavescale.train(*words, run=tmp_path / "alone")
+    assert together["recipes"]["tried"] == alone["recipes"]["tried"]
+    torch.testing.assert_close(weights(tmp_path / "together"), weights(tmp_path / "alone"))
+    stages = [record["stage"] for record in records]
+    assert {stages.count(stage) for stage in stages} == {8}, "a stage was trained twice"
+
+
+@pytest.mark.every_ray
+def test_workers_read_precompute_and_train_on_s3(s3, tmp_path):
+    """A command of its own, whose cluster inherits the server's keys."""
+    files = cached_files("parts", "arxiv", 0.005, tmp_path)
+    for file in files.rglob("*.parquet"):
+        Folder(s3.format(f"ray/{file.parent.name}")).write_bytes(file.name, file.read_bytes())
+    keys = {"data.edges": "edges", "data.nodes": "nodes", "store": "store", "run": "run"}
+    remote = [f"{key}={s3.format(f'ray/{name}')}" for key, name in keys.items()]
+    words = ["train", "data=tables", *QUICK, "train.epochs=2", *remote, *ON_RAY]
+    program = f"""if True:
+        from wavescale.datasets import sharing
+        from wavescale.datasets.tables import reading
+        from wavescale.jobs.cli import main
+        from wavescale.partitioning import plan
+        sharing.FEWEST_VALUES, reading.FRAGMENT_BATCHES = 0, 0
+        plan.EDGES_PER_PIECE, plan.VALUES_PER_PIECE = (1000, 1000), (20_000, 20_000)
+        raise SystemExit(main({words!r}))"""
+    succeed([sys.executable, "-c", program])
+    local = [f"data.{name}={files / name}" for name in ("edges", "nodes")]
+    wavescale.precompute("data=tables", *local, store=tmp_path / "store")
+    ours, theirs = map(wavescale.open_store, (tmp_path / "store", s3.format("ray/store")))
+    assert contents(theirs) == contents(ours)
+    assert Folder(s3.format("ray/run")).read_json("metrics.json")["workers"] == 2
+
+
+@pytest.mark.every_ray
 def test_tune_prunes_continues_and_writes_a_config_that_others_accept(executor, store, tmp_path):
     run = tmp_path / "search"
     words = (

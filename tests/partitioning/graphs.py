@@ -44,16 +44,19 @@ class ArraySource(Source):
         return digest(self.classes, self.split)
 
     def edge_fragments(self, size):
-        self.reads["edges"] += 1
         return [Fragment(s, partial(self._edges_of, s)) for s in spans(len(self.src), size + 7)]
 
     def _edges_of(self, span):
+        self.reads["edges"] += span.start == 0 or not self.reads["edges"]
         weight = None if self.weight is None else self.weight[span]
         yield Edges(self.src[span].astype(np.int32), self.dst[span].astype(np.int32), weight)
 
     def feature_fragments(self, size):
+        return [Fragment(range(len(self.x)), self._features)] if self.x.size else []
+
+    def _features(self):
         self.reads["features"] += 1
-        return [Fragment(range(len(self.x)), lambda: [self.x.copy()])] if self.x.size else []
+        yield self.x.copy()
 
     def labels(self):
         if self.classes is None:
@@ -122,6 +125,10 @@ class OtherHosts:
                 result = copy(argument)
             results.append(pickle.loads(pickle.dumps(result)))
         return reversed(results)
+
+    def as_completed(self, task, items):
+        items = list(items)
+        return reversed(list(zip(items, self.map(task, items), strict=True)))
 
 
 def adjacency(source, sparse=False):

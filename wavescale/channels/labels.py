@@ -1,7 +1,7 @@
 """Label channels: what the training labels around a node say, never including its own."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from wavescale.channels.directed import read_columns
 from wavescale.common.gpu_memory import upload
 from wavescale.datasets.source import Examples, Task
 from wavescale.filters.graph import Graph
+from wavescale.filters.neighbourhood import Neighbourhood, neighbourhood
 from wavescale.models.objectives import objective_of
 from wavescale.store import Store
 
@@ -54,7 +55,7 @@ class KnownLabels:
         return Seeds(self.nodes, values.float(), self.fold, self.folds)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LabelChannels:
     """For each stop of each route: the mean of the labels that arrive, then their log mass.
 
@@ -64,6 +65,12 @@ class LabelChannels:
     known: KnownLabels
     routes: list[Route]
     tag: str
+    centres: Tensor | None = None
+    """The stored and the training nodes, if the routes are to take only their edges.
+
+    That is exact for two hops: the first leaves a training node, the second reaches a stored one.
+    """
+    _near: Neighbourhood | None = field(default=None, init=False)
     carried = 1
     """The mass goes through the hops beside every block of columns."""
 
@@ -89,6 +96,10 @@ class LabelChannels:
     ) -> Iterator[tuple[str, Tensor]]:
         last = self.width - 1
         seeds = self.known.seeds(torch.tensor(sorted({*columns, last})))
+        if self.centres is not None and rows is not None:
+            near = self._near = self._near or neighbourhood(graph, self.centres)
+            graph, rows = near.graph, near.places(rows)
+            seeds = replace(seeds, nodes=near.places(seeds.nodes))
         rare = self.known.task.rare
         common = columns.index(1 - rare) if rare is not None and 1 - rare in columns else None
         for route in self.routes:

@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from wavescale.channels.crossfit import SIDE_BY_SIDE_BYTES, Route
 from wavescale.channels.directed import DirectedChannels
 from wavescale.channels.labels import KnownLabels, LabelChannels, RelayChannel
 from wavescale.common.errors import UserError
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
+from wavescale.filters.neighbourhood import BYTES_PER_ENTRY, BYTES_PER_NODE
 from wavescale.models.units import compressed
 from wavescale.partitioning import add_channels
 from wavescale.store import Store
+from wavescale.store.reader import with_added_groups
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,15 @@ class ChannelPlan:
         """The store with these channels, and their groups."""
         groups = self._groups(store, task, train)
         for name, group in groups.items():
-            # Three states, the sums for each channel, and a spare; the labels bring their mass.
-            column = 4 * (3 * store.num_nodes + (len(group.channels) + 2) * store.num_rows)
+            if name in (store := with_added_groups(store)).groups:
+                continue
+            # Two states and a gate, the sums for each channel, and a spare.
+            states, fixed = 3 * store.num_nodes, SIDE_BY_SIDE_BYTES
+            if isinstance(group, LabelChannels) and (near := _small_neighbourhood(store, group)):
+                group.centres, entries = near
+                states = 2 * (len(group.centres) + entries)
+                fixed += BYTES_PER_NODE * store.num_nodes + BYTES_PER_ENTRY * entries
+            column = 4 * (states + (len(group.channels) + 2) * store.num_rows)
             store = add_channels(
                 store,
                 name,
@@ -54,7 +67,7 @@ class ChannelPlan:
                 group,
                 executor,
                 bytes_per_column=column,
-                fixed_bytes=column + SIDE_BY_SIDE_BYTES,
+                fixed_bytes=column + fixed,  # The labels bring their mass.
                 carried=group.carried,
                 directions=group.needs_directions,
                 memory=memory,
@@ -82,6 +95,16 @@ class ChannelPlan:
             _require_complete(store, "recipe.relay", "keep=all")
             groups[f"relay@{self.tag}"] = RelayChannel(known, store, self.tag)
         return groups
+
+
+def _small_neighbourhood(store: Store, group: LabelChannels) -> tuple[Tensor, int] | None:
+    """The centres that serve `group`, and their entries, if those leave most nodes untouched."""
+    if store.complete or any(route.hops not in ("s", "ss") for route in group.routes):
+        return None
+    centres = np.union1d(store.nodes, group.known.nodes.numpy())
+    entries = store.count_entries(centres)
+    is_small = len(centres) + entries < store.num_nodes
+    return (torch.from_numpy(centres), entries) if is_small else None
 
 
 def _require_complete(store: Store, key: str, remedy: str) -> None:

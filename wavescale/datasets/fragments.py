@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavescale.common.errors import UserError
+from wavescale.common.spans import spans
 
 
 class Edges(NamedTuple):
@@ -26,6 +27,9 @@ class Fragment[Batch]:
     """Their numbers among all of the source's edges or nodes."""
     read: Callable[[], Iterable[Batch]]
     """Gives them in new arrays, of whatever length suits the format."""
+
+    def pieces(self, size: int) -> list[range]:
+        return [self.span[part.start : part.stop] for part in spans(len(self.span), size)]
 
 
 def read_edges(fragments: Sequence[Fragment[Edges]], spans: Sequence[range]) -> Iterator[Edges]:

@@ -15,15 +15,21 @@ from wavescale.datasets.config import (
     TablesConfig,
 )
 from wavescale.datasets.source import Source
+from wavescale.executor import Executor
 
 
 def open_source(
-    config: DataConfig, scratch: Path, memory: int, encoding: dict[str, Any] | None = None
+    config: DataConfig,
+    scratch: Path,
+    memory: int,
+    encoding: dict[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Source:
     """The graph that `config` names, downloaded first if it is a named one that is absent.
 
     The source may keep files in `scratch` while it is in use, and sizes its buffers to a small
     share of `memory` bytes. `encoding` is that of the graph which a model was trained on.
+    The workers of `executor` help to survey large tables.
     """
     config = replace(config, snapshot=encoding is not None)
     if isinstance(config, SyntheticConfig):
@@ -33,7 +39,7 @@ def open_source(
     if isinstance(config, TablesConfig):
         from wavescale.datasets.tables.source import TableSource
 
-        return TableSource(config, scratch, memory, encoding)
+        return TableSource(config, scratch, memory, encoding, executor=executor)
     if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
         from wavescale.datasets.ogb.source import open_ogb
 

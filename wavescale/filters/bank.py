@@ -1,7 +1,7 @@
 """The filter bank on one block of columns, in bounded memory."""
 
-from collections.abc import Collection, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -33,9 +33,16 @@ class Signal(Protocol):
     def __getitem__(self, rows: slice, /) -> Any: ...
 
 
+class Refill(NamedTuple):
+    """A matrix [n, F] that takes no memory: `fill` writes it into a float32 tensor when asked."""
+
+    shape: tuple[int, int]
+    fill: Callable[[Tensor], object]
+
+
 def apply_bank(
     graph: Graph,
-    x: Signal,
+    x: Signal | Refill,
     bank: BankConfig,
     rows: Tensor | None = None,
     channels: Collection[str] | None = None,
@@ -44,7 +51,7 @@ def apply_bank(
     """Yield `(channel, responses)`: signed float32 [rows, F] on the graph's device.
 
     Args:
-        x: Read a slice at a time, once for each family of filters, so it need not be in memory.
+        x: Read once for each family of filters, so it need not be in memory.
         rows: The distinct nodes to emit, in this order; all by default.
         channels: Those of `bank.channels` to make; hops that none of them needs are skipped.
         reuse: Let each result share memory with the next. It is then valid until the next one is
@@ -105,8 +112,10 @@ class _Workspace:
         self.graph, self.states, self.slots, self.kept = graph, states, slots, kept
         self.width, self.dtype = states[0].shape[1], states[0].dtype
         self.buffers: list[Tensor] = []
+        self._filled = False
+        """Whether the first state is as a `Refill` left it."""
 
-    def run(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
+    def run(self, x: Signal | Refill, bank: BankConfig, wanted: set[str]) -> Responses:
         if "x" in wanted:
             yield "x", self._load(x, self.graph, None, keep=True)
         yield from self._low_pass(x, bank, _depth(numbered("low", bank.low), wanted))
@@ -121,11 +130,20 @@ class _Workspace:
             self.buffers.append(allocate((self.kept, self.width), self.graph.device, self.dtype))
         return self.buffers[:count]
 
+    def _readable(self, x: Signal | Refill) -> Signal:
+        if not isinstance(x, Refill):
+            return x
+        if not self._filled:
+            x.fill(self.states[0])
+        self._filled = True
+        return self.states[0]
+
     def _load(
-        self, x: Signal, graph: Graph, operator: Operator | None, keep: bool = False
+        self, x: Signal | Refill, graph: Graph, operator: Operator | None, keep: bool = False
     ) -> Tensor:
         """Put `D⁻ᵖ x` in the first state and, with `keep`, x's kept rows in the first buffer."""
-        state, (kept,) = self.states[0], self._buffers(1)
+        x, state, (kept,) = self._readable(x), self.states[0], self._buffers(1)
+        self._filled &= operator is None
         at_hand = isinstance(x, Tensor) and x.is_cuda and x.dtype == torch.float32
         stride = max(_ROWS_ON_DEVICE if at_hand else _VALUES_PER_READ // max(self.width, 1), 1)
         for first in range(0, graph.num_nodes, stride):
@@ -147,23 +165,26 @@ class _Workspace:
         step(graph, operator, source, Outputs(state, slots=self.slots, **outputs))
         self.states.reverse()
 
-    def _powers(self, x: Signal, graph: Graph, operator: Operator, names: list[str]) -> Responses:
+    def _powers(
+        self, x: Signal | Refill, graph: Graph, operator: Operator, names: list[str]
+    ) -> Responses:
         if names:
             power = self._load(x, graph, operator)
         for name in names:
             self._step(graph, operator, name == names[-1], power=power)
             yield name, power
 
-    def _low_pass(self, x: Signal, bank: BankConfig, names: list[str]) -> Responses:
+    def _low_pass(self, x: Signal | Refill, bank: BankConfig, names: list[str]) -> Responses:
         if not (names and _low_pass_in_float64(bank)):
             yield from self._powers(x, self.graph, Operator.low_pass(), names)
             return
         states = _states(self.graph, self.width, torch.float64)
         precise = _Workspace(self.graph, states, self.slots, self.kept)
+        x = self._readable(x)
         for name, power in precise._powers(x, self.graph, Operator.low_pass(), names):
             yield name, self._buffers(1)[0].copy_(power)
 
-    def _wavelets(self, x: Signal, bank: BankConfig, names: list[str]) -> Responses:
+    def _wavelets(self, x: Signal | Refill, bank: BankConfig, names: list[str]) -> Responses:
         """The first `len(names)` of `Ψ₀ … Ψ_K, Φ`."""
         if not names:
             return
@@ -205,7 +226,7 @@ class _Workspace:
             while pending and len(pending[0][0]) == order + 1:
                 yield pending.pop(0)[1]
 
-    def _second_order(self, x: Signal, bank: BankConfig, wanted: set[str]) -> Responses:
+    def _second_order(self, x: Signal | Refill, bank: BankConfig, wanted: set[str]) -> Responses:
         inner = _Workspace(self.graph, self.states, None, self.graph.num_nodes)
         for first in range(bank.scales if bank.second_order else 0):
             names = _depth([path_channel((first, k)) for k in range(bank.scales + 1)], wanted)

@@ -63,7 +63,8 @@ class Graph:
 
     `blocks` cover the nodes in order and are iterated once for every hop, so an iterable that
     maps or reads one block at a time keeps the adjacency out of memory. Filters run on `device`;
-    a block that lies elsewhere is copied there for each hop. Giving `degree` saves a pass.
+    a block that lies elsewhere is copied there for each hop. Giving `degree` saves a pass, and
+    lets the blocks end before the last node: a hop then computes only their rows.
     """
 
     def __init__(

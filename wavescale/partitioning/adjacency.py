@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UserError
-from wavescale.executor import Executor
+from wavescale.executor import Executor, InProcess
 from wavescale.filters.graph import IN, OUT
 from wavescale.partitioning import adjacency_plain
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.store.files import from_vector, write_table
-from wavescale.store.manifest import Block
+from wavescale.store.manifest import Block, File
 from wavescale.store.order import NodeOrder
 
 
@@ -35,18 +35,18 @@ def build_adjacency(
     attempt: Attempt,
     executor: Executor,
     edges: EdgePieces,
-    order: NodeOrder,
+    order: File,
     starts: list[int],
     threads: int,
 ) -> list[Block]:
-    builder = _Builder(attempt, edges, order, np.array(starts))
+    builder = _Builder(attempt, edges, NodeOrder(attempt.folder, order), np.array(starts))
     blocks = [attempt.receipt(builder.name("block", index)) for index in range(len(starts) - 1)]
     pending = [index for index, block in enumerate(blocks) if block is None]
     if pending:
         present = attempt.spill.names()
         undealt = [s for s in edges.spans if not present.issuperset(builder.names(s))]
         with attempt.stage("reading"):
-            edges.load(undealt)  # Again, if an earlier attempt held them in memory.
+            edges.load(undealt, InProcess())  # Again, if an earlier attempt held them in memory.
         buckets = attempt.run("bucketing", executor, builder.deal, edges.spans, threads)
         table = np.array(buckets, np.int64).reshape(len(buckets), len(starts))
         items = [(index, table[:, index : index + 2]) for index in pending]
@@ -74,13 +74,13 @@ class _Builder:
 
         return adjacency_kernels
 
-    def name(self, kind: str, index: int) -> str:
-        return f"{kind}-{self.order.key}-{index}"
+    def name(self, kind: str, *numbers: int) -> str:
+        return "-".join([kind, self.order.key, *map(str, numbers)])
 
     def names(self, span: range) -> list[str]:
         """A dealt piece's arrays, in the order in which they are written."""
         kinds = ["weights"] * self.edges.source.shape.weighted + ["keys", "buckets"]
-        return [self.name(kind, span.start) for kind in kinds]
+        return [self.name(kind, span.start, span.stop) for kind in kinds]
 
     def deal(self, span: range) -> np.ndarray:
         """Bucket a piece's entries, and return where each bucket starts."""
@@ -105,7 +105,7 @@ class _Builder:
         filled = 0
         for span, (start, stop) in zip(self.edges.spans, buckets.tolist(), strict=True):
             target = values[filled : filled + stop - start]
-            self.attempt.spill.read_into(self.name(kind, span.start), start, target)
+            self.attempt.spill.read_into(self.name(kind, span.start, span.stop), start, target)
             filled += len(target)
         return values
 

@@ -1,43 +1,62 @@
 """The source's edges, in pieces that any task can read again."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from wavescale.common.progress import Progress
-from wavescale.common.spans import spans
+from wavescale.common.progress import Progress, track
 from wavescale.common.threads import read_ahead
 from wavescale.datasets import Edges, RandomAccessSource, Source
-from wavescale.datasets.fragments import read_edges
+from wavescale.datasets.fragments import Fragment, read_edges
+from wavescale.datasets.sharing import repays_sharing, share
+from wavescale.executor import Executor
 from wavescale.partitioning.spill import Spill
 
 _FIELDS: dict[str, type] = {"src": np.int32, "dst": np.int32, "weight": np.float32}
 
 
-@dataclass
 class EdgePieces:
-    source: Source
-    spill: Spill
-    size: int
+    def __init__(self, source: Source, spill: Spill, size: int) -> None:
+        self.source, self.spill, self.size = source, spill, size
+        self.spans = [span for each in source.edge_fragments(size) for span in each.pieces(size)]
 
-    @property
-    def spans(self) -> list[range]:
-        return spans(self.source.shape.edges, self.size)
+    def is_shared(self, executor: Executor) -> bool:
+        """Whether `load` hands the reading to the workers."""
+        if isinstance(self.source, RandomAccessSource):
+            return False
+        fragments = self.source.edge_fragments(self.size)
+        return repays_sharing(executor, len(fragments), 2 * self.source.shape.edges)
 
-    def load(self, wanted: list[range]) -> None:
+    def load(self, wanted: list[range], executor: Executor) -> None:
         """Spill those of the `wanted` pieces that are not there, from the fragments they lie in."""
         present = self.spill.names()
         missing = [span for span in wanted if not present.issuperset(self._names(span))]
         if not missing or isinstance(self.source, RandomAccessSource):
             return
-        pieces = read_edges(self.source.edge_fragments(self.size), missing)
-        with Progress("Reading edges", sum(map(len, missing)), "edge") as progress:
-            for span, piece in zip(missing, pieces, strict=True):
-                for name, values in zip(self._names(span), piece, strict=False):
-                    if values is not None:
-                        self.spill.put(name, values)
-                progress.advance(len(span))
+        fragments = self.source.edge_fragments(self.size)
+        if self.is_shared(executor):
+            jobs = [
+                partial(self._spill, [fragment], own)
+                for fragment in fragments
+                if (own := [span for span in missing if span.start in fragment.span])
+            ]
+            share(executor, jobs, "Reading edges")
+        else:
+            with Progress("Reading edges", sum(map(len, missing)), "edge") as progress:
+                self._spill(fragments, missing, progress.advance)
+
+    def _spill(
+        self,
+        fragments: list[Fragment[Edges]],
+        spans: list[range],
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        for span, piece in zip(spans, read_edges(fragments, spans), strict=True):
+            for name, values in zip(self._names(span), piece, strict=False):
+                if values is not None:
+                    self.spill.put(name, values)
+            advance(len(span))
 
     def get(self, span: range) -> Edges:
         if isinstance(self.source, RandomAccessSource):
@@ -53,11 +72,12 @@ class EdgePieces:
         self.spill.drop(self._names(span))
 
     def __iter__(self) -> Iterator[Edges]:
-        return read_ahead(map(self.get, self.spans))
+        pieces = read_ahead(map(self.get, self.spans))
+        return track(pieces, "Scanning edges", len(self.spans), "piece")
 
     @property
     def _dtypes(self) -> list[type]:
         return list(_FIELDS.values())[: 2 + self.source.shape.weighted]
 
     def _names(self, span: range) -> list[str]:
-        return [f"{name}-{span.start}" for name in list(_FIELDS)[: len(self._dtypes)]]
+        return [f"{name}-{span.start}-{span.stop}" for name in list(_FIELDS)[: len(self._dtypes)]]

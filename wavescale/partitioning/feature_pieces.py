@@ -1,8 +1,9 @@
 """Reading the features once, normalising them, and handing them out by blocks of columns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from wavescale.common.spans import spans
 from wavescale.common.threads import ordered_map, read_ahead
 from wavescale.datasets import CompressedSource, RandomAccessSource, Source
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.fragments import read_rows
+from wavescale.datasets.fragments import Fragment, read_rows
 from wavescale.datasets.moments import Moments, standardise
+from wavescale.datasets.sharing import repays_sharing
 from wavescale.datasets.sparse_rows import normalise_rows
+from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.filters.graph import IN, OUT
 from wavescale.partitioning.attempt import Attempt
@@ -26,6 +29,9 @@ from wavescale.store.reader import Store
 
 AHEAD = 2
 """Pieces that are written or fetched while another is being worked on."""
+
+type Runner = Callable[[Sequence[Callable[[], Any]]], list[Any]]
+"""From picklable jobs to their results."""
 
 
 def feature_count(source: Source, bank: BankConfig) -> int:
@@ -74,11 +80,22 @@ class FeaturePieces:
         plain = self.source.shape.features > 0 and self.normalize == "none"
         return plain and isinstance(self.source, RandomAccessSource)
 
-    @property
-    def spans(self) -> list[range]:
-        return spans(self.source.shape.nodes, self.rows)
+    def __post_init__(self) -> None:
+        nodes = self.source.shape.nodes
+        pieces = [span for fragment in self._fragments() for span in fragment.pieces(self.rows)]
+        self.spans = pieces or spans(nodes, self.rows)
 
-    def load(self, store: Store | None = None) -> None:
+    def _fragments(self) -> list[Fragment[np.ndarray]]:
+        return self.source.feature_fragments(self.rows) if self.source.shape.features else []
+
+    def is_shared(self, executor: Executor) -> bool:
+        """Whether the workers had better read the features."""
+        if isinstance(self.source, RandomAccessSource):
+            return False
+        values = self.source.shape.nodes * self.columns
+        return repays_sharing(executor, len(self._fragments()), values)
+
+    def load(self, store: Store | None = None, run: Runner | None = None) -> None:
         """Spill the pieces unless they are there. Structural features need the `store`'s graph."""
         if self.direct or not (self.source.shape.features or store):
             return
@@ -86,11 +103,16 @@ class FeaturePieces:
         if receipt and spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
             self.tile = receipt["tile"]
             return
-        if store is None or self.source.shape.features:
-            moments = self._spill(read_rows(self.source.feature_fragments(self.rows), self.spans))
+        if run:
+            jobs = [partial(self._spill_fragment, fragment) for fragment in self._fragments()]
+            each: Iterable[Moments] = chain.from_iterable(run(jobs))
+        elif store is None or self.source.shape.features:
+            each = self._spill_all(read_rows(self._fragments(), self.spans))
         else:
             degrees = _degrees(store)
-            moments = self._spill(_structural(degrees[s.start : s.stop]) for s in self.spans)
+            each = self._spill_all(_structural(degrees[s.start : s.stop]) for s in self.spans)
+        total = sum(each, Moments())
+        moments = total.saved() if self.normalize == "standard" else None
         self.attempt.record("features", {"tile": self.tile, "moments": moments})
 
     def encoding(self) -> dict[str, Any]:
@@ -108,14 +130,17 @@ class FeaturePieces:
             encoding |= {"moments": source.moments, "projection": digest(source.projection)}
         return encoding
 
-    def _spill(self, pieces: Iterable[np.ndarray]) -> dict[str, list[float]] | None:
-        total = Moments()
+    def _spill_all(self, pieces: Iterable[np.ndarray]) -> Iterator[Moments]:
         with Progress("Reading features", self.source.shape.nodes, "node") as progress:
             written = ordered_map(self._put, zip(self.spans, pieces, strict=True), AHEAD)
             for span, moments in zip(self.spans, written, strict=True):
-                total += moments
                 progress.advance(len(span))
-        return total.saved() if self.normalize == "standard" else None
+                yield moments
+
+    def _spill_fragment(self, fragment: Fragment[np.ndarray]) -> list[Moments]:
+        own = fragment.pieces(self.rows)
+        pieces = zip(own, read_rows([fragment], own), strict=True)
+        return list(ordered_map(self._put, pieces, AHEAD))
 
     def _put(self, item: tuple[range, np.ndarray]) -> Moments:
         span, piece = item
@@ -170,7 +195,7 @@ class FeaturePieces:
 
 
 def _name(tile: int, span: range) -> str:
-    return f"features-{tile}-{span.start}"
+    return f"features-{tile}-{span.start}-{span.stop}"
 
 
 def same_encoding(first: dict[str, Any], second: dict[str, Any]) -> bool:

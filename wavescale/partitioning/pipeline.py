@@ -6,32 +6,28 @@ Each step leaves a receipt with the attempt, so a repeated command skips what is
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from operator import call
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from torch import Tensor
 
 from wavescale.common.errors import NoRoomError
 from wavescale.common.gpu_memory import fill_in_background
-from wavescale.datasets import TRAIN, CompressedSource, Labels, Source
+from wavescale.datasets import CompressedSource, Labels, Source
 from wavescale.executor import Executor, InProcess
-from wavescale.filters.bank import apply_bank, last_to_read_x
+from wavescale.filters.bank import Refill, apply_bank, last_to_read_x
 from wavescale.filters.operators import allocate
-from wavescale.partitioning.adjacency import block_starts, build_adjacency
+from wavescale.partitioning.adjacency import build_adjacency
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.config import StoreConfig
 from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.partitioning.feature_pieces import FeaturePieces
 from wavescale.partitioning.kept_rows import choose_rows, write_labels
-from wavescale.partitioning.ordering.partition import count_ends, partition_nodes
+from wavescale.partitioning.layout import read_and_order, write_ids
 from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
 from wavescale.partitioning.shards import write_shards
-from wavescale.store.files import read_projection, write_projection, write_table
+from wavescale.store.files import read_projection, write_projection
 from wavescale.store.manifest import FEATURES, Manifest
-from wavescale.store.order import NodeOrder
 from wavescale.store.reader import Store
 
 
@@ -51,26 +47,22 @@ class Pipeline:
         manifest = old.manifest.copy() if old else Manifest()
         self._settle_projection(manifest)
         if not old:
-            # 1. Read, and 2. order the nodes, which needs only the edges. Both run here, where the
-            # files are known to be, and side by side, since each file inflates on one thread.
+            # 1. Read the files, and 2. order the nodes.
             edges = EdgePieces(self.source, attempt.spill, self.plan.pieces.edges)
-            if (layout := attempt.receipt("layout")) is None:
-                both: list[Callable[[], Any]] = [
-                    partial(self._read_edges_and_order, edges, labels),
-                    self._features.load,
-                ]
-                layout, _ = attempt.run("reading and partition", InProcess(), call, both, 2)
+            readers = executor if self.plan.workers_read else InProcess()
+            layout = read_and_order(edges, self._features, labels, self.plan, readers)
 
             # 3. Build the adjacency, in that order.
-            order, starts = NodeOrder(attempt.folder, layout["order"]), layout["starts"]
-            adjacency = build_adjacency(attempt, executor, edges, order, starts, self.plan.threads)
+            adjacency = build_adjacency(
+                attempt, executor, edges, layout["order"], layout["starts"], self.plan.threads
+            )
             manifest |= Manifest(
                 name=self.source.name,
                 settings=settings,
                 num_nodes=self.plan.nodes,
                 bounds=layout["bounds"],
                 order=layout["order"],
-                ids=layout["ids"],
+                ids=attempt.once("ids", partial(write_ids, attempt, self.source)),
                 adjacency=adjacency,
             )
         store = Store(attempt.folder, manifest)
@@ -99,24 +91,6 @@ class Pipeline:
         plan = self.plan
         sizes = plan.features, plan.pieces.feature_rows, plan.columns.width
         return FeaturePieces(self.attempt, self.source, *sizes, self.like)
-
-    def _read_edges_and_order(self, edges: EdgePieces, labels: Labels | None) -> dict[str, Any]:
-        """The layout: the nodes' order and ids, and where shards and adjacency blocks start."""
-        plan, folder = self.plan, self.attempt.folder
-        edges.load(edges.spans)
-        ends = count_ends(edges, plan.nodes, plan.edges)
-        training = labels.nodes[labels.splits[0] == TRAIN] if labels else np.empty(0, np.int64)
-        order, bounds = partition_nodes(plan.method, plan.parts, edges, ends, training)
-        ids = self.source.ids()
-        if ids is not None and ids.type == pa.string() and ids.nbytes >= 2**31:
-            ids = ids.cast(pa.large_string())  # Looking ids up needs them in one array.
-        layout = {
-            "bounds": bounds,
-            "starts": block_starts(ends[order], plan.pieces.entries),
-            "order": write_table(folder, "graph/order", {"source": order}),
-            "ids": None if ids is None else write_table(folder, "graph/ids", {"id": ids}),
-        }
-        return self.attempt.once("layout", lambda: layout)
 
     def _add_labels_and_rows(self, store: Store, labels: Labels | None) -> None:
         """Write the labels, and choose the nodes whose responses are stored."""
@@ -162,15 +136,19 @@ class _BankTask:
 
     def _filter(self, columns: range, following: range | None) -> Iterator[tuple[str, Tensor]]:
         store, graph = self.responses.store, self.responses.graph
-        nodes = store.num_nodes
+        nodes, rows = store.num_nodes, self.responses.rows
+        if graph.device.type == "cpu":  # Reading x twice costs little, and leaves room for columns.
+            refill = Refill((nodes, len(columns)), partial(self.features.fill, store, columns))
+            yield from apply_bank(graph, refill, store.bank, rows, reuse=True)
+            return
         if self.next_x:
             x, self.next_x = self.next_x(), None
         else:
             x = self.features.fill(store, columns, allocate((nodes, len(columns)), graph.device))
-        fits = x.is_cuda and len(following or ()) <= len(columns)
-        for channel, values in apply_bank(graph, x, store.bank, self.responses.rows, reuse=True):
+        fits = len(following or ()) <= len(columns)
+        for channel, values in apply_bank(graph, x, store.bank, rows, reuse=True):
             if following and fits and channel == last_to_read_x(store.bank):
-                # On a GPU, the next block is uploaded into x, which the later hops do not read.
+                # The next block is uploaded into x, which the later hops do not read.
                 target = x.view(-1)[: nodes * len(following)].view(nodes, -1)
                 fill = partial(self.features.fill, store, following)
                 self.next_x = fill_in_background(target, fill)

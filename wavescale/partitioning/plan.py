@@ -74,6 +74,8 @@ class Plan:
     columns: ColumnPlan
     threads: int
     """Blocks of the adjacency that a worker builds at once."""
+    workers_read: bool
+    """Whether the workers have room to read the files themselves."""
     hold: int
     """Bytes of temporary arrays that stay in memory."""
     memory_bytes: int
@@ -167,10 +169,10 @@ def plan_rows(
     block = pieces.entries * (4 + 4 * weighted + 8 * bool(bank.directed))
     costs = ColumnCosts(
         columns=features,
-        column=4 * nodes + column_bytes(bank, nodes, rows) + value * rows * (device == "cuda"),
+        column=column_bytes(bank, nodes, rows) + (4 * nodes + value * rows) * (device == "cuda"),
         fixed=BYTES_PER_NODE * nodes + 12 * rows + capacity.mapped(block, adjacency),
         host_column=value * rows,
-        host_fixed=12 * nodes + buffers,
+        host_fixed=8 * nodes + buffers,
         adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
     )
     building = max(8 * nodes + per_thread, 16 * rows + SHARD_TASK_BYTES)
@@ -184,7 +186,9 @@ def plan_rows(
         )
     columns, threads = plan_columns(capacity, costs), capacity.threads_for(8 * nodes, per_thread)
     busiest = max(columns.host_bytes, 8 * nodes + threads * per_thread) * capacity.workers_per_host
-    working = max(reading, busiest)
+    shared_reading = reading + capacity.workers_per_host * (source.working_bytes() + buffers)
+    workers_read = not capacity.in_process and shared_reading <= capacity.host
+    working = max(shared_reading if workers_read else reading, busiest)
 
     responses = rows * len(bank.channels) * features * value
     direct = isinstance(source, RandomAccessSource)
@@ -208,6 +212,7 @@ def plan_rows(
         pieces=pieces,
         columns=columns,
         threads=threads,
+        workers_read=workers_read,
         hold=hold,
         memory_bytes=capacity.total(working + hold),
         store_bytes=adjacency + 4 * nodes + responses + 12 * rows,

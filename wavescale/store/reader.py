@@ -237,6 +237,14 @@ class Store:
             degrees[block["start"] : block["start"] + len(part)] = part
         return torch.from_numpy(degrees)
 
+    def count_entries(self, nodes: np.ndarray) -> int:
+        """In the adjacency's rows for the ascending `nodes`."""
+        total = 0
+        for block in MappedBlocks(self.base, self.manifest["adjacency"], False):
+            rows = nodes[slice(*np.searchsorted(nodes, [block.start, block.stop]))] - block.start
+            total += int(np.diff(block.offsets.numpy())[rows].sum())
+        return total
+
     def group_of(self, channel: str) -> Group:
         for group in self.groups.values():
             if channel in group["exponents"]:

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from wavescale.common.claims import Claim, differences
-from wavescale.common.errors import UserError
+from wavescale.common.errors import InfeasibleError, UserError
 from wavescale.common.memory import Allowance
 from wavescale.common.progress import log
 from wavescale.datasets.source import Examples, Task
@@ -59,6 +59,8 @@ class Trainer:
     executor: Executor
     memory: str | None
     scratch: str | None
+    shares_stages: bool = True
+    """If not, each stage trains on one worker, which leaves the others free for other stages."""
     fitted: list[Fitted] = field(default_factory=list, init=False)
     _columns: dict[str, Any] | None = field(default=None, init=False)
 
@@ -73,12 +75,26 @@ class Trainer:
         """Train a stage, continue it from its checkpoint, or reuse it if it is finished."""
         assignment = self._assign(stage)
         settings, state = assignment.settings, self._finished_checkpoint(assignment)
-        state = state or self.executor.gang(partial(run_epochs, assignment))
+        if state is None and self.shares_stages:
+            state = self.executor.gang(partial(run_epochs, assignment))
+        elif state is None:
+            (state,) = self.executor.map(run_epochs, [assignment])
         assert state.best_score is not None
         model, used = replace(assignment.blank, weights=state.best), asdict(settings)
         fitted = Fitted(stage, model, state.best_score, state.best_epoch, state.history, used)
         self.fitted.append(fitted)
         return fitted
+
+    def fit_ahead(self, stages: list[Stage]) -> None:
+        """Train independent stages side by side, for `fit` to find finished or to fail on again."""
+        if self.shares_stages or self.executor.workers == 1:
+            return
+        assignments = (
+            each for each in map(self._assign, stages) if not self._finished_checkpoint(each)
+        )
+        for _, outcome in self.executor.as_completed(run_epochs, assignments):
+            if isinstance(outcome, Exception) and not isinstance(outcome, InfeasibleError):
+                raise outcome
 
     def _assign(self, stage: Stage) -> Assignment:
         """The stage with every default filled in."""

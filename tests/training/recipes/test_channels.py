@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import reference
+from tests.partitioning.graphs import in_pieces, random_graph, settings
 from tests.training.recipes.graphs import NODES, planted
 from wavescale.channels import crossfit
 from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
@@ -15,6 +16,8 @@ from wavescale.channels.plan import ChannelPlan
 from wavescale.common.errors import UserError
 from wavescale.executor import InProcess
 from wavescale.filters.graph import Graph
+from wavescale.filters.neighbourhood import neighbourhood
+from wavescale.partitioning import build_store
 from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.label_channels import affordable, with_labels
 
@@ -95,6 +98,39 @@ def test_stored_channels_follow_their_formulas(tmp_path, device):
     means = reference.directed(graph.src, graph.dst, graph.x, 2)
     for name in directed:
         np.testing.assert_allclose(store.responses(name, ids), means[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_two_hops_around_few_stored_rows_give_the_whole_graphs_channels(
+    tmp_path, monkeypatch, weighted, device
+):
+    source, sizes = random_graph(nodes=600, edges=700, weighted=weighted), []
+
+    def measured(graph, centres):
+        near = neighbourhood(graph, centres)
+        sizes.append(near.graph.num_nodes)
+        return near
+
+    def channels(name):
+        with in_pieces(edges=300):
+            config = settings(keep="labelled", halo=0)
+            store = build_store(source, config, str(tmp_path / name), InProcess())
+            labels = store.labels()
+            train, recipe = labels.part("train", 0), RecipeConfig(hops=[1, 2], relay=False)
+            plan = with_labels(ChannelPlan(), recipe, store, labels.task, train)
+            added = plan.add_to(store, labels.task, train, InProcess(device), None, None)
+        return added_rows(*added, np.flatnonzero(source.split))
+
+    monkeypatch.setattr("wavescale.channels.labels.neighbourhood", measured)
+    near = channels("near")
+    monkeypatch.setattr("wavescale.channels.plan._small_neighbourhood", lambda *_: None)
+    whole = channels("whole")
+    assert np.count_nonzero(whole) > 50 and len(sizes) == 1 and sizes[0] < 350
+    # A GPU adds in any order, and the root of a share magnifies that.
+    np.testing.assert_allclose(
+        near**2, whole**2, atol=0.05 * (device == "cuda"), rtol=0.01 * (device == "cuda")
+    )
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "multilabel", "regression"])

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from isal import igzip, isal_zlib
 from pyarrow import csv
 
 from wavescale.common.errors import UserError
+from wavescale.common.spans import spans
 from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import File, digest, file_digest
 
@@ -201,26 +203,35 @@ class NpzMatrix(Matrix):
         rows = max(1, BLOCK_BYTES // (self._dtype.itemsize * max(1, self.width)))
         ahead = _blocks_ahead(memory)
         if not self._by_column:
-            yield from read_ahead(self._run(0, self.width, rows), ahead)
+            yield from read_ahead(self._runs(1, self.width, rows), ahead)
         elif self.width == 2:
-            # Inflating the first column twice is cheaper than finding disk for it.
-            runs = [read_ahead(self._run(skip, 1, rows), ahead) for skip in (0, self.rows)]
-            for pair in zip(*runs, strict=True):
-                yield np.concatenate([column.T for column in pair]).T
+            yield from self._in_pairs(rows, ahead)
         else:
             yield from self._through_disk(rows)
 
-    def _run(self, skip: int, width: int, rows: int) -> Iterator[np.ndarray]:
-        """All rows of a row-major matrix that starts after `skip` values."""
+    def _runs(self, count: int, width: int, rows: int) -> Iterator[np.ndarray]:
+        """All rows of `count` row-major matrices that follow one another."""
         with self._values() as stream:
-            for start in range(0, skip, BLOCK_BYTES):
-                stream.read(min(BLOCK_BYTES, skip - start) * self._dtype.itemsize)
-            for start in range(0, self.rows, rows):
-                block = np.empty((min(rows, self.rows - start), width), self._dtype)
+            for _, span in product(range(count), spans(self.rows, rows)):
+                block = np.empty((len(span), width), self._dtype)
                 if stream.readinto(block.reshape(-1).view(np.uint8).data) != block.nbytes:
                     raise EOFError("it ends early")
                 yield block
             stream.read(1)  # At the end of the member, this verifies its checksum.
+
+    def _in_pairs(self, rows: int, ahead: int) -> Iterator[np.ndarray]:
+        """The first column waits on disk for the second, in half the bytes where its values fit."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        blocks, kinds = read_ahead(self._runs(2, 1, rows), ahead), []
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            for block in islice(blocks, len(spans(self.rows, rows))):
+                fits = block.dtype == np.int64 and block.view(np.uint64).max() < 2**31
+                kinds.append(np.dtype(np.int32) if fits else block.dtype)
+                file.write(block.astype(kinds[-1], copy=False).data)
+            file.seek(0)
+            for kind, second in zip(kinds, blocks, strict=True):
+                first = np.frombuffer(file.read(len(second) * kind.itemsize), kind)
+                yield np.stack([first, second[:, 0]]).T
 
     def _through_disk(self, rows: int) -> Iterator[np.ndarray]:
         self._scratch.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """An edge table and a node table as a source."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -43,6 +44,7 @@ from wavescale.datasets.tables.sparse_encoder import sparse_batches
 from wavescale.datasets.tables.split_columns import read_splits, split_columns
 from wavescale.datasets.tables.targets import read_targets
 from wavescale.datasets.tables.times import read_times
+from wavescale.executor import Executor, InProcess
 
 VERSION = 1
 """Part of the fingerprints: raise it whenever the same files and encoding give other features."""
@@ -63,7 +65,10 @@ class TableSource(Source):
         memory: int,
         encoding: dict[str, Any] | None,
         tables: tuple[pa.Table, pa.Table | None] | None = None,
+        executor: Executor | None = None,
     ) -> None:
+        self._executor = executor or InProcess()
+        self._id_table: Table | None = None
         self.config, self.scratch, self.memory = config, scratch, memory
         self.name, self.duplicates = config.name, config.duplicates
         self.normalize = config.normalize or "none"
@@ -98,7 +103,7 @@ class TableSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         """Workers rebuild what is as large as the graph."""
         small = {key: value for key, value in vars(self).items() if key not in ("_ids", "_labels")}
-        return small | {"_kept": {}}
+        return small | {"_kept": {}, "_executor": InProcess()}
 
     def _in_memory(self, table: pa.Table, name: str) -> Table:
         return Table(name, [ArrowPart(table, name)], self.memory)
@@ -130,7 +135,7 @@ class TableSource(Source):
 
     @cached_property
     def _ids(self) -> NodeIds:
-        return NodeIds(self.nodes, self._id)
+        return NodeIds(self._id_table or self.nodes, self._id)
 
     @cached_property
     def _labels(self) -> Labels | None:
@@ -206,9 +211,10 @@ class TableSource(Source):
     def _summarise(self) -> dict[str, Any]:
         ids, labels = self._ids.values, labels_digest(self._labels)
         if self._given is None:
-            found = survey.fit(self.nodes, self._feature_names(), self.config, self._labels)
+            names = self._feature_names()
+            found = survey.fit(self.nodes, names, self.config, self._labels, self._executor)
         else:
-            found = survey.check(self.nodes, self._given)
+            found = survey.check(self.nodes, self._given, self._executor)
         self._kept = found.kept
         edges = [
             (part.fingerprint(self._edge_columns), part.constants) for part in self.links.parts
@@ -259,8 +265,12 @@ class TableSource(Source):
         return self._labels
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
-        cells = 2 + self.shape.weighted
-        return self.links.fragments(self._edges_in, self._edge_columns, size, cells)
+        cells, reader = 2 + self.shape.weighted, copy.copy(self)
+        reader._ids = self._ids
+        if self.nodes.parts[0].schema is None:  # In text, a worker would parse all to find them.
+            ids = pa.table({self._id: self._ids.values})
+            reader._id_table = self._in_memory(ids, self.nodes.name)
+        return self.links.fragments(reader._edges_in, self._edge_columns, size, cells)
 
     def _edges_in(self, batch: list[Cells]) -> Edges:
         with _INDEXING:

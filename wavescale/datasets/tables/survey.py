@@ -32,6 +32,7 @@ from wavescale.datasets.tables.scaling import fit_curve
 from wavescale.datasets.tables.sparse_cells import holds_sparse
 from wavescale.datasets.tables.tallies import Tally, tally_columns
 from wavescale.datasets.tables.times import holds_times, time_format
+from wavescale.executor import Executor
 
 MAX_CATEGORIES = 256
 MAX_DISTINCT = 10_000
@@ -51,7 +52,9 @@ class Survey(NamedTuple):
     needs_float32: bool = False
 
 
-def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | None) -> Survey:
+def fit(
+    table: Table, names: list[str], config: ColumnsConfig, labels: Labels | None, executor: Executor
+) -> Survey:
     """Choose an encoding for each of the columns `names`, or leave it out."""
     patterns = config.categorical_columns
     forced = {name for pattern in patterns for name in table.require(_CATEGORICAL, pattern)}
@@ -60,7 +63,8 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
     usual, labelled = sampled_rows(count, cells), checked_rows(labels, cells)
     compared = any(value_width(guess) <= WIDEST_CHECKED for guess in guesses.values())
     sampled = np.union1d(usual, labels.nodes[labelled]) if labels and compared else usual
-    tallies = dict(zip(guesses, tally_columns(table, [*guesses.values()], sampled), strict=True))
+    counted_up = tally_columns(table, [*guesses.values()], sampled, executor)
+    tallies = dict(zip(guesses, counted_up, strict=True))
 
     textual = {name for name in guesses if name in forced or _is_text(tallies[name], count)}
     id_like = {name for name in guesses if _ID_NAME.search(name) and not tallies[name].fractions}
@@ -90,7 +94,7 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
             )
 
     categorical = [column for column in columns if column["kind"] == "category"]
-    recounted = tally_columns(table, categorical, sampled)
+    recounted = tally_columns(table, categorical, sampled, executor)
     tallies |= {column["name"]: tally for column, tally in zip(categorical, recounted, strict=True)}
     named = {table.find(name) for name in config.feature_columns or ()}
     _refuse_unused(table, {name: why for name, why in left_out.items() if name in named})
@@ -109,14 +113,14 @@ def fit(table: Table, names: list[str], config: ColumnsConfig, labels: Labels | 
     return survey._replace(needs_float32=blurred)
 
 
-def check(table: Table, columns: list[Column]) -> Survey:
+def check(table: Table, columns: list[Column], executor: Executor) -> Survey:
     """The same for a new snapshot, whose encoding is given."""
     if absent := [column["name"] for column in columns if not table.find(column["name"])]:
         raise UserError(
             f"{table.name} lacks the feature columns {listing(absent)}, which the model was "
             "trained on. Add them; their cells may be empty."
         )
-    tallies = tally_columns(table, columns, np.empty(0, np.int64))
+    tallies = tally_columns(table, columns, np.empty(0, np.int64), executor)
     if problem := next((tally.problem for tally in tallies if tally.problem), None):
         raise problem
     return _summed_up(columns, tallies, {})
@@ -136,7 +140,7 @@ def _summed_up(columns: list[Column], tallies: list[Tally], left_out: dict[str, 
         if listed := [f"{count:,} in {name}" for name, count in counts.items() if count]:
             notes.append(f"{what}: {listing(listed)}")
     kept = {column["name"]: joined(tally.kept, axis=0) for column, tally in pairs if tally.kept}
-    whole = digest([tally.digest.hexdigest() for tally in tallies])
+    whole = digest([tally.digest for tally in tallies])
     return Survey(columns, whole, left_out, notes, kept)
 
 

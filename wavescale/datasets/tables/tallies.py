@@ -3,7 +3,10 @@
 Nothing here depends on where batches or files begin.
 """
 
+import copy
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +15,8 @@ import xxhash
 
 from wavescale.common.errors import UserError
 from wavescale.common.progress import Progress
+from wavescale.common.spans import spans
+from wavescale.datasets.sharing import repays_sharing, share
 from wavescale.datasets.sparse_rows import Csr, held_bytes, to_csr
 from wavescale.datasets.tables.cells import (
     Cells,
@@ -22,10 +27,13 @@ from wavescale.datasets.tables.cells import (
     parse_block,
 )
 from wavescale.datasets.tables.encoder import SCALARS, Column, category_codes, value_width
+from wavescale.datasets.tables.parquet import ParquetPart
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.sparse_cells import sparse_matrix
 from wavescale.datasets.tables.times import seconds
+from wavescale.executor import Executor
 
+_CHECKING = "Checking the feature columns"
 _REMEDY = (
     " If the column is not numeric, name it in data.categorical_columns or data.ignored_columns."
 )
@@ -43,7 +51,9 @@ class Tally:
 
     sample: np.ndarray
     """float64 [the sampled rows, the numbers in a cell]; NaN where missing."""
-    digest: Any = field(default_factory=xxhash.xxh3_128)
+    hasher: Any = field(default_factory=xxhash.xxh3_128)
+    digest: str = ""
+    """Takes the place of `hasher` at the end."""
     empty: int = 0
     low: float = np.nan
     high: float = np.nan
@@ -79,8 +89,24 @@ class _Block(NamedTuple):
     """Of sparse cells, or of long lists that are mostly zero."""
 
 
-def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tally]:
-    """`sampled` are ascending rows."""
+def tally_columns(
+    table: Table, columns: list[Column], sampled: np.ndarray, executor: Executor
+) -> list[Tally]:
+    """`sampled` are ascending rows. Workers each take some of a Parquet table's plain numbers."""
+    plain = [column for column in columns if column["kind"] in SCALARS]
+    by_column = all(isinstance(part, ParquetPart) for part in table.parts)
+    if not (by_column and repays_sharing(executor, len(plain), len(plain) * table.count_rows())):
+        return _tally(table, columns, sampled)
+    lean = copy.copy(table)
+    lean.memory //= executor.workers_per_host
+    shares = spans(len(plain), -(-len(plain) // executor.workers))
+    jobs = [partial(_tally, lean, plain[each.start : each.stop], sampled) for each in shares]
+    shared = chain.from_iterable(share(executor, jobs, _CHECKING))
+    others = iter(_tally(table, [c for c in columns if c["kind"] not in SCALARS], sampled))
+    return [next(shared if column["kind"] in SCALARS else others) for column in columns]
+
+
+def _tally(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tally]:
     scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
     singles = sorted(set(range(len(columns))) - set(scalars))
     groups = [*[scalars] * bool(scalars), *([at] for at in singles)]
@@ -98,7 +124,7 @@ def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> l
 
     names, cells, start = [c["name"] for c in columns], sum(map(value_width, columns)), 0
     room = _KEPT_SHARE * table.memory
-    with Progress("Checking the feature columns", table.count_rows(), "row") as progress:
+    with Progress(_CHECKING, table.count_rows(), "row") as progress:
         for blocks in table.map(work, names, cells):
             rows = blocks[0].values.shape[1]
             inside = slice(*np.searchsorted(sampled, [start, start + rows]))
@@ -116,6 +142,7 @@ def tally_columns(table: Table, columns: list[Column], sampled: np.ndarray) -> l
     for at, tally in enumerate(tallies):
         tally.empty, tally.fractions = int(empty[at]), bool(fractions[at])
         tally.low, tally.high = float(low[at]), float(high[at])
+        tally.digest, tally.hasher = tally.hasher.hexdigest(), None
     return tallies
 
 
@@ -134,12 +161,12 @@ def _add(tallies: list[Tally], block: _Block, column: Column) -> None:
     if column["kind"] == "sparse" and block.nonzero is not None:
         tally, entries = tallies[block.members[0]], block.nonzero.tocoo()
         rows = entries.row.astype(np.int64) + tally.rows
-        tally.digest.update(np.column_stack([rows, entries.col, entries.data.view(np.int32)]))
+        tally.hasher.update(np.column_stack([rows, entries.col, entries.data.view(np.int32)]))
         tally.width = max(tally.width, int(entries.col.max(initial=-1)) + 1)
         tally.rows += entries.shape[0]
         return
     for at, values, single in zip(block.members, block.values, block.single, strict=True):
-        tallies[at].digest.update(values.astype(np.float32) if single else values)
+        tallies[at].hasher.update(values.astype(np.float32) if single else values)
     for at, (others, formatted, problem) in block.faults.items():
         tally = tallies[at]
         tally.others, tally.formatted = tally.others + others, tally.formatted + formatted

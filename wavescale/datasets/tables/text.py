@@ -1,12 +1,15 @@
 """CSV and its relatives. The first lines tell how a file is laid out; Arrow parses it."""
 
+import codecs
+import copy
 import csv
 import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -18,10 +21,11 @@ from pyarrow import csv as arrow_csv
 
 from wavescale.common.errors import UserError
 from wavescale.datasets.config import ColumnsConfig
-from wavescale.datasets.fingerprints import File, digest, file_digest
+from wavescale.datasets.fingerprints import File, digest, file_digest, remembered
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
 from wavescale.datasets.tables.parsed_copy import ParsedCopy
-from wavescale.datasets.tables.reading import Part, unreadable
+from wavescale.datasets.tables.reading import Part, groups_of_at_least, unreadable
+from wavescale.datasets.tables.text_ranges import TextRange, find_ranges
 
 SEPARATORS = ",\t;| "
 HEAD_LINES = 200
@@ -102,12 +106,14 @@ class TextPart(Part):
         return lines
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, inside: TextRange | None = None) -> Iterator[Any]:
         suffix = PurePosixPath(self.file.path).suffix.lower()
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(self.file.filesystem.open_input_file(self.file.path))
-                if suffix in CODECS:
+                if inside:
+                    stream = stream.get_stream(inside.start, inside.size)
+                elif suffix in CODECS:
                     stream = pa.CompressedInputStream(stream, CODECS[suffix])
                 elif suffix == ".xz":
                     stream = stack.enter_context(lzma.open(stream))
@@ -134,20 +140,51 @@ class TextPart(Part):
     def fingerprint(self, columns: list[str]) -> str:
         return digest(file_digest(self.file), self.encoding, self.decimal, self.columns, self._skip)
 
-    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
-        for batch in self._kept.batches(self.name, self._parse):
-            yield batch.select([*columns, len(self.columns)])
+    @cached_property
+    def _ranges(self) -> list[TextRange]:
+        """Each with its rows counted; none if the file is read as one stream."""
+        is_packed = PurePosixPath(self.file.path).suffix.lower() in (*CODECS, ".xz", ".zip")
+        if is_packed or codecs.lookup(self.encoding).name != "utf-8" or self._empty:
+            return []
 
-    def _parse(self) -> Iterator[pa.RecordBatch]:
+        def counted() -> list[TextRange]:
+            return [
+                each._replace(rows=each.rows or sum(map(len, self._parse(each))))
+                for each in find_ranges(self.file, self.separator)
+            ]
+
+        question = ["ranges", self.separator, self._skip, len(self.columns)]
+        return [TextRange(*each) for each in remembered([self.file], question, counted)]
+
+    def count_rows(self) -> int:
+        if self.rows is None and self._ranges:
+            self.rows = sum(each.rows or 0 for each in self._ranges)
+        return super().count_rows()
+
+    def cut(self, rows: int) -> Sequence[Part]:
+        parts = []
+        for run in groups_of_at_least([each.rows or 0 for each in self._ranges], rows):
+            parts.append(part := copy.copy(self))
+            part._ranges, part.rows = self._ranges[run.start : run.stop], None
+        return parts or [self]
+
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        inside: Sequence[TextRange | None] = self._ranges or [None]
+        for each in inside:
+            for batch in self._kept.batches(f"{self.name} {each}", partial(self._parse, each)):
+                yield batch.select([*columns, len(self.columns)])
+
+    def _parse(self, inside: TextRange | None) -> Iterator[pa.RecordBatch]:
         """All columns as text, then the rows' numbers."""
         if self._empty:
             return
-        odd, done = _OddRows(), self._skip + 1
+        skip, before = (0, inside.lines_before) if inside and inside.start else (self._skip, 0)
+        odd, done = _OddRows(), skip + 1
         names = list(map(str, range(len(self.columns))))
         read = arrow_csv.ReadOptions(
             use_threads=False,  # Only so does Arrow know the number of an odd row.
             block_size=self._block_bytes,
-            skip_rows=self._skip,
+            skip_rows=skip,
             column_names=names,
             encoding=self.encoding,
         )
@@ -159,21 +196,24 @@ class TextPart(Part):
         )
         convert = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
         try:
-            with self._open() as stream, arrow_csv.open_csv(stream, read, parse, convert) as reader:
+            with (
+                self._open(inside) as stream,
+                arrow_csv.open_csv(stream, read, parse, convert) as reader,
+            ):
                 for batch in reader:
-                    numbers = odd.row_numbers(np.arange(done, done + len(batch)))
+                    numbers = before + odd.row_numbers(np.arange(done, done + len(batch)))
                     done += len(batch)
                     yield _without_blanks(batch.append_column("row", pa.array(numbers)))
         except pa.ArrowInvalid as error:
-            raise self._explained(error, odd.wrong) from error
+            raise self._explained(error, odd.wrong, before) from error
 
-    def _explained(self, error: Exception, row: Any) -> UserError:
+    def _explained(self, error: Exception, row: Any, lines_before: int) -> UserError:
         if row is not None:
             return UserError(
-                f"Row {row.number} of {self.name} has {row.actual_columns} cell(s), but the table "
-                f"has {row.expected_columns} columns, separated by {self.separator!r}: "
-                f"{row.text[:80]!r}. Correct the row, or put quotes around a cell that holds the "
-                "separator."
+                f"Row {lines_before + row.number} of {self.name} has {row.actual_columns} cell(s), "
+                f"but the table has {row.expected_columns} columns, separated by "
+                f"{self.separator!r}: {row.text[:80]!r}. Correct the row, or put quotes around a "
+                "cell that holds the separator."
             )
         if "UTF8" in str(error):
             return self._not_text(error)

@@ -18,7 +18,7 @@ def run(config: PrecomputeConfig) -> dict[str, Any]:
     location = config.store or str(cache_folder())
     with (
         open_executor(config, config.memory, trains=False) as executor,
-        open_graph(config) as exact,
+        open_graph(config, executor=executor) as exact,
     ):
         source = compressed(exact, config.components or 0, config.memory)
         if config.dry_run:

@@ -87,7 +87,7 @@ def _graph(
     """The store to predict on and, where that may lack some nodes, the source that has all."""
     if config.data and config.has_source:
         data = _read_like(config.data, run)
-        with open_graph(config, data, run.encoding["source"]) as source:
+        with open_graph(config, data, run.encoding["source"], executor) as source:
             yield _snapshot_store(config, run, source, executor), source
         return
     if config.store:
@@ -97,7 +97,7 @@ def _graph(
     if store.complete or config.keep != "all":
         yield store, None
         return
-    with open_graph(config, _own_data(run), run.encoding["source"]) as source:
+    with open_graph(config, _own_data(run), run.encoding["source"], executor) as source:
         yield store, source
 
 

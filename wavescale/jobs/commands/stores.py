@@ -31,6 +31,7 @@ def open_graph(
     config: GraphConfig,
     data: datasets.DataConfig | None = None,
     encoding: dict[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Iterator[datasets.Source]:
     """The source of `data`, by default the command's, with a scratch folder while it is in use."""
     data = data or config.data
@@ -38,7 +39,7 @@ def open_graph(
     with temporary_folder(config.scratch) as scratch:
         settings = data, scratch, memory_budget(config.memory), encoding
         if config.graph is None:
-            yield datasets.open_source(*settings)
+            yield datasets.open_source(*settings, executor)
         else:
             yield datasets.from_memory(config.graph, *settings)
 
@@ -93,7 +94,7 @@ def training_store(
         settings.keep = "all"
     # A named store stays exact unless the user asks: other models and programs may read it.
     components = (config.components or 0) if config.store else wanted_components(config)
-    with open_graph(config) as exact:
+    with open_graph(config, executor=executor) as exact:
         source = datasets.compressed(exact, components, config.memory)
         settings = without_needless_work(settings, source)
         return ensure_store(settings, source, executor, replacement=replacement)

@@ -5,10 +5,12 @@ The result therefore does not depend on the number of threads.
 """
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from numba import njit
 
+from wavescale.common.progress import track
 from wavescale.common.resources import threads
 from wavescale.common.spans import spans
 from wavescale.common.threads import thread_map
@@ -43,12 +45,11 @@ def propagate_labels(
         out = choices[span.start : span.stop]
         _choose(*sample, labels, weights, loads, capacity, first + span.start, salt, out)
 
-    for salt in range(rounds):
-        for batch in batches:
-            work = partial(choose, batch.start, salt)
-            tasks = spans(len(batch), max(_NODES_PER_TASK, len(batch) // (4 * threads())))
-            thread_map(work, tasks, threads())
-            _move(labels, weights, loads, capacity, batch.start, choices[: len(batch)])
+    steps = list(product(range(rounds), batches))
+    for salt, batch in track(steps, "Grouping nodes", len(steps), "batch"):
+        tasks = spans(len(batch), max(_NODES_PER_TASK, len(batch) // (4 * threads())))
+        thread_map(partial(choose, batch.start, salt), tasks, threads())
+        _move(labels, weights, loads, capacity, batch.start, choices[: len(batch)])
 
 
 @njit(nogil=True, cache=True)

@@ -9,7 +9,7 @@ from wavescale.models.units import log_scales
 from wavescale.runs.run import RECIPES
 from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.defaults import candidates
-from wavescale.training.recipes.forms import Form, Forms, plan_forms
+from wavescale.training.recipes.forms import Form, Forms, is_large, plan_forms
 from wavescale.training.recipes.label_channels import with_labels
 from wavescale.training.recipes.selection import Selection
 from wavescale.training.recipes.smoothing import discard_unused, smoothings, try_smoothing
@@ -31,6 +31,10 @@ def search_recipes(
     search, without_labels = Selection(trainer, recipe.select, forms.base.of(base)), None
     answer = search.committee if forms.pooled else search.train_best
 
+    trainer.shares_stages = is_large(shape) or not forms.pooled
+    trainer.fit_ahead(
+        [search.best, *(form.of(base) for form in forms.plain if not wanted.log_target)]
+    )
     if recipe.select:
         search.train_best()  # The base, outside `optional`: its failure ends the run.
     if wanted.log_target:
@@ -38,7 +42,7 @@ def search_recipes(
             plan = ChannelPlan(log_scales=log_scales(trainer.train.values))
             search.offer(replace(search.best, name="log-target", channels=plan))
             base = replace(base, channels=search.best.channels)
-    _try_forms(search, base, forms.plain)
+    _try_forms(search, [form.of(base) for form in forms.plain])
     if recipe.select:
         without_labels = answer()
 
@@ -83,13 +87,18 @@ def _smooth_works(search: Selection) -> bool:
     return 1 - best.valid < _MOST_ERROR * (1 - objective.measure(guess, labels))
 
 
-def _try_forms(search: Selection, base: Stage, forms: list[Form]) -> None:
-    for form in forms:
-        with search.optional(form.name, automatic=True):
-            stage = form.of(base)
-            if stage.channels.hops and stage.channels.relay and not form.relay:
-                stage = search.with_channels(stage, replace(stage.channels, relay=False))
+def _try_forms(search: Selection, stages: list[Stage]) -> None:
+    search.trainer.fit_ahead(stages)
+    for stage in stages:
+        with search.optional(stage.name, automatic=True):
             search.offer(stage)
+
+
+def _in_form(search: Selection, base: Stage, form: Form) -> Stage:
+    stage = form.of(base)
+    if stage.channels.relay and not form.relay:
+        return search.with_channels(stage, replace(stage.channels, relay=False))
+    return stage
 
 
 def _try_labels(search: Selection, base: Stage, forms: Forms, recipe: RecipeConfig) -> None:
@@ -100,8 +109,11 @@ def _try_labels(search: Selection, base: Stage, forms: Forms, recipe: RecipeConf
         each.model for each in trainer.fitted if each.stage.channels.log_scales == plan.log_scales
     )
     start = next(alike) if forms.continues else None
-    search.offer(replace(first.of(base), start=start))
-    _try_forms(search, base, others)
+    leading = replace(first.of(base), start=start)
+    following = [_in_form(search, base, form) for form in others]
+    trainer.fit_ahead([leading, *following])
+    search.offer(leading)
+    _try_forms(search, following)
 
 
 def _try_smoothing(
