@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from threading import Lock
 
@@ -18,7 +19,7 @@ def thread_map[Item, Result](
     count: int,
     cancel: Callable[[], None] = lambda: None,
 ) -> list[Result]:
-    """`list(map(work, items))` on `count` threads, of which the caller's is one.
+    """`list(map(work, items))` on `count` threads, of which the caller's takes the first item.
 
     Each takes the next item when it is free, so lazy items are not read ahead. After an error or
     Ctrl-C no item is begun, and `cancel` is called to cut short those under way.
@@ -36,8 +37,8 @@ def thread_map[Item, Result](
         with lock:
             return None if errors else next(stream, None)
 
-    def drain() -> None:
-        for index, item in iter(take, None):
+    def drain(taken: list[tuple[int, Item]]) -> None:
+        for index, item in chain((taken.pop() for _ in range(len(taken))), iter(take, None)):
             results[index] = work(item)
 
     def guarded(step: Callable[[], object]) -> None:
@@ -48,9 +49,10 @@ def thread_map[Item, Result](
             cancel()
 
     with ThreadPoolExecutor(helpers) as pool:
+        own = [next(stream)]
         for _ in range(helpers):
-            pool.submit(guarded, drain)
-        guarded(drain)
+            pool.submit(guarded, partial(drain, []))
+        guarded(partial(drain, own))
         guarded(pool.shutdown)
     if errors:
         raise errors[0]  # Later ones may come from the cancelling.

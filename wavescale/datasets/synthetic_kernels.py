@@ -12,6 +12,7 @@ from numba import njit
 U64, U32 = np.uint64, np.uint32
 BUCKET_BITS = 7
 RANK_BITS = 12
+STRIDE = 512
 GOLDEN = U64(0x9E3779B97F4A7C15)
 LOW_HALF = U64(0xFFFFFFFF)
 FAR_EDGES = U64(0.2 * 2**32)
@@ -47,13 +48,28 @@ def _below(bits: np.uint64, bound: np.uint64) -> np.uint64:
 
 
 @njit(inline="always")
-def _node_at(x: np.uint64, shuffle: Shuffle) -> np.uint64:
-    while True:
-        x = ((x ^ shuffle.key) * FORWARD[0]) & shuffle.mask
-        x = ((x ^ (x >> shuffle.shift)) * FORWARD[1]) & shuffle.mask
-        x ^= x >> shuffle.shift
-        if x < shuffle.nodes:
-            return x
+def _shuffle_once(values: np.ndarray, shuffle: Shuffle) -> None:
+    key, mask, shift = U32(shuffle.key), U32(shuffle.mask), U32(shuffle.shift)
+    for i in range(len(values)):
+        x = U32(U32(values[i] ^ key) * U32(FORWARD[0])) & mask
+        x = U32(U32(x ^ U32(x >> shift)) * U32(FORWARD[1])) & mask
+        values[i] = x ^ U32(x >> shift)
+
+
+@njit(inline="always")
+def _to_nodes(places: np.ndarray, shuffle: Shuffle, again: np.ndarray, at: np.ndarray) -> None:
+    """In place. What lands beyond the last node is shuffled again; `again` and `at` are scratch."""
+    count = len(places)
+    for i in range(count):
+        again[i], at[i] = places[i], i
+    while count:
+        _shuffle_once(again[:count], shuffle)
+        left = U32(0)
+        for i in range(count):
+            value, index = again[i], at[i]
+            places[index], again[left], at[left] = value, value, index
+            left += U32(value >= shuffle.nodes)
+        count = left
 
 
 @njit(inline="always")
@@ -93,19 +109,28 @@ def fill_edges(
     buckets: np.ndarray,
     ranks: np.ndarray,
 ) -> None:
-    for i in range(len(src)):
-        counter = U64(3) * U64(first + i)
-        places, members = _hash(key, counter), _hash(key, counter + U64(1))
-        near = _below(places, shuffle.nodes)
-        far = _below(places >> U64(32), shuffle.nodes)
-        leaves = (_hash(key, counter + U64(2)) & LOW_HALF) < FAR_EDGES
-        a = _community_at(near, starts, buckets)
-        b = _community_at(far if leaves else near, starts, buckets)
-        src[i] = _member(members, starts[a], starts[a + 1], ranks)
-        dst[i] = _member(members >> U64(32), starts[b], starts[b + 1], ranks)
-    for i in range(len(src)):
-        src[i] = _node_at(U64(src[i]), shuffle)
-        dst[i] = _node_at(U64(dst[i]), shuffle)
+    # One short loop for each step: those vectorise, or let their cache misses overlap.
+    ends, draws = np.empty(2 * STRIDE, U32), np.empty(2 * STRIDE, U32)
+    again, at = np.empty(2 * STRIDE, U32), np.empty(2 * STRIDE, U32)
+    for begin in range(0, len(src), STRIDE):
+        for i in range(STRIDE):
+            counter = U64(3) * U64(first + begin + i)
+            places, members = _hash(key, counter), _hash(key, counter + U64(1))
+            leaves = (_hash(key, counter + U64(2)) & LOW_HALF) < FAR_EDGES
+            ends[i] = _below(places, shuffle.nodes)
+            ends[STRIDE + i] = _below(places >> U64(32) if leaves else places, shuffle.nodes)
+            draws[i], draws[STRIDE + i] = U32(members), U32(members >> U64(32))
+        for i in range(2 * STRIDE):
+            at[i] = buckets[ends[i] >> U32(BUCKET_BITS)]
+        for i in range(2 * STRIDE):
+            community = U64(at[i])
+            while starts[community + U64(1)] <= ends[i]:
+                community += U64(1)
+            ends[i] = _member(U64(draws[i]), starts[community], starts[community + U64(1)], ranks)
+        _to_nodes(ends, shuffle, again, at)
+        own_src, own_dst = src[begin : begin + STRIDE], dst[begin : begin + STRIDE]
+        for i in range(len(own_src)):
+            own_src[i], own_dst[i] = ends[i], ends[STRIDE + i]
 
 
 @njit(nogil=True, cache=True)

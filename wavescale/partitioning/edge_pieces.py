@@ -59,6 +59,7 @@ class EdgePieces:
             advance(len(span))
 
     def get(self, span: range) -> Edges:
+        self.spill.check()
         if isinstance(self.source, RandomAccessSource):
             src, dst, weight = self.source.edge_range(span.start, span.stop)
             return Edges(np.ascontiguousarray(src), np.ascontiguousarray(dst), weight)

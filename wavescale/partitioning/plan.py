@@ -162,7 +162,7 @@ def plan_rows(
     buffers = copies * 4 * pieces.feature_rows * features
     method = config.partition.method if parts > 1 else "ranges"
     # Features are still being read while the nodes are partitioned.
-    reading = _partition_bytes(shape, method) + 36 * pieces.edges + buffers
+    reading = _partition_bytes(shape, method) + 52 * pieces.edges + buffers
     per_thread = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
     value = 2 if bank.dtype == "float16" else 4
     adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes

@@ -42,7 +42,7 @@ class Spill:
 
     def put(self, name: str, values: np.ndarray) -> None:
         """Take over `values`."""
-        self._check()
+        self.check()
         values = values.reshape(-1)
         with self._lock:
             if self.held + values.nbytes <= self.hold and name not in self._arrays:
@@ -57,7 +57,7 @@ class Spill:
     def get(self, name: str, dtype: DTypeLike, start: int, stop: int) -> np.ndarray:
         """Values that must not be written to."""
         if name in self._arrays:
-            self._check()
+            self.check()
             return self._arrays[name][start:stop]
         values = np.empty(stop - start, dtype)
         self.read_into(name, start, values)
@@ -65,7 +65,7 @@ class Spill:
 
     def read_into(self, name: str, start: int, values: np.ndarray) -> None:
         """Fill the flat `values` from position `start` on."""
-        self._check()
+        self.check()
         if name in self._arrays:
             values[:] = self._arrays[name][start : start + len(values)]
         elif len(values):
@@ -94,6 +94,7 @@ class Spill:
         """Stop the threads that still use this, after one of them has failed."""
         self._cancelled = True
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """End the calling thread's work if it has been cancelled."""
         if self._cancelled:
             raise CancelledError
