@@ -1,6 +1,9 @@
 """Workers read a table's parts, and the store is what one process writes."""
 
+import os
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.datasets.graphs import MEMORY
@@ -79,6 +82,24 @@ def test_files_that_only_the_driver_has_are_read_there(build, tmp_path, monkeypa
             raise FileNotFoundError(part.name)
 
     on_reading(monkeypatch, absent_elsewhere)
+    assert contents(build(opened(tables, hosts), "shared", hosts)) == contents(alone)
+
+
+def test_another_hosts_file_of_the_same_name_is_not_read(build, tmp_path):
+    tables, own, other = write_tables(tmp_path, "parquet"), tmp_path / "own", tmp_path / "other"
+    pq.write_table(EDGES[:23].take([*range(1, 23), 1]), other, row_group_size=5)
+    os.utime(other, (0, 0))
+
+    class OlderCopy(Watched):
+        def map(self, task, items):
+            (tables[0] / "0.parquet").rename(own)
+            other.rename(tables[0] / "0.parquet")
+            results = super().map(task, items)
+            (tables[0] / "0.parquet").rename(other)
+            own.rename(tables[0] / "0.parquet")
+            return results
+
+    alone, hosts = build(opened(tables, InProcess()), "alone"), OlderCopy()
     assert contents(build(opened(tables, hosts), "shared", hosts)) == contents(alone)
 
 

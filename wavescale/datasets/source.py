@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from wavescale.common.options import require, require_choice
 from wavescale.common.spans import spans
+from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
 
@@ -138,6 +139,10 @@ class Source(ABC):
     def ids(self) -> pa.ChunkedArray | None:
         """The user's own id of each node; None where the ids are 0 … n − 1."""
         return None
+
+    def files(self) -> list[File]:
+        """Those that the fragments read."""
+        return []
 
     def needs_float32(self) -> bool:
         """Whether float16 would leave the usual values of some feature indistinguishable."""

@@ -41,7 +41,7 @@ class EdgePieces:
                 for fragment in fragments
                 if (own := [span for span in missing if span.start in fragment.span])
             ]
-            share(executor, jobs, "Reading edges")
+            share(executor, jobs, self.source.files(), "Reading edges")
         else:
             with Progress("Reading edges", sum(map(len, missing)), "edge") as progress:
                 self._spill(fragments, missing, progress.advance)

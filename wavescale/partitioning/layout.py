@@ -49,7 +49,8 @@ def read_and_order(
         if features.is_shared(readers):
             read_edges()
             on_a_host: Callable[[], Any] = partial(_on_all_cores, order, readers.workers_per_host)
-            features.load(run=lambda jobs: share(readers, [on_a_host, *jobs], "Reading")[1:])
+            run = partial(share, readers, files=features.source.files(), label="Reading")
+            features.load(run=lambda jobs: run([on_a_host, *jobs])[1:])
         else:
             if edges.is_shared(readers):
                 read_edges()

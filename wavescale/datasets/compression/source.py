@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from wavescale.datasets.compression.algebra import project
 from wavescale.datasets.compression.fitting import Fitting, Sampled, request_digest
-from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fingerprints import File, digest
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.moments import Moments, standardise
 from wavescale.datasets.source import GraphShape, Labels, Source
@@ -124,6 +124,9 @@ class CompressedSource(Source):
 
     def ids(self) -> pa.ChunkedArray | None:
         return self.exact.ids()
+
+    def files(self) -> list[File]:
+        return self.exact.files()
 
     def needs_float32(self) -> bool:
         return self.exact.needs_float32()

@@ -44,6 +44,7 @@ def _blocks_ahead(memory: int) -> int:
 class Matrix(ABC):
     """Rows of numbers in a file."""
 
+    path: Path
     name: str
 
     @property

@@ -13,7 +13,7 @@ from wavescale.common.threads import ordered_map
 from wavescale.datasets.checks import Where, checked_features, checked_nodes
 from wavescale.datasets.config import OGB_DATASETS, DataConfig, NamedConfig, OgbFolderConfig
 from wavescale.datasets.downloads import dataset_root, fetch_folder
-from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fingerprints import File, digest
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import labelled_rows, make_labels
 from wavescale.datasets.ogb.layout import Relation, missing, read_layout, required_csv
@@ -98,6 +98,10 @@ class OgbSource(Source):
         drawn = None if self._splits else ["by id", self.config.seed, self.config.snapshot]
         missing = [] if self.config.missing_labels is None else [self.config.missing_labels]
         return digest(settings, drawn, [each and each.fingerprint() for each in files], *missing)
+
+    def files(self) -> list[File]:
+        matrices = [*(relation.ends for relation in self.layout.relations), *self._feature_files]
+        return [File.local(matrix.path) for matrix in matrices]
 
     def working_bytes(self) -> int:
         shape, averaged = self.shape, not all(kind.features for kind in self.layout.types)

@@ -17,7 +17,7 @@ from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.checks import checked_weights
 from wavescale.datasets.config import ColumnsConfig, TablesConfig
-from wavescale.datasets.fingerprints import digest, remembered
+from wavescale.datasets.fingerprints import File, digest, remembered
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, Source
@@ -254,6 +254,9 @@ class TableSource(Source):
     def encoding(self) -> dict[str, Any]:
         left_out = {"left_out": self._summary["left_out"]} if self._summary["left_out"] else {}
         return {"columns": self._summary["columns"]} | left_out
+
+    def files(self) -> list[File]:
+        return self._files
 
     def needs_float32(self) -> bool:
         return self._summary["needs_float32"]

@@ -94,14 +94,15 @@ def tally_columns(
 ) -> list[Tally]:
     """`sampled` are ascending rows. Workers each take some of a Parquet table's plain numbers."""
     plain = [column for column in columns if column["kind"] in SCALARS]
-    by_column = all(isinstance(part, ParquetPart) for part in table.parts)
+    files = [part.file for part in table.parts if isinstance(part, ParquetPart)]
+    by_column = len(files) == len(table.parts)
     if not (by_column and repays_sharing(executor, len(plain), len(plain) * table.count_rows())):
         return _tally(table, columns, sampled)
     lean = copy.copy(table)
     lean.memory //= executor.workers_per_host
     shares = spans(len(plain), -(-len(plain) // executor.workers))
     jobs = [partial(_tally, lean, plain[each.start : each.stop], sampled) for each in shares]
-    shared = chain.from_iterable(share(executor, jobs, _CHECKING))
+    shared = chain.from_iterable(share(executor, jobs, files, _CHECKING))
     others = iter(_tally(table, [c for c in columns if c["kind"] not in SCALARS], sampled))
     return [next(shared if column["kind"] in SCALARS else others) for column in columns]
 
