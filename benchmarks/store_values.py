@@ -3,11 +3,13 @@
 Only the generator's edges and features are used, and none of Wavescale's kernels.
 """
 
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 import torch
+from numba import njit
 from torch import Tensor
 
 from benchmarks.results import print_result
@@ -18,29 +20,46 @@ CHUNK = 2**25
 WATCHED_ROWS = 20
 
 
-def distinct_edges(source: RandomAccessSource, device: str) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each undirected edge once, in groups that are small enough to sort."""
-    groups = [[] for _ in range(1 + source.shape.edges // 2**27)]
-    for edges in source.edges(CHUNK):
-        src, dst = (torch.from_numpy(ends).to(device).long() for ends in edges[:2])
-        keys = (torch.minimum(src, dst) << 32 | torch.maximum(src, dst))[src != dst]
-        for index, group in enumerate(groups):
-            group.append(keys[keys % len(groups) == index])
-    while groups:
-        keys = torch.cat(groups.pop())
-        keys = keys.unique() if keys.is_cuda else torch.from_numpy(np.sort(keys.numpy()))
-        keys = keys.unique_consecutive()
-        yield (keys >> 32).int(), (keys & 0xFFFFFFFF).int()
+def distinct_edges(source: RandomAccessSource, folder: Path) -> list[Path]:
+    """Files of `u << 32 | v`: each undirected edge once, in groups small enough to sort."""
+    paths = [folder / str(index) for index in range(1 + source.shape.edges // 2**27)]
+    for src, dst, _ in source.edges(CHUNK):
+        keys = np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst)
+        keys = keys[src != dst]
+        keys.sort()
+        cuts = np.arange(1, len(paths)) * source.shape.nodes // len(paths) << 32
+        for path, group in zip(paths, np.split(keys, keys.searchsorted(cuts)), strict=True):
+            with path.open("ab") as file:
+                group.tofile(file)
+    for path in paths:
+        keys = np.fromfile(path, np.int64)
+        keys.sort()
+        keys[np.diff(keys, prepend=-1) > 0].tofile(path)
+    return paths
 
 
-def adjacency_product(source: RandomAccessSource, device: str) -> Callable[[Tensor], Tensor]:
-    groups, nodes = list(distinct_edges(source, device)), source.shape.nodes
+@njit
+def _add_both_ways(keys: np.ndarray, x: np.ndarray, total: np.ndarray) -> None:
+    for key in keys:
+        u, v = key >> 32, key & 0xFFFFFFFF
+        for column in range(x.shape[1]):
+            total[u, column] += x[v, column]
+            total[v, column] += x[u, column]
+
+
+def adjacency_product(paths: list[Path], device: str) -> Callable[[Tensor], Tensor]:
+    """A GPU holds the edges; a CPU reads them for each product, to leave room for the columns."""
     if device == "cpu":
-        halves = [
-            scipy.sparse.csr_array((np.ones(len(u)), (u.numpy(), v.numpy())), (nodes, nodes))
-            for u, v in groups
-        ]
-        return lambda x: torch.from_numpy(sum(h @ x.numpy() + h.T @ x.numpy() for h in halves))
+
+        def streamed(x: Tensor) -> Tensor:
+            total = np.zeros(x.shape)
+            for path in paths:
+                _add_both_ways(np.fromfile(path, np.int64), x.numpy(), total)
+            return torch.from_numpy(total)
+
+        return streamed
+    held = (torch.from_numpy(np.fromfile(path, np.int64)).to(device) for path in paths)
+    groups = [((keys >> 32).int(), (keys & 0xFFFFFFFF).int()) for keys in held]
 
     def product(x: Tensor) -> Tensor:
         total = torch.zeros_like(x)
@@ -70,8 +89,15 @@ def default_bank(
 
 def check_values(store: Store, source: RandomAccessSource, device: str = "cpu") -> None:
     """Print the worst errors over the stored rows, and raise if one is beyond its bound."""
+    with tempfile.TemporaryDirectory(dir=Path(store.folder.path("")).parent) as folder:
+        product = adjacency_product(distinct_edges(source, Path(folder)), device)
+        _compare(store, source, product, device)
+
+
+def _compare(
+    store: Store, source: RandomAccessSource, product: Callable[[Tensor], Tensor], device: str
+) -> None:
     nodes, columns = source.shape.nodes, [0, source.shape.features - 1]
-    product = adjacency_product(source, device)
     degree = product(torch.ones(nodes, 1, dtype=torch.float64, device=device))
     order = torch.from_numpy(store.source_order(np.arange(nodes))).to(device)
     if not torch.equal(degree[order, 0].float().cpu(), store.degrees()):

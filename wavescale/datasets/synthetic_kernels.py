@@ -69,7 +69,7 @@ def _to_nodes(places: np.ndarray, shuffle: Shuffle, again: np.ndarray, at: np.nd
             value, index = again[i], at[i]
             places[index], again[left], at[left] = value, value, index
             left += U32(value >= shuffle.nodes)
-        count = left
+        count = int(left)
 
 
 @njit(inline="always")
