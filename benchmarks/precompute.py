@@ -3,7 +3,7 @@
 python -m benchmarks.precompute csv --scale 0.25 [--device cuda]   against the usual pipeline
 python -m benchmarks.precompute bounded    memory=1500MB against no bound
 python -m benchmarks.precompute npz        a tenth of papers100M's shape against a hundredth
-python -m benchmarks.precompute workers    two one-core workers against one
+python -m benchmarks.precompute earlier --checkout DIR             against another version's
 python -m benchmarks.precompute papers --device cuda               all of papers100M's shape
 python -m benchmarks.precompute generator  the generator's own share of that
 """
@@ -35,16 +35,19 @@ class Benchmark:
     device: str
     check: bool
     cold: bool
+    checkout: Path | None
 
-    def precompute(self, label: str, *keys: str, cores: int | None = None) -> CommandCost:
-        """Run the command into a fresh store, on the first `cores` cores if that is given."""
+    def precompute(
+        self, label: str, *keys: str, cores: int | None = None, folder: Path | None = None
+    ) -> CommandCost:
+        """Run the command into a fresh store, on the first `cores` cores, with `folder`'s code."""
         store = self.work / "store"
         shutil.rmtree(store, ignore_errors=True)
         os.sync()  # An earlier run's writes are not this one's cost.
         chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
         places = f"store={store}", f"scratch={self.work}", f"device={self.device}"
         pinned = ["taskset", "-c", chosen] if cores else []
-        cost = run_command([*pinned, *WAVESCALE, "precompute", *keys, *places])
+        cost = run_command([*pinned, *WAVESCALE, "precompute", *keys, *places], folder)
         stages = open_store(store).manifest["timings"]
         print(
             f"{label}: {cost.seconds:.1f} s, {format_size(cost.peak_bytes)}; {stages}", flush=True
@@ -108,16 +111,19 @@ class Benchmark:
         print_limit("Time over that of a tenth of the size", large.seconds / small.seconds, 15)
         self.check_values("papers100M", scale)
 
-    def workers(self, scale: float = 0.1) -> None:
-        """Each worker has 4GB, as it would on a host of its own. Ray's start is included."""
-        self.warm_up("npz")
-        keys = *self.source("npz", "papers100M", scale), *SPLIT_ROWS
-        one, two = (
-            self.precompute(f"workers={n}", *keys, f"workers={n}", f"memory={4 * n}GB", cores=n)
-            for n in (1, 2)
-        )
-        print_ratio("Two one-core workers against one", one.seconds, two.seconds, 1.6)
-        print_limit("Memory with Ray, GB", two.peak_bytes / 1e9, 8)
+    def earlier(self, share: float = 1.0) -> None:
+        """A quarter of products and a tenth of papers100M, each after a run that compiles."""
+        for kind, shape, scale, rows in (
+            ("csv", "products", 0.25, ()),
+            ("npz", "papers100M", 0.1, SPLIT_ROWS),
+        ):
+            seconds = []
+            for name, folder in (("The checkout", self.checkout), ("This version", None)):
+                for size in (WARM_UP_SCALES[shape], scale * share):
+                    keys, label = self.source(kind, shape, size), f"{name}, {size:g} of {shape}"
+                    cost = self.precompute(label, *keys, *rows, folder=folder)
+                seconds.append(cost.seconds)
+            print_ratio(f"{kind} to store, against {self.checkout}", seconds[0], seconds[1], 1.5)
 
     def papers(self, scale: float = 1.0) -> None:
         """Reading files is left out: the generator is asked for edges and columns as needed."""
@@ -140,18 +146,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("case", choices=("csv", "bounded", "npz", "workers", "papers", "generator"))
+    parser.add_argument("case", choices=("csv", "bounded", "npz", "earlier", "papers", "generator"))
     parser.add_argument("--scale", type=float, help="of the graph; by default the target's")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--files", type=Path, default=cache_folder() / "benchmarks")
     parser.add_argument("--no-check", action="store_true", help="skip recomputing the values")
     parser.add_argument("--cold", action="store_true", help="skip the run that compiles kernels")
+    parser.add_argument("--checkout", type=Path, help="of the version that `earlier` times")
     options = parser.parse_args()
+    if options.case == "earlier" and not options.checkout:
+        parser.error("earlier needs --checkout.")
     print_hardware(options.device)
     options.files.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.files) as work:
         benchmark = Benchmark(
-            options.files, Path(work), options.device, not options.no_check, options.cold
+            options.files,
+            Path(work),
+            options.device,
+            not options.no_check,
+            options.cold,
+            options.checkout,
         )
         getattr(benchmark, options.case)(*filter(None, [options.scale]))
 

@@ -44,6 +44,12 @@ def test_all_rows_are_kept_where_they_fit(plan_papers):
         plan_papers(disk=120 * 10**9, keep="all")
 
 
+def test_buckets_take_the_memory_that_the_hops_need_later(plan_papers):
+    planned = plan_papers(memory="20GB", keep="labelled", halo=0)
+    assert planned.hold < 2e9 < 14e9 < planned.hold_buckets
+    assert planned.memory_bytes <= 20e9
+
+
 @pytest.mark.parametrize("method", ["locality", "ranges", "metis"])
 def test_a_refusal_names_the_memory_that_is_enough(plan_papers, method):
     fields = {"keep": "labelled", "partition": graphs.settings(None, method).partition}

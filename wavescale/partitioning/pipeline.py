@@ -53,9 +53,11 @@ class Pipeline:
             layout = read_and_order(edges, self._features, labels, self.plan, readers)
 
             # 3. Build the adjacency, in that order.
+            attempt.spill.limit(self.plan.hold_buckets)
             adjacency = build_adjacency(
                 attempt, executor, edges, layout["order"], layout["starts"], self.plan.threads
             )
+            attempt.spill.limit(self.plan.hold)
             manifest |= Manifest(
                 name=self.source.name,
                 settings=settings,

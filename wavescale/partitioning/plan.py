@@ -78,6 +78,8 @@ class Plan:
     """Whether the workers have room to read the files themselves."""
     hold: int
     """Bytes of temporary arrays that stay in memory."""
+    hold_buckets: int
+    """The same while the adjacency is built, which needs little memory of its own."""
     memory_bytes: int
     store_bytes: int
     scratch_bytes: int
@@ -185,7 +187,8 @@ def plan_rows(
             f"command, which has {format_size(usable_memory())} free. Run it on a larger one."
         )
     columns, threads = plan_columns(capacity, costs), capacity.threads_for(8 * nodes, per_thread)
-    busiest = max(columns.host_bytes, 8 * nodes + threads * per_thread) * capacity.workers_per_host
+    bucketing = 8 * nodes + threads * per_thread
+    busiest = max(columns.host_bytes, bucketing) * capacity.workers_per_host
     shared_reading = reading + capacity.workers_per_host * (source.working_bytes() + buffers)
     workers_read = not capacity.in_process and shared_reading <= capacity.host
     working = max(shared_reading if workers_read else reading, busiest)
@@ -195,6 +198,7 @@ def plan_rows(
     spilled = 0 if direct and source.normalize == "none" else 4 * nodes * features
     buckets = 2 * shape.edges * (8 + 4 * shape.weighted)
     hold = capacity.in_process * min(capacity.host - working, spilled + max(buckets, responses))
+    hold_buckets = capacity.in_process * min(capacity.host - bucketing, hold + buckets)
     durable = responses * (columns.width < features)
     return Plan(
         name=source.name,
@@ -214,10 +218,15 @@ def plan_rows(
         threads=threads,
         workers_read=workers_read,
         hold=hold,
-        memory_bytes=capacity.total(working + hold),
+        hold_buckets=hold_buckets,
+        memory_bytes=capacity.total(
+            max(working + hold, bucketing + min(hold_buckets, spilled + buckets))
+        ),
         store_bytes=adjacency + 4 * nodes + responses + 12 * rows,
         scratch_bytes=max(
-            spilled + max(buckets, responses) - hold, max(spilled - hold, 0) + durable
+            spilled + buckets - hold_buckets,
+            spilled + responses - hold,
+            max(spilled - hold, 0) + durable,
         ),
     )
 
