@@ -7,6 +7,7 @@ set -euo pipefail
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0  # Or Ray holds the nodes for 30 s after the job.
 gpus=${SLURM_GPUS_ON_NODE:-0}
 node=(--block --num-cpus="${SLURM_CPUS_PER_TASK:?Give sbatch --cpus-per-task}" --num-gpus="$gpus")
 step=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK")
