@@ -20,6 +20,7 @@ from wavescale.filters.operators import Operator, Outputs, allocate, in_whole_ve
 _SIDE_BY_SIDE_VALUES = 1 << 23
 """Folds share a pass over the adjacency while their nodes × columns stay below this."""
 _PUSHED_VALUES = 1 << 20
+_NODES_PER_SOURCE, _FEWEST_NODES = 6, 1 << 16
 SIDE_BY_SIDE_BYTES = 12 * _SIDE_BY_SIDE_VALUES
 
 
@@ -51,6 +52,14 @@ def cross_fit(
     """
     width, rows = seeds.values.shape[1], None if rows is None else upload(rows, graph.device)
     nodes, values, fold = (upload(t, graph.device) for t in (seeds.nodes, seeds.values, seeds.fold))
+    if rows is None and gate is None and _has_few_sources(graph, route, len(nodes)):
+        # Only training nodes need the folds apart, so a fold's first and last hop take few edges.
+        totals = [
+            each.clone() for each in _Walker(graph, route, None, width, None).walk(nodes, values)
+        ]
+        for total, apart in zip(totals, cross_fit(graph, seeds, route, nodes), strict=True):
+            total[nodes] = apart
+        return totals
     together = min(max(_SIDE_BY_SIDE_VALUES // (graph.num_nodes * width), 1), seeds.folds)
     walker = _Walker(graph, route, rows, together * width, gate)
     own = nodes if walker.slots is None else walker.slots[nodes].long()
@@ -68,6 +77,12 @@ def cross_fit(
         # A training node hears one fold fewer than the nodes that are scored.
         total[own[own >= 0]] *= seeds.folds / (seeds.folds - 1)
     return totals
+
+
+def _has_few_sources(graph: Graph, route: Route, sources: int) -> bool:
+    """Not on a GPU, whose hops cost little and which would `push` in no fixed order."""
+    can_push = route.hops[0] == "s" and graph.device.type == "cpu"
+    return can_push and graph.num_nodes >= max(_NODES_PER_SOURCE * sources, _FEWEST_NODES)
 
 
 class _Walker:
@@ -93,7 +108,7 @@ class _Walker:
         for taken, hop in enumerate(self.route.hops[:last], 1):
             stop = taken in self.route.stops
             if taken == 1 and hop == "s" and self.rows is not None:
-                # A store of some rows means that few are labelled: visit their edges alone.
+                # Wanting some rows means that few are labelled: visit their edges alone.
                 push(self.graph, sources, values, y)
                 divisor = self.operator.divisor(self.graph.degree[self.rows])
                 torch.mul(y[self.rows], divisor, out=self.arrived)

@@ -54,7 +54,7 @@ def added_rows(store, groups, ids):
 @given(
     seed=st.integers(0, 99),
     folds=st.integers(2, 7),
-    hops=st.sampled_from(["s", "ssss", "io", "oio"]),
+    hops=st.sampled_from(["s", "ss", "ssss", "io", "oio"]),
     room=st.sampled_from([1, 250, 10**6]),
     some_rows=st.booleans(),
 )
@@ -71,6 +71,8 @@ def test_cross_fit_is_the_dense_product_without_the_own_fold(seed, folds, hops, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crossfit, "_SIDE_BY_SIDE_VALUES", room)
         patch.setattr(crossfit, "_PUSHED_VALUES", room)
+        patch.setattr(crossfit, "_FEWEST_NODES", room)
+        patch.setattr(crossfit, "_NODES_PER_SOURCE", 2)
         results = cross_fit(graph, seeds, route, torch.tensor(rows) if some_rows else None)
     for stop, result in zip(route.stops, results, strict=True):
         matrix = np.eye(30)

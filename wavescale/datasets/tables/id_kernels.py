@@ -85,12 +85,18 @@ def _search(
 @njit(nogil=True, cache=True)
 def insert(slots: np.ndarray, offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
     """Fill `slots`, and return for each key the position of the first that equals it."""
-    firsts = np.empty(len(offsets) - 1, np.int32)
-    for i in range(len(firsts)):
-        at = _search(slots, offsets, text, text, offsets[i], offsets[i + 1])
-        if slots[at] == 0:
-            slots[at] = (_hash(text, offsets[i], offsets[i + 1]) << HALF) | U64(i + 1)
-        firsts[i] = _position(slots[at])
+    firsts, codes = np.empty(len(offsets) - 1, np.int32), np.empty(GROUP, np.uint64)
+    for first in range(0, len(firsts), GROUP):
+        stop = min(first + GROUP, len(firsts))
+        for i in range(first, stop):
+            codes[i - first] = _hash(text, offsets[i], offsets[i + 1])
+        for i in range(first, stop):  # Fetches the group's slots at once, as `look_up` does.
+            firsts[i] = _position(slots[_home(codes[i - first], len(slots))])
+        for i in range(first, stop):
+            at = _search(slots, offsets, text, text, offsets[i], offsets[i + 1])
+            if slots[at] == 0:
+                slots[at] = (codes[i - first] << HALF) | U64(i + 1)
+            firsts[i] = _position(slots[at])
     return firsts
 
 
