@@ -23,8 +23,9 @@ CPU_BLOCK_WIDTH = 32
 
 
 def in_whole_vectors(width: int) -> int:
-    """`width` rounded up to what the hops read at once: they take odd columns one by one."""
-    return width + -width % 4 if width > 4 else width
+    """`width` rounded up to what the hops read at once: each power of 2 in it costs a pass."""
+    fours = width + -width % 4 if width > 4 else width
+    return fours + 4 * (fours % 16 == 12)
 
 
 @dataclass(frozen=True)
