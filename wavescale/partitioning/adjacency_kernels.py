@@ -5,16 +5,18 @@ from numba import njit
 
 from wavescale.filters.graph import IN, OUT
 
-_COARSE_BITS = 8
+_COARSE_BITS = 13
+"""The table from nodes to their first block has up to 2¹³ entries, which stay in the cache."""
 
 
 def deal(
     rows: np.ndarray, columns: np.ndarray, listed: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     keys, weights = np.empty(2 * len(rows), np.int64), np.empty(2 * len(listed), np.float32)
-    coarse = np.searchsorted(starts, np.arange(0, starts[-1], 1 << _COARSE_BITS), "right") - 1
+    shift = max(int(starts[-1]).bit_length() - _COARSE_BITS, 0)
+    coarse = np.searchsorted(starts, np.arange(0, starts[-1], 1 << shift), "right") - 1
     cursors = np.zeros(len(starts) + 1, np.int64)
-    _deal(rows, columns, listed, starts, coarse, keys, weights, cursors)
+    _deal(rows, columns, listed, starts, coarse, shift, keys, weights, cursors)
     return weights, keys, cursors[:-1]
 
 
@@ -32,6 +34,7 @@ def _deal(
     listed: np.ndarray,
     starts: np.ndarray,
     coarse: np.ndarray,
+    shift: int,
     keys: np.ndarray,
     weights: np.ndarray,
     cursors: np.ndarray,
@@ -39,15 +42,15 @@ def _deal(
     """A counting sort."""
     for edge in range(len(rows)):
         if rows[edge] != columns[edge]:
-            cursors[_block_of(rows[edge], starts, coarse) + 2] += 1
-            cursors[_block_of(columns[edge], starts, coarse) + 2] += 1
+            cursors[_block_of(rows[edge], starts, coarse, shift) + 2] += 1
+            cursors[_block_of(columns[edge], starts, coarse, shift) + 2] += 1
     for block in range(len(starts)):
         cursors[block + 1] += cursors[block]
     for edge in range(len(rows)):
         u, v = np.int64(rows[edge]), np.int64(columns[edge])
         for row, rest in ((u, v << 2 | OUT), (v, u << 2 | IN)):
             if u != v:
-                block = _block_of(row, starts, coarse)
+                block = _block_of(row, starts, coarse, shift)
                 at = cursors[block + 1]
                 cursors[block + 1] = at + 1
                 keys[at] = (row - starts[block]) << 33 | rest
@@ -56,8 +59,8 @@ def _deal(
 
 
 @njit(inline="always")
-def _block_of(row: np.int64, starts: np.ndarray, coarse: np.ndarray) -> int:
-    block = coarse[np.uint32(row) >> np.uint32(_COARSE_BITS)]
+def _block_of(row: np.int64, starts: np.ndarray, coarse: np.ndarray, shift: int) -> int:
+    block = coarse[np.uint32(row) >> np.uint32(shift)]
     while starts[block + 1] <= row:
         block += 1
     return block
