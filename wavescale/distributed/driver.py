@@ -50,6 +50,8 @@ def _connect(address: str, runtime_env: dict[str, Any] | None) -> None:
     except ray.exceptions.AuthenticationError as error:
         raise token_error(address) from error
     except (ConnectionError, RuntimeError) as error:
+        if "AuthenticationError" in str(error.__cause__):  # Older Ray keeps only its traceback.
+            raise token_error(address) from error
         raise UserError(
             f"Cannot join the cluster at address={address}: {error}\n"
             "Run the command on one of its hosts, or send it there with `wavescale submit`."
@@ -63,6 +65,7 @@ def token_error(address: str) -> UserError:
     return UserError(
         f"The cluster at address={address} needs its authentication token. Put it in "
         "RAY_AUTH_TOKEN or ~/.ray/auth_token; `ray get-auth-token` prints it on the head. "
+        "Before Ray 2.61, also set RAY_AUTH_MODE=token. "
         "If the cluster has no authentication, set RAY_AUTH_MODE=disabled."
     )
 

@@ -36,6 +36,7 @@ _start_process = services.start_ray_process
 @contextmanager
 def on_loopback() -> Iterator[None]:
     """For joining the cluster. Ray's variables would come too late if a program has imported it."""
+    _raylet.Config.initialize("")  # Reads RAY_AUTH_MODE again.
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
