@@ -10,10 +10,10 @@ import pytest
 
 # Ray is imported first, as in a program that has read its settings before Wavescale starts.
 JOB = """
-import os, ray
+import ray, torch
 from wavescale.distributed import ClusterConfig, open_executor
 with open_executor(ClusterConfig(workers=2, device="cpu")) as executor:
-    assert len(set(executor.gang(os.getpid))) == 2
+    assert executor.gang(torch.distributed.get_world_size) == 2
 """
 
 
