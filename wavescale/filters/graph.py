@@ -1,6 +1,6 @@
 """A graph's adjacency in compressed sparse rows."""
 
-from collections.abc import Iterable, Iterator, Reversible
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -78,7 +78,6 @@ class Graph:
         # Resolves "cuda" to the current GPU, so that devices compare equal.
         self.device = torch.empty(0, device=device).device
         self._known_degree = degree
-        self._swept_forwards = False
 
     @classmethod
     def from_csr(
@@ -106,13 +105,6 @@ class Graph:
     def __iter__(self) -> Iterator[RowBlock]:
         """The blocks, on `device`."""
         return (block.to(self.device) for block in self.blocks)
-
-    def sweep(self) -> Iterator[RowBlock]:
-        """The same, forwards and backwards in turn: the last ones are still in the page cache."""
-        self._swept_forwards = not self._swept_forwards
-        if self._swept_forwards or not isinstance(self.blocks, Reversible):
-            return iter(self)
-        return (block.to(self.device) for block in reversed(self.blocks))
 
     def to(self, device: torch.device | str) -> "Graph":
         """The graph with all its blocks resident on `device`."""

@@ -23,9 +23,6 @@ class MappedBlocks:
     def __iter__(self) -> Iterator[RowBlock]:
         return map(self._map, self.blocks)
 
-    def __reversed__(self) -> Iterator[RowBlock]:
-        return map(self._map, reversed(self.blocks))
-
     def _map(self, block: Block) -> RowBlock:
         rows = map_batch(self.folder, block["file"])["neighbours"]
         entries = rows.values

@@ -54,7 +54,7 @@ def step(graph: Graph, operator: Operator, y: Tensor, outputs: Outputs) -> None:
 
     pieces = (
         (_compiled(y.dtype, block.weights is not None), block, *rows)
-        for block in graph.sweep()
+        for block in graph
         for rows in _row_ranges(block, y.shape[1])
     )
     thread_map(work, pieces, torch.get_num_threads())
