@@ -20,7 +20,8 @@ PAPERS = GraphShape(111_059_956, 1_615_685_872, 128, weighted=False)
 @pytest.fixture
 def plan_papers(tmp_path, monkeypatch):
     """Plans for a source of papers100M's shape, on a large machine."""
-    monkeypatch.setattr(memory, "usable_memory", lambda: 10**12)
+    for module in (memory, plan):
+        monkeypatch.setattr(module, "usable_memory", lambda: 10**12)
     monkeypatch.setattr(graphs.ArraySource, "shape", PAPERS)
 
     def make(disk=10**12, executor=None, **fields):
