@@ -80,9 +80,12 @@ def cross_fit(
 
 
 def _has_few_sources(graph: Graph, route: Route, sources: int) -> bool:
-    """Not on a GPU, whose hops cost little and which would `push` in no fixed order."""
-    can_push = route.hops[0] == "s" and graph.device.type == "cpu"
-    return can_push and graph.num_nodes >= max(_NODES_PER_SOURCE * sources, _FEWEST_NODES)
+    """Hops in the middle of a longer route would cost each fold what this saves.
+
+    Not on a GPU, whose hops cost little and which would `push` in no fixed order.
+    """
+    is_short = route.hops in ("s", "ss") and graph.device.type == "cpu"
+    return is_short and graph.num_nodes >= max(_NODES_PER_SOURCE * sources, _FEWEST_NODES)
 
 
 class _Walker:
