@@ -33,7 +33,7 @@ from wavescale.store import Store
 Batch = tuple[Tensor, ...]
 Methods = Sequence[Callable[..., Tensor]]
 
-SCORED_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
+SCORED_AT_ONCE = {"cpu": 4096, "cuda": 65_536}
 _KEPT_ENTRY_BYTES = 28
 _CHUNKS_A_RELEASE = 2
 
