@@ -96,6 +96,12 @@ class DataConfig:
         None, "Values that mean no label, as [unknown,-1]; [] makes every value a class."
     )
     seed: int = option(0, "Seeds a generated graph, or the split drawn for a graph without one.")
+    target: str | None = option(
+        None, "Of several node types, the one to predict; by default the one with labels."
+    )
+    paths: int | None = option(
+        None, "The most paths of relations that get a channel; by default what the schema suggests."
+    )
     snapshot: bool = field(default=False, kw_only=True, metadata={"omegaconf_ignore": True})
     """Whether a finished run is to predict on it: its labels are then inputs, however few."""
 
@@ -103,6 +109,7 @@ class DataConfig:
         require("data.split", self.split, self.split >= 0, "0 or more")
         require("data.seed", self.seed, self.seed >= 0, "0 or more")
         require("data.components", self.components, (self.components or 0) >= 0, "0 or more")
+        require("data.paths", self.paths, self.paths is None or self.paths >= 1, "at least 1")
         require_choice("data.duplicates", self.duplicates, ("max", "sum"))
         for key, choices in (
             ("normalize", ("none", "row", "standard")),
@@ -144,12 +151,21 @@ class ColumnsConfig(DataConfig):
     categorical_columns: list[str] = option(
         [], "Columns to encode as categories whatever they hold, such as postcodes."
     )
-    ignored_columns: list[str] = option([], "Columns of the node table that are not features.")
+    ignored_columns: list[str] = option([], "Columns that are not features.")
+    text_columns: list[str] | None = option(
+        None, "Columns to read as free text; by default those that look like it. [] means none."
+    )
+    text_model: str | None = option(
+        None, "A sentence-transformers model or folder to embed text; by default words are hashed."
+    )
     match_case: bool = option(False, "Whether labels and categories differ by letter case.")
     src_column: str | None = option(None, "Where an edge starts; by default `src` or `source`.")
     dst_column: str | None = option(None, "Where an edge ends; by default `dst` or `target`.")
     weight_column: str | None = option(
         None, "The edges' weights, by default `weight` if it is there; '' ignores them."
+    )
+    type_column: str | None = option(
+        None, "The edges' relations, by default `type` or `relation` if it is there; '' for none."
     )
     encoding: str = option("utf-8", "The character encoding of text files, such as cp1252.")
     decimal: str | None = option(
@@ -170,6 +186,9 @@ class ColumnsConfig(DataConfig):
 
 @dataclass
 class TablesConfig(ColumnsConfig):
+    path: str | None = option(
+        None, "A folder with nodes.* and edges.*, or nodes/TYPE.* and edges/SRC__RELATION__DST.*."
+    )
     edges: str | None = option(None, "CSV, TSV or Parquet: a file, a folder, a glob or a URI.")
     nodes: str | None = option(
         None, "The node table, in any form that data.edges takes; by default the edges' ends."
