@@ -16,6 +16,8 @@ from wavescale.common.gpu_memory import upload
 from wavescale.filters.graph import IN, OUT, Graph
 from wavescale.filters.hops import slots_of, step
 from wavescale.filters.operators import Operator, Outputs, allocate, in_whole_vectors
+from wavescale.filters.relations import TypedGraph, walk_rows
+from wavescale.filters.schema import Path
 
 _SIDE_BY_SIDE_VALUES = 1 << 23
 """Folds share a pass over the adjacency while their nodes × columns stay below this."""
@@ -50,8 +52,7 @@ def cross_fit(
 
     `gate`, `[n, columns]`, multiplies the values after the first hop.
     """
-    width, rows = seeds.values.shape[1], None if rows is None else upload(rows, graph.device)
-    nodes, values, fold = (upload(t, graph.device) for t in (seeds.nodes, seeds.values, seeds.fold))
+    width, nodes, values = seeds.values.shape[1], seeds.nodes, seeds.values
     if rows is None and gate is None and _has_few_sources(graph, route, len(nodes)):
         # Only training nodes need the folds apart, so a fold's first and last hop take few edges.
         totals = [
@@ -60,10 +61,35 @@ def cross_fit(
         for total, apart in zip(totals, cross_fit(graph, seeds, route, nodes), strict=True):
             total[nodes] = apart
         return totals
-    together = min(max(_SIDE_BY_SIDE_VALUES // (graph.num_nodes * width), 1), seeds.folds)
+    rows, together = _on_device(graph, rows), _folds_together(seeds, graph.num_nodes)
     walker = _Walker(graph, route, rows, together * width, gate)
+    return _sum_of_other_folds(walker, seeds, together, len(route.stops))
+
+
+def cross_fit_paths(
+    graph: TypedGraph, seeds: Seeds, paths: Sequence[Path], rows: Tensor | None
+) -> list[Tensor]:
+    """The same for `paths` from the target type back to it, which are in `walk_order`."""
+    together = _folds_together(seeds, walk_rows(graph.schema, graph.counts, paths) // 2)
+    walker = _PathWalker(graph, paths, _on_device(graph, rows), together * seeds.values.shape[1])
+    return _sum_of_other_folds(walker, seeds, together, len(paths))
+
+
+def _on_device(graph: Graph, rows: Tensor | None) -> Tensor | None:
+    return None if rows is None else upload(rows, graph.device)
+
+
+def _folds_together(seeds: Seeds, nodes: int) -> int:
+    return min(max(_SIDE_BY_SIDE_VALUES // (nodes * seeds.values.shape[1]), 1), seeds.folds)
+
+
+def _sum_of_other_folds(
+    walker: "_Walker | _PathWalker", seeds: Seeds, together: int, stops: int
+) -> list[Tensor]:
+    width, device = seeds.values.shape[1], walker.graph.device
+    nodes, values, fold = (upload(t, device) for t in (seeds.nodes, seeds.values, seeds.fold))
     own = nodes if walker.slots is None else walker.slots[nodes].long()
-    totals = [values.new_zeros(len(walker.arrived), width) for _ in route.stops]
+    totals = [values.new_zeros(len(walker.arrived), width) for _ in range(stops)]
     for first in range(0, seeds.folds, together):
         members, lane = (fold >= first) & (fold < first + together), fold - first
         sources, stored = members & values.any(1), members & (own >= 0)
@@ -127,6 +153,27 @@ class _Walker:
             if self.gate is not None and taken == 1:
                 folds = y[:, : self.width].unflatten(1, (-1, self.gate.shape[1]))
                 folds.mul_(self.gate.unsqueeze(1))
+
+
+class _PathWalker:
+    """As `_Walker`, with a stop at the end of each path."""
+
+    def __init__(
+        self, graph: TypedGraph, paths: Sequence[Path], rows: Tensor | None, width: int
+    ) -> None:
+        self.graph, self.paths, self.rows, self.slots = graph, paths, rows, slots_of(graph, rows)
+        self.state = allocate((graph.num_nodes, in_whole_vectors(width)), graph.device)
+        self.arrived = allocate(
+            (graph.num_nodes if rows is None else len(rows), width), graph.device
+        )
+
+    def walk(self, sources: Tensor, values: Tensor) -> Iterator[Tensor]:
+        width = values.shape[1]
+        self.state.zero_()[sources, :width] = values
+        for _, response in self.graph.walk(self.state, self.paths):
+            yield self.arrived.copy_(
+                response[slice(None) if self.rows is None else self.rows, :width]
+            )
 
 
 def push(graph: Graph, sources: Tensor, values: Tensor, result: Tensor) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescale.channels.crossfit import Route, Seeds, cross_fit, deal_folds
+from wavescale.channels.crossfit import Route, Seeds, cross_fit, cross_fit_paths, deal_folds
 from wavescale.channels.directed import read_columns
 from wavescale.common.gpu_memory import upload
 from wavescale.datasets.source import Examples, Task
 from wavescale.filters.graph import Graph
 from wavescale.filters.neighbourhood import Neighbourhood, neighbourhood
+from wavescale.filters.relations import TypedGraph, walk_order
+from wavescale.filters.schema import Path, Schema
 from wavescale.models.objectives import objective_of
 from wavescale.store import Store
 
@@ -102,20 +104,43 @@ class LabelChannels:
             seeds = replace(seeds, nodes=near.places(seeds.nodes))
         rare = self.known.task.rare
         common = columns.index(1 - rare) if rare is not None and 1 - rare in columns else None
+        for name, total in self._arrivals(graph, seeds, rows):
+            mass = total[:, -1:].clamp(min=0)
+            # Beside a rare class the other's share says nothing new. The amount of the rare one
+            # does: three such neighbours are more than three times one.
+            amount = None if common is None else mass[:, 0] - total[:, common]
+            total /= mass + _FAINT
+            if objective_of(self.known.task).classifies:
+                total.clamp_(min=0).sqrt_()
+            if amount is not None:
+                total[:, common] = amount
+            total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
+            yield name, total[:, : len(columns)].contiguous()
+
+    def _arrivals(
+        self, graph: Graph, seeds: Seeds, rows: Tensor | None
+    ) -> Iterator[tuple[str, Tensor]]:
         for route in self.routes:
-            totals = cross_fit(graph, seeds, route, rows)
-            for name, total in zip(self._names(route), totals, strict=True):
-                mass = total[:, -1:].clamp(min=0)
-                # Beside a rare class the other's share says nothing new. The amount of the rare one
-                # does: three such neighbours are more than three times one.
-                amount = None if common is None else mass[:, 0] - total[:, common]
-                total /= mass + _FAINT
-                if objective_of(self.known.task).classifies:
-                    total.clamp_(min=0).sqrt_()
-                if amount is not None:
-                    total[:, common] = amount
-                total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
-                yield name, total[:, : len(columns)].contiguous()
+            yield from zip(self._names(route), cross_fit(graph, seeds, route, rows), strict=True)
+
+
+@dataclass(kw_only=True)
+class PathLabelChannels(LabelChannels):
+    """The same along paths of relations, in place of routes."""
+
+    schema: Schema
+    paths: list[Path]
+
+    @property
+    def channels(self) -> list[str]:
+        return [f"labels:{self.schema.name(path)}@{self.tag}" for path in walk_order(self.paths)]
+
+    def _arrivals(
+        self, graph: Graph, seeds: Seeds, rows: Tensor | None
+    ) -> Iterator[tuple[str, Tensor]]:
+        assert isinstance(graph, TypedGraph)
+        totals = cross_fit_paths(graph, seeds, walk_order(self.paths), rows)
+        return zip(self.channels, totals, strict=True)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from wavescale.channels.crossfit import SIDE_BY_SIDE_BYTES, Route
 from wavescale.channels.directed import DirectedChannels
-from wavescale.channels.labels import KnownLabels, LabelChannels, RelayChannel
+from wavescale.channels.labels import KnownLabels, LabelChannels, PathLabelChannels, RelayChannel
 from wavescale.common.errors import UserError
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
 from wavescale.filters.neighbourhood import BYTES_PER_ENTRY, BYTES_PER_NODE
+from wavescale.filters.path_budget import label_paths
+from wavescale.filters.relations import step_bytes, walk_rows
 from wavescale.models.units import compressed
 from wavescale.partitioning import add_channels
 from wavescale.store import Store
@@ -32,6 +34,8 @@ class ChannelPlan:
     """With these, a regression's labels are compressed as the model's targets are."""
     tag: str = ""
     """Identifies the training labels in the channels' names."""
+    paths: int = 0
+    """In a typed graph, along how many of its `label_paths` the labels are read too."""
 
     def joined(self, other: "ChannelPlan") -> "ChannelPlan":
         """The channels of both. If both have label channels, they must be the same ones."""
@@ -54,7 +58,10 @@ class ChannelPlan:
                 continue
             # Two states and a gate, the sums for each channel, and a spare.
             states, fixed = 3 * store.num_nodes, SIDE_BY_SIDE_BYTES
-            if isinstance(group, LabelChannels) and (near := _small_neighbourhood(store, group)):
+            if isinstance(group, PathLabelChannels):
+                states = store.num_nodes + walk_rows(group.schema, store.counts, group.paths)
+                fixed += step_bytes(group.schema, store.counts, group.paths)
+            elif isinstance(group, LabelChannels) and (near := _small_neighbourhood(store, group)):
                 group.centres, entries = near
                 states = 2 * (len(group.centres) + entries)
                 fixed += BYTES_PER_NODE * store.num_nodes + BYTES_PER_ENTRY * entries
@@ -79,7 +86,8 @@ class ChannelPlan:
         self, store: Store, task: Task, train: Examples | None
     ) -> dict[str, LabelChannels | RelayChannel | DirectedChannels]:
         groups: dict[str, LabelChannels | RelayChannel | DirectedChannels] = {}
-        if self.directed and not store.bank.directed:
+        directed = self.directed and bool(not store.schema or store.schema.links_targets)
+        if directed and not store.bank.directed:
             _require_complete(store, "recipe.directed", "keep=all or bank.directed=2")
             groups["directed"] = DirectedChannels(store)
         if not self.hops or train is None:
@@ -87,8 +95,13 @@ class ChannelPlan:
         train = Examples(train.nodes, compressed(train.values, self.log_scales))
         known = KnownLabels.of(store, task, train, self.folds)
         walk = Route("s" * max(self.hops), self.hops)
-        groups[f"labels@{self.tag}"] = LabelChannels(known, [walk], self.tag)
-        if self.directed:
+        if not store.types:
+            groups[f"labels@{self.tag}"] = LabelChannels(known, [walk], self.tag)
+        if schema := store.schema:
+            paths = label_paths(schema)[: self.paths]
+            along = PathLabelChannels(known, [], self.tag, schema=schema, paths=paths)
+            groups[f"path-labels@{self.tag}"] = along
+        if directed:
             routes = [Route("io", [1, 2]), Route("oi", [1, 2])]
             groups[f"directed-labels@{self.tag}"] = LabelChannels(known, routes, self.tag)
         if self.relay:

@@ -37,13 +37,21 @@ def open_source(
 
         return SyntheticSource(config)
     if isinstance(config, TablesConfig):
-        from wavescale.datasets.tables.source import TableSource
+        from wavescale.datasets.tables.folder import table_locations
+        from wavescale.datasets.tables.opening import open_tables
 
-        return TableSource(config, scratch, memory, encoding, executor=executor)
+        edges, nodes = table_locations(config)
+        return open_tables(config, edges, nodes, scratch, memory, encoding, executor)
     if isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS:
         from wavescale.datasets.ogb.source import open_ogb
+        from wavescale.datasets.typed.matching import TYPED
 
-        return open_ogb(config, scratch, memory)
+        folder = open_ogb(config, scratch, memory)
+        if not folder.layout.types[0].name or (encoding is not None and TYPED not in encoding):
+            return folder
+        from wavescale.datasets.ogb.typed import with_types
+
+        return with_types(folder, encoding)
     if isinstance(config, NamedConfig):
         from wavescale.datasets.named_pyg import open_pyg
 
@@ -58,19 +66,23 @@ def from_memory(
     memory: int,
     encoding: dict[str, Any] | None = None,
 ) -> Source:
-    """A PyG `Data` object, or a pair `(edges, nodes)` of Arrow tables, as a source."""
+    """A PyG `Data` or `HeteroData` object, or a pair `(edges, nodes)` of tables, as a source."""
     config = replace(config, snapshot=encoding is not None)
     if isinstance(graph, tuple | list) and len(graph) == 2:
         from wavescale.datasets.tables.frames import arrow_tables
-        from wavescale.datasets.tables.source import TableSource
+        from wavescale.datasets.tables.opening import open_tables
 
         columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
-        return TableSource(
-            columns, scratch, memory, encoding, arrow_tables(graph[0], graph[1], columns.id_column)
-        )
+        tables = arrow_tables(graph[0], graph[1], columns.id_column)
+        return open_tables(columns, *tables, scratch, memory, encoding)
+    from torch_geometric.data import HeteroData
+
+    from wavescale.datasets.hetero_data import from_hetero_data
     from wavescale.datasets.pyg import from_data
 
     for key in ("labels", "time_column"):
         if getattr(config, key, None):
             raise UserError(f"data.{key} is for tables: give a Data object its y and its masks.")
+    if isinstance(graph, HeteroData):
+        return from_hetero_data(graph, config, memory, encoding)
     return from_data(graph, config)

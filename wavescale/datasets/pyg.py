@@ -38,7 +38,9 @@ class DataSource(RandomAccessSource):
         self.normalize = config.normalize or normalize
         count = data.num_nodes or 0
         check_node_count(count, "The graph")
-        self._edges = _edges(data, count)
+        self._edges = listed_edges(data, count, count)
+        for unused in {"edge_attr", "weight"} & set(data.keys()) if self._edges[2] is None else ():
+            log.info("%s is not used; set edge_weight to weigh the edges", unused)
         self._x = _features(data, count)
         self._labels = _labels(data, config, count, metric)
 
@@ -87,8 +89,8 @@ def from_data(data: Any, config: DataConfig) -> DataSource:
 
     if not isinstance(data, Data):
         raise UserError(
-            f"A {type(data).__name__} is not a graph that can be read. Pass a PyG Data object "
-            "(dataset[0], or to_homogeneous() of a HeteroData) or Arrow tables (edges, nodes)."
+            f"A {type(data).__name__} is not a graph that can be read. Pass a PyG Data or "
+            "HeteroData object, such as dataset[0], or Arrow tables (edges, nodes)."
         )
     return DataSource(data, config)
 
@@ -100,7 +102,7 @@ def _array(values: Any) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def _rows(data: Any, key: str, count: int) -> np.ndarray:
+def attribute_rows(data: Any, key: str, count: int) -> np.ndarray:
     """The attribute `key` as [count, columns]."""
     values = _array(data[key])
     if values.ndim not in (1, 2) or len(values) != count:
@@ -115,7 +117,7 @@ def _features(data: Any, count: int) -> Rows:
     if data.x is None:
         return np.empty((count, 0), np.float32)
     if (x := _sparse(data.x, count)) is None:
-        return checked_features(_rows(data, "x", count), lambda row: f"Row {row} of x")
+        return checked_features(attribute_rows(data, "x", count), lambda row: f"Row {row} of x")
     for entry in np.flatnonzero(~np.isfinite(x.data))[:1]:
         row = int(np.searchsorted(x.indptr, entry, "right")) - 1
         checked_features(x[[row]].toarray(), f"Row {row} of x".format)
@@ -142,10 +144,11 @@ def _sparse(x: Any, count: int) -> Csr | None:
     return matrix
 
 
-def _edges(data: Any, count: int) -> Edges:
-    if data.edge_index is None and "adj_t" in data:
+def listed_edges(data: Any, sources: int, targets: int) -> Edges:
+    """Those of a `Data` object or of one edge type, between that many nodes."""
+    if "edge_index" not in data and "adj_t" in data:
         data = _with_edge_index(data)
-    ends = None if data.edge_index is None else _array(data.edge_index)
+    ends = _array(data.edge_index) if "edge_index" in data else None
     if ends is not None and not ends.size:
         ends = np.empty((2, 0), np.int64)
     if ends is None or ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
@@ -157,15 +160,13 @@ def _edges(data: Any, count: int) -> Edges:
     def where(row: int) -> str:
         return f"Edge {row} of edge_index"
 
-    src, dst = (checked_nodes(end, count, where) for end in ends)
+    src, dst = checked_nodes(ends[0], sources, where), checked_nodes(ends[1], targets, where)
     # from_networkx keeps the name that NetworkX gives the weights.
-    by_networkx = "weight" in data and len(data.weight) == len(src) != count
-    key = "edge_weight" if data.edge_weight is not None else "weight" if by_networkx else None
+    by_networkx = "weight" in data and len(data.weight) == len(src) != sources
+    key = "edge_weight" if "edge_weight" in data else "weight" if by_networkx else None
     if key is None:
-        for unused in {"edge_attr", "weight"} & set(data.keys()):
-            log.info("%s is not used; set edge_weight to weigh the edges", unused)
         return Edges(src, dst, None)
-    weight = _rows(data, key, len(src))
+    weight = attribute_rows(data, key, len(src))
     if weight.shape[1] != 1:
         raise UserError(f"{key} must hold one number for each edge.")
     return Edges(src, dst, checked_weights(weight[:, 0], where))
@@ -184,7 +185,7 @@ def _with_edge_index(data: Any) -> Any:
 def _labels(data: Any, config: DataConfig, count: int, metric: str | None) -> Labels | None:
     if data.y is None:
         return None
-    nodes, values = labelled_rows(_rows(data, "y", count), config)
+    nodes, values = labelled_rows(attribute_rows(data, "y", count), config)
     splits = _splits(data, count)
     return make_labels(config, "the graph", nodes, values, splits, metric=metric)
 
@@ -193,7 +194,9 @@ def _splits(data: Any, count: int) -> np.ndarray | None:
     keys = ("train_mask", "valid_mask" if "valid_mask" in data else "val_mask", "test_mask")
     if not any(key in data for key in keys):
         return None
-    masks = [_rows(data, key, count) if key in data else np.zeros((count, 1)) for key in keys]
+    masks = [
+        attribute_rows(data, key, count) if key in data else np.zeros((count, 1)) for key in keys
+    ]
     if len({mask.shape[1] for mask in masks} - {1}) > 1 or any(m.max() > 1 for m in masks):
         raise UserError(f"{', '.join(keys)} must be boolean, with one column for each split.")
     # A mask of one column, such as WikiCS's test mask, serves every split.

@@ -6,7 +6,7 @@ store is found without reading the graph.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from wavescale.common.spans import spans
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
+from wavescale.filters.schema import Schema
 
 NO_SPLIT, TRAIN, VALID, TEST = range(4)
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -90,6 +91,24 @@ class Examples(NamedTuple):
     values: np.ndarray
 
 
+@dataclass(frozen=True)
+class Related:
+    """What a typed graph has beyond the target type's nodes and the edges among them."""
+
+    schema: Schema
+    edges: "Source"
+    """All relations side by side, each with the nodes that `TypedGraph` gives it."""
+    types: Mapping[str, "Source"]
+    """The other node types, without edges."""
+    components: int | None
+    """`data.components`. The types share one width, so they are compressed for every model."""
+
+    def counts(self, targets: int) -> dict[str, int]:
+        """The nodes of each type."""
+        others = {kind: own.shape.nodes for kind, own in self.types.items()}
+        return {self.schema.target: targets} | others
+
+
 class Source(ABC):
     """A graph to be read by fragments. Picklable, so that workers can read it too."""
 
@@ -98,6 +117,7 @@ class Source(ABC):
     """`none`, `row` or `standard`: what the reader of the features is to apply."""
     duplicates: str
     """`max` or `sum`: how the weights of a repeated edge combine."""
+    related: Related | None = None
 
     @property
     @abstractmethod

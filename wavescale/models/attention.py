@@ -37,7 +37,10 @@ class ScatteringAttention(nn.Module):
         attend_self: Attend to channel 0 too, which the paper does not.
         channel_bias: Add a learned prior for each channel and head to `e`.
         relu: Apply `ReLU(·) / C`; otherwise return the weighted sum itself.
+        maps: For each channel, which of several `Θ` it takes: node types have other features.
     """
+
+    maps: Tensor | None
 
     def __init__(
         self,
@@ -48,12 +51,16 @@ class ScatteringAttention(nn.Module):
         attend_self: bool = False,
         channel_bias: bool = False,
         relu: bool = True,
+        maps: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.in_channels, self.heads, self.width = in_channels, heads, width
         self.channels = Channels((False, *modulus), 0 if attend_self else 1, relu)
         self.activations = (1 + len(modulus)) * heads * width
-        self.theta = nn.Parameter(torch.empty(in_channels, heads * width))
+        several = (max(maps) + 1,) if maps else ()
+        self.theta = nn.Parameter(torch.empty(*several, in_channels, heads * width))
+        choices = torch.eye(*several)[list(maps)] if maps else None
+        self.register_buffer("maps", choices, persistent=False)
         self.a = nn.Parameter(torch.empty(2, heads, width))
         prior = torch.empty(len(modulus) + attend_self, heads)
         self.prior = nn.Parameter(prior) if channel_bias else None
@@ -61,7 +68,7 @@ class ScatteringAttention(nn.Module):
 
     def reset_parameters(self) -> None:
         # Glorot's bound for each head by itself, with the authors' gain of √2.
-        bound = (12 / (len(self.theta) + self.width)) ** 0.5
+        bound = (12 / (self.in_channels + self.width)) ** 0.5
         nn.init.uniform_(self.theta, -bound, bound)
         bound = (12 / (2 * self.width + 1)) ** 0.5
         nn.init.uniform_(self.a, -bound, bound)
@@ -75,8 +82,10 @@ class ScatteringAttention(nn.Module):
             return self.project(responses[:, 0])
         narrow = self.heads * self.width <= _WIDEST_TRANSPOSED
         if responses.is_cpu and narrow and (is_traced() or self._tiles(responses) <= 1):
-            weights = self.theta, self.a, self.prior
+            weights = self._thetas(), self.a, self.prior
             return head_plain.attend_transposed(responses, *weights, self.channels)
+        if self.maps is not None:
+            return self.combine(self.project(responses))
         # Summing channels before Θ pays unless they are much wider than after it.
         if responses.is_cpu and self.in_channels <= 2 * self.heads * self.width:
             return self._on_cpu(responses, self.theta)
@@ -90,7 +99,15 @@ class ScatteringAttention(nn.Module):
 
     def project(self, x: Tensor) -> Tensor:
         """`X Θ` for all heads, on the last axis. It commutes with the filters."""
-        return x @ self.theta
+        if self.maps is None:
+            return x @ self.theta
+        return (x.transpose(0, 1) @ self._thetas()).transpose(0, 1)
+
+    def _thetas(self) -> Tensor:
+        """With `maps`, one for each channel. A product adds their gradients in a fixed order."""
+        if self.maps is None:
+            return self.theta
+        return torch.einsum("cm,mfw->cfw", self.maps, self.theta)
 
     def combine(self, projected: Tensor) -> Tensor:
         """The output from signed, projected responses `[rows, channels, heads * width]`."""

@@ -14,6 +14,12 @@ def require_whole_graph_fits(
     config: configs.ModelConfig, shape: configs.DataShape, entries: int, available: int
 ) -> None:
     """Refuse a model that needs more than `available` bytes on a graph of `entries` entries."""
+    if not shape.has_bank:
+        raise UserError(
+            f"model={config.name}, as it is set, follows only edges from {shape.target} to "
+            f"{shape.target}, and this graph has none. Use model=gsan_plus, gsan, scgcn or sign "
+            "with their default layers."
+        )
     if isinstance(config, configs.SpectralConfig) and shape.num_nodes > MAX_FOURIER_NODES:
         raise UserError(
             f"model=spectral takes at most {MAX_FOURIER_NODES:,} nodes, and this graph has "

@@ -20,12 +20,15 @@ class Gsan(StoredModel):
     def __init__(self, config: GsanConfig, shape: DataShape) -> None:
         super().__init__()
         config = config.resolved(shape)
-        self.attended, self.attended_kinds = config.channels, config.kinds
+        kinds = config.stored_kinds(shape)
+        self.attended, self.attended_kinds = list(kinds), list(kinds.values())
         self.inputs = [["x", *self.attended]]
         require_channels(self.inputs[0], shape)
         self.input_dropout = config.input_dropout
-        modulus = [kind == ChannelKind.BAND_PASS for kind in config.kinds]
-        self.head = ScatteringAttention(shape.widths["x"], config.heads, config.width, modulus)
+        modulus = [kind == ChannelKind.BAND_PASS for kind in self.attended_kinds]
+        self.head = ScatteringAttention(
+            shape.widths["x"], config.heads, config.width, modulus, maps=shape.maps(self.inputs[0])
+        )
         self.hidden, self.output = readout(config, shape.outputs)
 
     def embed(self, *groups: Tensor) -> Tensor:

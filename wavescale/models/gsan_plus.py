@@ -62,7 +62,14 @@ class GsanPlus(StoredModel):
         heads = config.heads
         self.members = heads if config.ensemble else 1
         self.head = ScatteringAttention(
-            features, heads, config.width, modulus, True, channel_bias=True, relu=False
+            features,
+            heads,
+            config.width,
+            modulus,
+            True,
+            channel_bias=True,
+            relu=False,
+            maps=shape.maps(bank),
         )
         self.head.theta.data *= _FIRST_WEIGHTS
         if config.focus == "own" and self.head.prior is not None:
@@ -149,7 +156,7 @@ def _focused_channels(config: GsanPlusConfig, shape: DataShape) -> list[str]:
     if config.focus == "none":
         return ["x"]
     if config.focus == "own":
-        return ["x", wavelets[0]]
+        return ["x", *wavelets[:1]]
     return [name for name in shape.kinds if config.focus == "all" or name not in wavelets]
 
 

@@ -46,10 +46,14 @@ class ScGcn(StoredModel):
     def __init__(self, config: ScGcnConfig, shape: DataShape) -> None:
         super().__init__()
         self.config = config = config.resolved(shape)
-        self.inputs = [config.channels]
-        require_channels(config.channels, shape)
-        self.head = HybridChannels(shape.widths["x"], config.widths, config.q)
-        self.output = ResidualConvolution(sum(config.widths), shape.outputs, config.alpha)
+        channels, widths = config.channels, config.widths
+        if shape.origins:  # Paths of relations are as wide as the first channel.
+            own, channels = dict(zip(channels, widths, strict=True)), [*config.stored_kinds(shape)]
+            widths = [own.get(channel, widths[0]) for channel in channels]
+        self.inputs = [channels]
+        require_channels(channels, shape)
+        self.head = HybridChannels(shape.widths["x"], widths, config.q)
+        self.output = ResidualConvolution(sum(widths), shape.outputs, config.alpha)
 
     def embed(self, *groups: Tensor) -> Tensor:
         hidden = self.head(dropout(groups[0], self.config.input_dropout, self.training))

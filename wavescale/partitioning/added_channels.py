@@ -95,7 +95,7 @@ class GroupPlan:
         column = store.dtype.itemsize * store.num_rows
         blocks = [
             block["file"]["bytes"] + block["entries"] * self.directions
-            for block in store.manifest["adjacency"]
+            for block in (*store.manifest["adjacency"], *store.relation_blocks)
         ]
         costs = ColumnCosts(
             columns=self.width,

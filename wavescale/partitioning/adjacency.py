@@ -4,9 +4,12 @@ Each piece of edges is dealt, in both directions, into buckets of rows. Each blo
 collects its bucket from every piece, sorts it and merges repeats.
 """
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +22,14 @@ from wavescale.partitioning import adjacency_plain
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.store.files import from_vector, write_table
-from wavescale.store.manifest import Block, File
-from wavescale.store.order import NodeOrder
+from wavescale.store.manifest import Block
+
+
+class Order(Protocol):
+    key: str
+
+    def positions(self) -> np.ndarray:
+        """int32: the row of each of the source's nodes."""
 
 
 def block_starts(ends: np.ndarray, entries: int) -> list[int]:
@@ -35,11 +44,13 @@ def build_adjacency(
     attempt: Attempt,
     executor: Executor,
     edges: EdgePieces,
-    order: File,
+    order: Order,
     starts: list[int],
     threads: int,
+    origins: Sequence[int] = (0,),
 ) -> list[Block]:
-    builder = _Builder(attempt, edges, NodeOrder(attempt.folder, order), np.array(starts))
+    """Graphs that lie side by side begin at `origins`, and each numbers its own nodes from 0."""
+    builder = _Builder(attempt, edges, order, np.array(starts), origins)
     blocks = [attempt.receipt(builder.name("block", index)) for index in range(len(starts) - 1)]
     pending = [index for index, block in enumerate(blocks) if block is None]
     if pending:
@@ -62,8 +73,9 @@ def build_adjacency(
 class _Builder:
     attempt: Attempt
     edges: EdgePieces
-    order: NodeOrder
+    order: Order
     starts: np.ndarray
+    origins: Sequence[int]
 
     @property
     def _steps(self) -> ModuleType:
@@ -126,6 +138,8 @@ class _Builder:
         )
         if degree.max() > np.finfo(np.float32).max:
             raise UserError("The weights at one node add up beyond float32: scale them down.")
+        if origin := self.origins[bisect_right(self.origins, start) - 1]:
+            columns -= origin
         fields = {
             "node": from_vector(columns),
             "outgoing": from_vector(directions != IN),
@@ -140,4 +154,4 @@ class _Builder:
         }
         file = write_table(self.attempt.folder, f"graph/adjacency-{index:05}", table)
         one_way = int(np.count_nonzero(directions != OUT | IN))
-        return Block(start=start, entries=len(columns), one_way=one_way, file=file)
+        return Block(start=start - origin, entries=len(columns), one_way=one_way, file=file)

@@ -14,7 +14,7 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.executor import Executor
 from wavescale.partitioning.attempt import Attempt, open_attempt, spill_folder
 from wavescale.partitioning.config import StoreConfig
-from wavescale.partitioning.feature_pieces import check_like, feature_count
+from wavescale.partitioning.feature_pieces import check_like, feature_count, stored_kinds
 from wavescale.partitioning.kept_rows import split_nodes, write_labels
 from wavescale.partitioning.ownership import (
     STORE,
@@ -60,6 +60,7 @@ def store_settings(
             "normalize": like["normalize"] if like else source.normalize,
             "encoding": like and digest(like),
             **(source.settings if isinstance(source, CompressedSource) else {}),
+            **_type_settings(source),
         },
         "bank": asdict(with_enough_precision(source, config, like).bank),
         "partition": {
@@ -69,9 +70,19 @@ def store_settings(
     }
 
 
+def _type_settings(source: Source) -> dict[str, Any]:
+    types = source.related.types.items() if source.related else ()
+    narrowed = [[kind, own.settings] for kind, own in types if isinstance(own, CompressedSource)]
+    return {"components of types": digest(narrowed)[:12]} if narrowed else {}
+
+
 def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None = None) -> str:
     """A folder name for a cached store. Other labels or splits share it."""
-    values = source.shape.nodes * feature_count(source, config.bank) * len(config.bank.channels)
+    values = (
+        source.shape.nodes
+        * feature_count(source, config.bank)
+        * len(stored_kinds(source, config.bank))
+    )
     whole = config.keep == "all" or (config.keep is None and values < _ALWAYS_WHOLE_VALUES)
     rows = None if whole else (config.keep, config.halo_hops, config.unlabelled)
     name = "".join(letter if letter.isalnum() else "-" for letter in source.name)[-40:].strip("-")

@@ -39,7 +39,7 @@ def compress_store(
     scratch: str | None = None,
 ) -> Store:
     """`store` with that many columns, or itself. None leaves it to the policy, and 0 is never."""
-    if store.compressed or not may_compress(store.width("x"), components):
+    if store.compressed or store.types or not may_compress(store.width("x"), components):
         return store
     shape = store.num_rows, store.width("x")
     fitting = Fitting(shape, partial(_sampled, store), store.fingerprint, components, memory)
@@ -101,7 +101,7 @@ def _make_copy(
             (store.folder / file["path"]).copy_to(folder / file["path"])
         plan = GroupPlan(
             Store(folder, store.manifest, base=store.base),
-            store.bank.channels,
+            list(store.kinds),
             width,
             executor,
             memory,
@@ -135,9 +135,13 @@ class _Projected:
     spill: Spill
 
     @property
-    def channels(self) -> list[str]:
+    def _filters(self) -> bool:
         """Where every node is stored, filtering the narrow `x` beats reading the wide channels."""
-        return ["x"] if self.exact.complete else self.exact.bank.channels
+        return self.exact.complete and not self.exact.schema
+
+    @property
+    def channels(self) -> list[str]:
+        return ["x"] if self._filters else list(self.exact.kinds)
 
     @property
     def spans(self) -> list[range]:
@@ -158,7 +162,7 @@ class _Projected:
         self, graph: Graph, columns: range, rows: Tensor | None
     ) -> Iterator[tuple[str, Tensor]]:
         blocks = ((name, self._get(name, columns).to(graph.device)) for name in self.channels)
-        if self.exact.complete:
+        if self._filters:
             return apply_bank(graph, next(blocks)[1], self.exact.bank, reuse=True)
         return blocks
 

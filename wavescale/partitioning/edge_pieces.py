@@ -17,8 +17,9 @@ _FIELDS: dict[str, type] = {"src": np.int32, "dst": np.int32, "weight": np.float
 
 
 class EdgePieces:
-    def __init__(self, source: Source, spill: Spill, size: int) -> None:
-        self.source, self.spill, self.size = source, spill, size
+    def __init__(self, source: Source, spill: Spill, size: int, scope: str = "") -> None:
+        """`scope` tells the arrays of several sources in one spill apart."""
+        self.source, self.spill, self.size, self.scope = source, spill, size, scope
         self.spans = [span for each in source.edge_fragments(size) for span in each.pieces(size)]
 
     def is_shared(self, executor: Executor) -> bool:
@@ -81,4 +82,5 @@ class EdgePieces:
         return list(_FIELDS.values())[: 2 + self.source.shape.weighted]
 
     def _names(self, span: range) -> list[str]:
-        return [f"{name}-{span.start}-{span.stop}" for name in list(_FIELDS)[: len(self._dtypes)]]
+        fields = list(_FIELDS)[: len(self._dtypes)]
+        return [f"{self.scope}{name}-{span.start}-{span.stop}" for name in fields]

@@ -22,8 +22,9 @@ from wavescale.datasets.moments import Moments, standardise
 from wavescale.datasets.sharing import repays_sharing
 from wavescale.datasets.sparse_rows import normalise_rows
 from wavescale.executor import Executor
-from wavescale.filters.config import BankConfig
+from wavescale.filters.config import BankConfig, ChannelKind
 from wavescale.filters.graph import IN, OUT
+from wavescale.filters.schema import channel_kinds
 from wavescale.partitioning.attempt import Attempt
 from wavescale.store.reader import Store
 
@@ -35,7 +36,14 @@ type Runner = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 
 def feature_count(source: Source, bank: BankConfig) -> int:
-    return source.shape.features or (6 if bank.directed else 4)
+    """The stored columns. Node types that have fewer than the widest are padded with zeros."""
+    others = source.related.types.values() if source.related else ()
+    widest = max(each.shape.features for each in (source, *others))
+    return widest or (6 if bank.directed else 4)
+
+
+def stored_kinds(source: Source, bank: BankConfig) -> dict[str, ChannelKind]:
+    return channel_kinds(bank, source.related.schema if source.related else None)
 
 
 def _degrees(store: Store) -> np.ndarray:
@@ -66,6 +74,8 @@ class FeaturePieces:
     tile: int
     like: dict[str, Any] | None
     """The encoding to repeat, for another snapshot of a graph."""
+    scope: str = ""
+    """Tells the work of several node types in one attempt apart."""
 
     @property
     def normalize(self) -> str:
@@ -99,8 +109,8 @@ class FeaturePieces:
         """Spill the pieces unless they are there. Structural features need the `store`'s graph."""
         if self.direct or not (self.source.shape.features or store):
             return
-        receipt, spill = self.attempt.receipt("features"), self.attempt.spill
-        if receipt and spill.names() >= {_name(receipt["tile"], s) for s in self.spans}:
+        receipt, spill = self.attempt.receipt(f"{self.scope}features"), self.attempt.spill
+        if receipt and spill.names() >= {self._name(receipt["tile"], s) for s in self.spans}:
             self.tile = receipt["tile"]
             return
         if run:
@@ -113,13 +123,13 @@ class FeaturePieces:
             each = self._spill_all(_structural(degrees[s.start : s.stop]) for s in self.spans)
         total = sum(each, Moments())
         moments = total.saved() if self.normalize == "standard" else None
-        self.attempt.record("features", {"tile": self.tile, "moments": moments})
+        self.attempt.record(f"{self.scope}features", {"tile": self.tile, "moments": moments})
 
     def encoding(self) -> dict[str, Any]:
         """Everything that turns the source's columns into `x`."""
         if self.like:
             return self.like
-        source, receipt = self.source, self.attempt.receipt("features")
+        source, receipt = self.source, self.attempt.receipt(f"{self.scope}features")
         encoding = {
             "source": source.encoding(),
             "features": _encoded_columns(source),
@@ -153,11 +163,17 @@ class FeaturePieces:
                 target = tiled[tile.start * len(span) : tile.stop * len(span)]
                 target.reshape(len(span), -1)[:] = piece[:, tile.start : tile.stop]
             piece = tiled
-        self.attempt.spill.put(_name(self.tile, span), piece)
+        self.attempt.spill.put(self._name(self.tile, span), piece)
         return moments
 
     def fill(self, store: Store, columns: range, x: Tensor) -> Tensor:
         """Fill the float32 `x`, [n, len(columns)], in the store's order."""
+        if columns.stop > self.columns:
+            own = range(columns.start, max(columns.start, self.columns))
+            x[:, len(own) :] = 0
+            if own:
+                self.fill(store, own, x[:, : len(own)])
+            return x
         if self.direct:
             parts = spans(store.num_nodes, self.rows * self.columns // len(columns))
             fetched = read_ahead(map(partial(self._fetch, store, columns), parts), AHEAD)
@@ -183,7 +199,7 @@ class FeaturePieces:
         parts = []
         for first in range(columns.start // self.tile * self.tile, columns.stop, self.tile):
             start, stop = first * len(span), min(first + self.tile, self.columns) * len(span)
-            tile = self.attempt.spill.get(_name(self.tile, span), np.float32, start, stop)
+            tile = self.attempt.spill.get(self._name(self.tile, span), np.float32, start, stop)
             inside = slice(max(columns.start - first, 0), columns.stop - first)
             parts.append(tile.reshape(len(span), -1)[:, inside])
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
@@ -193,9 +209,8 @@ class FeaturePieces:
             values = standardise(values, centre, scale).astype(np.float32)
         return torch.from_numpy(values)
 
-
-def _name(tile: int, span: range) -> str:
-    return f"features-{tile}-{span.start}-{span.stop}"
+    def _name(self, tile: int, span: range) -> str:
+        return f"{self.scope}features-{tile}-{span.start}-{span.stop}"
 
 
 def same_encoding(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -212,9 +227,11 @@ def _encoded_columns(source: Source) -> int:
     return (source.exact if isinstance(source, CompressedSource) else source).shape.features
 
 
-def check_like(source: Source, like: dict[str, Any] | None) -> None:
+def check_like(source: Source, like: dict[str, Any] | None, name: str | None = None) -> None:
+    for kind, own in source.related.types.items() if like and source.related else ():
+        check_like(own, like and like["types"][kind], f"The type {kind}")
     if like and like["features"] != (columns := _encoded_columns(source)):
         raise UserError(
-            f"{source.name} has {columns} feature columns, but the graph that the "
+            f"{name or source.name} has {columns} feature columns, but the graph that the "
             f"model was trained on has {like['features']}."
         )

@@ -40,7 +40,7 @@ def cover_nodes(
     """
     if not store.is_made_from(source):
         raise UserError(f"{source.name} has changed since the store {store.location} was made.")
-    source = compressed_like(source, store.encoding, store.projection)
+    source = compressed_like(source, store.encoding, store.projection, store.type_projections)
     config = replace(config, bank=store.bank, partition=PartitionConfig(store.parts, "ranges"))
     capacity, halo = (
         Capacity.measure(executor, config.memory, source.working_bytes()),
@@ -55,7 +55,7 @@ def cover_nodes(
         )
         - 4 * store.num_nodes * width
     )
-    row_bytes = len(store.bank.channels) * width * store.dtype.itemsize
+    row_bytes = len(store.kinds) * width * store.dtype.itemsize
     limit = int(min(SLICE_BYTES, room * _DISK_SHARE) // row_bytes)
     wanted = np.arange(store.num_nodes, dtype=np.int32) if nodes is None else np.unique(nodes)
     with work_folder(config.scratch, executor.local, store.folder) as scratch:
@@ -68,7 +68,7 @@ def cover_nodes(
             attempt = Attempt(folder, scratch / "receipts", spill)
             piece = Store(folder, manifest, base=store.base)
             pipeline = Pipeline(attempt, source, config, plan, executor, store.encoding)
-            manifest["features"] = write_shards(pipeline.propagate(piece), executor, capacity)
+            manifest["features"] = write_shards(pipeline.propagate(piece, {}), executor, capacity)
             yield piece
             scratch.remove("slice")
 

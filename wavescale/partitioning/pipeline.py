@@ -6,16 +6,18 @@ Each step leaves a receipt with the attempt, so a repeated command skips what is
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from torch import Tensor
 
 from wavescale.common.errors import NoRoomError
 from wavescale.common.gpu_memory import fill_in_background
-from wavescale.datasets import CompressedSource, Labels, Source
+from wavescale.datasets import Labels, Source
 from wavescale.executor import Executor, InProcess
 from wavescale.filters.bank import Refill, apply_bank, last_to_read_x
 from wavescale.filters.operators import allocate
+from wavescale.filters.schema import tail_channels
 from wavescale.partitioning.adjacency import build_adjacency
 from wavescale.partitioning.attempt import Attempt
 from wavescale.partitioning.config import StoreConfig
@@ -23,11 +25,14 @@ from wavescale.partitioning.edge_pieces import EdgePieces
 from wavescale.partitioning.feature_pieces import FeaturePieces
 from wavescale.partitioning.kept_rows import choose_rows, write_labels
 from wavescale.partitioning.layout import read_and_order, write_ids
+from wavescale.partitioning.path_responses import path_responses
 from wavescale.partitioning.plan import Plan, disk_shortage, plan_rows
+from wavescale.partitioning.projections import settle_projection
 from wavescale.partitioning.propagation import ColumnBlock, Propagation
-from wavescale.partitioning.shards import write_shards
-from wavescale.store.files import read_projection, write_projection
+from wavescale.partitioning.related import record_encodings, type_features, write_related
+from wavescale.partitioning.shards import write_group
 from wavescale.store.manifest import FEATURES, Manifest
+from wavescale.store.order import NodeOrder
 from wavescale.store.reader import Store
 
 
@@ -45,7 +50,7 @@ class Pipeline:
         """Write every file of a store but its manifest. The graph of `old` is taken over."""
         attempt, executor = self.attempt, self.executor
         manifest = old.manifest.copy() if old else Manifest()
-        self._settle_projection(manifest)
+        settle_projection(attempt, self.source, attempt.folder, manifest)
         if not old:
             # 1. Read the files, and 2. order the nodes.
             edges = EdgePieces(self.source, attempt.spill, self.plan.pieces.edges)
@@ -54,9 +59,14 @@ class Pipeline:
 
             # 3. Build the adjacency, in that order.
             attempt.spill.limit(self.plan.hold_buckets)
+            order = NodeOrder(attempt.folder, layout["order"])
             adjacency = build_adjacency(
-                attempt, executor, edges, layout["order"], layout["starts"], self.plan.threads
+                attempt, executor, edges, order, layout["starts"], self.plan.threads
             )
+            if self.source.related:
+                manifest["related"] = write_related(
+                    attempt, self.source, settings, order, self.plan, executor
+                )
             attempt.spill.limit(self.plan.hold)
             manifest |= Manifest(
                 name=self.source.name,
@@ -71,27 +81,27 @@ class Pipeline:
         self._add_labels_and_rows(store, labels)
 
         # 4. Propagate: the filter bank, on a block of feature columns at a time.
-        responses = self.propagate(store)
+        tails = tail_channels(store.schema) if store.complete else {}
+        responses = self.propagate(store, tails)
 
         # 5. Write the responses, regrouped by rows into shards.
-        manifest["features"] = write_shards(responses, executor, self.plan.capacity)
+        writing = executor, self.plan.capacity
+        manifest["features"] = write_group(responses, store, self.plan.channels, *writing)
+        for kind, channels in tails.items():
+            own = store.types[kind]
+            own.manifest["features"] = write_group(responses, own, channels, *writing)
+        responses.discard()
         manifest["timings"] = attempt.timings
         return manifest
-
-    def _settle_projection(self, manifest: Manifest) -> None:
-        """Work that is continued keeps its projection, which another CPU might round otherwise."""
-        if isinstance(source := self.source, CompressedSource):
-            folder = self.attempt.folder
-            with self.attempt.stage("compression"):
-                manifest["projection"] = manifest.get("projection") or self.attempt.once(
-                    "projection", lambda: write_projection(folder, source.projection)
-                )
-            source.projection = read_projection(folder, manifest["projection"])
 
     @cached_property
     def _features(self) -> FeaturePieces:
         plan = self.plan
-        sizes = plan.features, plan.pieces.feature_rows, plan.columns.width
+        sizes = (
+            self.source.shape.features or plan.features,
+            plan.pieces.feature_rows,
+            plan.columns.width,
+        )
         return FeaturePieces(self.attempt, self.source, *sizes, self.like)
 
     def _add_labels_and_rows(self, store: Store, labels: Labels | None) -> None:
@@ -110,18 +120,25 @@ class Pipeline:
             if shortage := disk_shortage(store.folder, *needs):
                 raise NoRoomError(f"With the halo there are {rows:,} rows. {shortage} Use halo=0.")
 
-    def propagate(self, store: Store) -> Propagation:
-        """The bank's responses, for a store that has its graph and rows. Sets its `encoding`."""
+    def propagate(self, store: Store, tails: dict[str, list[str]]) -> Propagation:
+        """The responses, for a store that has its graph and rows. Sets its `encoding`.
+
+        `tails` are channels to keep of other node types too.
+        """
         plan, features = self.plan, self._features
+        types = type_features(self.attempt, self.source, store, plan, self.like)
+        channels = [*plan.channels, *(name for names in tails.values() for name in names)]
         responses = Propagation(
-            self.attempt, store, FEATURES, plan.channels, plan.features, plan.columns, plan.device,
+            self.attempt, store, FEATURES, channels, plan.features, plan.columns, plan.device,
             directions=bool(store.bank.directed),
         )  # fmt: skip
         if responses.pending():
             with self.attempt.stage("reading"):
                 features.load(store)  # Those made from degrees, or lost with an earlier attempt.
-        store.manifest["encoding"] = features.encoding()
-        responses.run(self.executor, _BankTask(features, responses))
+                for each in types.values():
+                    each.load()
+        store.manifest["encoding"] = features.encoding() | record_encodings(store, types)
+        responses.run(self.executor, _BankTask(features, types, responses))
         return responses
 
 
@@ -130,11 +147,20 @@ class _BankTask:
     """What a worker does with a block of feature columns."""
 
     features: FeaturePieces
+    types: dict[str, FeaturePieces]
     responses: Propagation
     next_x: Callable[[], Tensor] | None = None
 
     def __call__(self, block: ColumnBlock) -> None:
-        self.responses.keep(block.columns, self._filter(*block))
+        responses, schema = self.responses, self.responses.store.schema
+        if schema is None:
+            responses.keep(block.columns, self._filter(*block))
+            return
+        bank = self._filter(block.columns, None) if schema.links_targets else ()
+        paths = path_responses(
+            responses, {schema.target: self.features, **self.types}, block.columns
+        )
+        responses.keep(block.columns, chain(bank, paths))
 
     def _filter(self, columns: range, following: range | None) -> Iterator[tuple[str, Tensor]]:
         store, graph = self.responses.store, self.responses.graph

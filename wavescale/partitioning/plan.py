@@ -16,8 +16,9 @@ from wavescale.filters.bank import BYTES_PER_NODE, column_bytes
 from wavescale.partitioning.attempt import spill_folder
 from wavescale.partitioning.column_blocks import ColumnCosts, ColumnPlan, plan_columns
 from wavescale.partitioning.config import MAX_PARTS, StoreConfig
-from wavescale.partitioning.feature_pieces import AHEAD, feature_count
+from wavescale.partitioning.feature_pieces import AHEAD, feature_count, stored_kinds
 from wavescale.partitioning.kept_rows import split_nodes
+from wavescale.partitioning.related_sizes import related_sizes
 from wavescale.partitioning.shards import SHARD_TASK_BYTES
 from wavescale.store.manifest import MANIFEST, WORK
 
@@ -35,6 +36,8 @@ _LIGHTER = {
     "ranges": [],
 }
 _DISK_SHARE = 0.97
+_SIDE_BY_SIDE_BYTES = 24
+"""For each node of each relation, while their entries are counted and dealt."""
 
 
 @dataclass(frozen=True)
@@ -157,8 +160,9 @@ def plan_rows(
     parts = config.partition.parts or default_parts(nodes)
     if parts > nodes:
         raise UserError(f"partition.parts={parts} is more than the graph's {nodes} nodes.")
-    pieces = Pieces.of(shape.edges, nodes, features)
-    weighted = shape.weighted or source.duplicates == "sum"
+    more, channels = related_sizes(source, keep), list(stored_kinds(source, bank))
+    pieces = Pieces.of(max(shape.edges, more.edges), max(nodes, more.nodes), features)
+    weighted = shape.weighted or more.weighted or source.duplicates == "sum"
     # Pieces in flight, their tiles, and the float64 copies that standardising makes.
     copies = 2 + AHEAD * (4 if source.normalize == "standard" else 2)
     buffers = copies * 4 * pieces.feature_rows * features
@@ -167,17 +171,22 @@ def plan_rows(
     reading = _partition_bytes(shape, method) + 52 * pieces.edges + buffers
     per_thread = max(pieces.edges * (34 + 14 * weighted), pieces.entries * (16 + 32 * weighted))
     value = 2 if bank.dtype == "float16" else 4
-    adjacency = int(2 * shape.edges * (4.25 + 4 * weighted)) + 12 * nodes
-    block = pieces.entries * (4 + 4 * weighted + 8 * bool(bank.directed))
+    edges, all_nodes = shape.edges + more.edges, nodes + more.side_by_side
+    adjacency = int(2 * edges * (4.25 + 4 * weighted)) + 12 * all_nodes
+    directed, widest = bool(bank.directed or more.one_way), max(rows, more.widest_tail)
+    block = pieces.entries * (4 + 4 * weighted + 8 * directed)
     costs = ColumnCosts(
         columns=features,
-        column=column_bytes(bank, nodes, rows) + (4 * nodes + value * rows) * (device == "cuda"),
-        fixed=BYTES_PER_NODE * nodes + 12 * rows + capacity.mapped(block, adjacency),
-        host_column=value * rows,
+        column=column_bytes(bank, nodes, rows)
+        + more.column
+        + (4 * nodes + value * widest) * (device == "cuda"),
+        fixed=BYTES_PER_NODE * nodes + more.fixed + 12 * rows + capacity.mapped(block, adjacency),
+        host_column=value * widest,
         host_fixed=8 * nodes + buffers,
-        adjacency=adjacency + 2 * shape.edges * bool(bank.directed),
+        adjacency=adjacency + 2 * edges * directed,
     )
-    building = max(8 * nodes + per_thread, 16 * rows + SHARD_TASK_BYTES)
+    numbering = 8 * nodes + _SIDE_BY_SIDE_BYTES * more.side_by_side
+    building = max(numbering + per_thread, 16 * rows + SHARD_TASK_BYTES)
     least = max(building, costs.host_bytes(1, device == "cuda")) * capacity.workers_per_host
     remedies = _LIGHTER[method] if reading > least else ()
     capacity.require(max(reading, least), f"Precomputing {source.name}", *remedies)
@@ -186,17 +195,18 @@ def plan_rows(
             f"Reading and partitioning need {format_size(reading)} on the host that runs this "
             f"command, which has {format_size(usable_memory())} free. Run it on a larger one."
         )
-    columns, threads = plan_columns(capacity, costs), capacity.threads_for(8 * nodes, per_thread)
-    bucketing = 8 * nodes + threads * per_thread
+    columns, threads = plan_columns(capacity, costs), capacity.threads_for(numbering, per_thread)
+    bucketing = numbering + threads * per_thread
     busiest = max(columns.host_bytes, bucketing) * capacity.workers_per_host
     shared_reading = reading + capacity.workers_per_host * (source.working_bytes() + buffers)
     workers_read = not capacity.in_process and shared_reading <= capacity.host
     working = max(shared_reading if workers_read else reading, busiest)
 
-    responses = rows * len(bank.channels) * features * value
+    responses = (rows * len(channels) + more.tail_rows) * features * value
     direct = isinstance(source, RandomAccessSource)
     spilled = 0 if direct and source.normalize == "none" else 4 * nodes * features
-    buckets = 2 * shape.edges * (8 + 4 * shape.weighted)
+    spilled += 4 * more.values
+    buckets = 2 * max(shape.edges, more.edges) * (8 + 4 * (shape.weighted or more.weighted))
     hold = capacity.in_process * min(capacity.host - working, spilled + max(buckets, responses))
     hold_buckets = capacity.in_process * min(capacity.host - bucketing, hold + buckets)
     durable = responses * (columns.width < features)
@@ -205,7 +215,7 @@ def plan_rows(
         nodes=nodes,
         edges=shape.edges,
         features=features,
-        channels=bank.channels,
+        channels=channels,
         parts=parts,
         method=config.partition.method,
         keep=keep,

@@ -13,6 +13,7 @@ from wavescale.executor import Executor
 from wavescale.partitioning.propagation import Propagation
 from wavescale.store.files import from_matrix, from_vector, write_file
 from wavescale.store.manifest import CHANNELS, File, Group
+from wavescale.store.reader import Store
 
 BATCH_BYTES = 16 << 20
 """Of a record batch: what a reader maps at a time."""
@@ -23,8 +24,21 @@ def write_shards(
     propagation: Propagation, executor: Executor, capacity: Capacity, only: str | None = None
 ) -> Group:
     """Write all channels of a finished propagation, or `only` one, and free its spill."""
-    attempt, store, width = propagation.attempt, propagation.store, propagation.width
     channels = [only] if only else propagation.channels
+    group = write_group(propagation, propagation.store, channels, executor, capacity)
+    propagation.discard()
+    return group
+
+
+def write_group(
+    propagation: Propagation,
+    store: Store,
+    channels: list[str],
+    executor: Executor,
+    capacity: Capacity,
+) -> Group:
+    """Write those `channels`, whose rows are the ones of `store`."""
+    attempt, width = propagation.attempt, propagation.width
     group = Group(
         width=width,
         batch_rows=max(1, BATCH_BYTES // (len(channels) * width * store.dtype.itemsize)),
@@ -32,19 +46,17 @@ def write_shards(
         shards=[],
     )
     threads = capacity.threads_for(attempt.spill.held + 16 * store.num_rows, SHARD_TASK_BYTES)
-    task = partial(_write_once, propagation, group)
+    task = partial(_write_once, propagation, store, group)
     group["shards"] = attempt.run("writing", executor, task, range(store.parts), threads)
-    propagation.discard()
     return group
 
 
-def _write_once(propagation: Propagation, group: Group, shard: int) -> File:
+def _write_once(propagation: Propagation, store: Store, group: Group, shard: int) -> File:
     step = f"shard-{propagation.key}-{digest(group)[:12]}-{shard}"
-    return propagation.attempt.once(step, partial(_write, propagation, group, shard))
+    return propagation.attempt.once(step, partial(_write, propagation, store, group, shard))
 
 
-def _write(propagation: Propagation, group: Group, shard: int) -> File:
-    store = propagation.store
+def _write(propagation: Propagation, store: Store, group: Group, shard: int) -> File:
     kind = pa.list_(pa.from_numpy_dtype(store.bank.dtype), group["width"])
     fields = [("node", pa.int32()), ("id", store.ids([]).type)]
     for channel, exponents in group["exponents"].items():

@@ -83,11 +83,21 @@ class Run:
             return None
         return read_tensors(self.folder, PROJECTION_FILE)[0]["projection"].numpy()
 
+    @property
+    def type_projections(self) -> dict[str, np.ndarray]:
+        """Likewise `Store.type_projections`."""
+        kinds = [
+            kind for kind, own in self.encoding.get("types", {}).items() if "projection" in own
+        ]
+        tensors = read_tensors(self.folder, PROJECTION_FILE)[0] if kinds else {}
+        return {kind: tensors[f"projection of {kind}"].numpy() for kind in kinds}
+
     def save_projection(self, store: Store) -> None:
+        arrays = {f"projection of {kind}": own for kind, own in store.type_projections.items()}
         if (projection := store.projection) is not None:
-            write_tensors(
-                self.folder, PROJECTION_FILE, {"projection": torch.tensor(projection)}, {}
-            )
+            arrays["projection"] = projection
+        if tensors := {name: torch.tensor(array) for name, array in arrays.items()}:
+            write_tensors(self.folder, PROJECTION_FILE, tensors, {})
 
     @property
     def finished(self) -> bool:

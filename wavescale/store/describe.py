@@ -12,7 +12,7 @@ from wavescale.common.threads import ordered_map
 from wavescale.datasets import TRAIN
 from wavescale.store.copies import copies, own_files
 from wavescale.store.files import is_intact
-from wavescale.store.manifest import REBUILD, VERSION, File
+from wavescale.store.manifest import REBUILD, File, version_of
 from wavescale.store.reader import Store, open_store
 
 
@@ -26,7 +26,7 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         partition |= partition_quality(store)
     return {
         "store": store.location,
-        "version": VERSION,
+        "version": version_of(manifest),
         "name": store.name,
         "nodes": store.num_nodes,
         "edges": store.entries // 2,
@@ -42,6 +42,21 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         "bytes": sum(file["bytes"] for _, file in _files(store)),
         "verified": verify,
         "timings": manifest["timings"],
+    } | _types_and_relations(store)
+
+
+def _types_and_relations(store: Store) -> dict[str, Any]:
+    if not (schema := store.schema):
+        return {}
+    edges = [
+        sum(block["entries"] for side in sides for block in side) // 2
+        for sides in store.manifest["related"]["sides"]
+    ]
+    names = ("__".join(relation[:3]) for relation in schema.relations)
+    return {
+        "target": schema.target,
+        "types": store.counts,
+        "relations": dict(zip(names, edges, strict=True)),
     }
 
 

@@ -12,7 +12,8 @@ from wavescale.common.folders import Folder
 from wavescale.datasets.fingerprints import digest
 
 FORMAT = "wavescale-store"
-VERSION = 1
+VERSION, TYPED_VERSION = 1, 2
+"""Only a store with `related` has the second."""
 MANIFEST = "manifest.json"
 CHANNELS = "channels"
 GROUP_SUFFIX = ".group.json"
@@ -66,6 +67,16 @@ class StoredLabels(TypedDict):
     drawn: NotRequired[bool]
 
 
+class Related(TypedDict):
+    """What a typed graph has beyond the target type's nodes."""
+
+    schema: dict[str, Any]
+    sides: list[list[list[Block]]]
+    """For each relation, the rows of its head and, if that is another type, of its tail."""
+    types: list["Manifest"]
+    """The other types, each as a store without edges. Some have `features`."""
+
+
 class Manifest(TypedDict, total=False):
     """A job fills this in stage by stage; a published one has every key."""
 
@@ -87,13 +98,18 @@ class Manifest(TypedDict, total=False):
     projection: File
     """Only where the features are compressed: the map from the encoded columns to the stored."""
     features: Group
+    related: Related
     timings: dict[str, float]
+
+
+def version_of(content: Any) -> int:
+    return TYPED_VERSION if "related" in content else VERSION
 
 
 def write_sealed(folder: Folder, name: str, content: Any) -> None:
     """Write a manifest, of the store or of an added group, with its version and checksum."""
     content = json.loads(json.dumps(content))  # As a reader will see it, for the checksum.
-    header = {"format": FORMAT, "version": VERSION, "checksum": digest(content)}
+    header = {"format": FORMAT, "version": version_of(content), "checksum": digest(content)}
     folder.write_json(name, {**header, **content}, indent=None)
 
 
@@ -102,12 +118,12 @@ def read_sealed(folder: Folder, name: str) -> Any:
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise UnreadableError(f"{folder / name} does not belong to a Wavescale store.")
     version = content.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int) and version > TYPED_VERSION:
         raise UnreadableError(
             f"{folder} was written by a newer Wavescale (store version {version}; "
-            f"this one reads up to {VERSION}). Upgrade Wavescale to open it."
+            f"this one reads up to {TYPED_VERSION}). Upgrade Wavescale to open it."
         )
-    if content.pop("checksum", None) != digest(content) or version != VERSION:
+    if content.pop("checksum", None) != digest(content) or version != version_of(content):
         raise UnreadableError(f"{folder / name} has been altered or damaged. {REBUILD}")
     return content
 

@@ -16,8 +16,10 @@ from wavescale.common.folders import Folder
 from wavescale.common.options import require
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import Labels, Source, Task
-from wavescale.filters.config import BankConfig
+from wavescale.filters.config import BankConfig, ChannelKind
 from wavescale.filters.graph import Graph
+from wavescale.filters.relations import TypedGraph
+from wavescale.filters.schema import Schema, channel_kinds
 from wavescale.store.files import (
     check_present,
     from_matrix,
@@ -35,6 +37,7 @@ from wavescale.store.manifest import (
     GROUP_SUFFIX,
     MANIFEST,
     WORK,
+    Block,
     Group,
     Manifest,
     StoredLabels,
@@ -119,9 +122,38 @@ class Store:
         file = self.manifest.get("projection")
         return None if file is None else read_projection(self.folder, file)
 
+    @cached_property
+    def schema(self) -> Schema | None:
+        """None for a graph of one type and one relation."""
+        related = self.manifest.get("related")
+        return Schema.load(related["schema"]) if related else None
+
+    @property
+    def kinds(self) -> dict[str, ChannelKind]:
+        """Of the channels that precompute made: the bank's, and those of paths of relations."""
+        return channel_kinds(self.bank, self.schema)
+
+    @cached_property
+    def types(self) -> dict[str, "Store"]:
+        """The node types besides the target. Those next to it may have responses."""
+        others = self.manifest["related"]["types"] if self.schema else []
+        return {each["name"]: Store(self.base, each) for each in others}
+
+    @property
+    def type_projections(self) -> dict[str, np.ndarray]:
+        """The `projection` of each of `types` that has one."""
+        pairs = ((kind, each.projection) for kind, each in self.types.items())
+        return {kind: projection for kind, projection in pairs if projection is not None}
+
+    @property
+    def relation_blocks(self) -> list[Block]:
+        sides = self.manifest["related"]["sides"] if self.schema else []
+        return [block for relation in sides for side in relation for block in side]
+
     @property
     def groups(self) -> dict[str, Group]:
-        return {FEATURES: self.manifest["features"], **self.added}
+        own = {FEATURES: self.manifest["features"]} if "features" in self.manifest else {}
+        return own | self.added
 
     @property
     def channels(self) -> list[str]:
@@ -227,7 +259,23 @@ class Store:
     def graph(self, device: torch.device | str = "cpu", directions: bool = False) -> Graph:
         """The adjacency, mapped a block at a time; `.to(device)` keeps all of it resident."""
         blocks = MappedBlocks(self.base, self.manifest["adjacency"], directions)
-        return Graph(self.num_nodes, blocks, device, self.degrees())
+        graph = Graph(self.num_nodes, blocks, device, self.degrees())
+        if not self.schema:
+            return graph
+        return TypedGraph(graph, self.schema, self.counts, self._side_blocks)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The nodes of each type of a typed graph."""
+        assert self.schema
+        return {self.schema.target: self.num_nodes} | {
+            k: s.num_nodes for k, s in self.types.items()
+        }
+
+    def _side_blocks(self, relation: int, of_tail: bool) -> MappedBlocks:
+        assert self.schema
+        blocks = self.manifest["related"]["sides"][relation][of_tail]
+        return MappedBlocks(self.base, blocks, self.schema.relations[relation].one_way)
 
     def degrees(self) -> Tensor:
         """float32 [n]: weighted degrees, 0 at an isolated node."""
@@ -339,7 +387,7 @@ class Store:
         By default of the bank's channels, and shuffled for `train`. `index` is `data.split`.
         """
         require("batch_size", batch_size, batch_size >= 1, "at least 1")
-        names = [channels] if isinstance(channels, str) else list(channels or self.bank.channels)
+        names = [channels] if isinstance(channels, str) else list(channels or self.kinds)
         self.read(names, [])  # Refuses unknown channels now, not in the middle of a loop.
         examples = self.required_labels().part(split, index)
         shuffle = split == "train" if shuffle is None else shuffle
@@ -354,7 +402,7 @@ class Store:
             nodes = self.nodes_at(rows[start : start + step])
             columns = {
                 channel: from_matrix(self.true_values([channel], nodes)[:, 0].numpy())
-                for channel in (self.bank.channels if channels is None else channels)
+                for channel in (self.kinds if channels is None else channels)
             }
             yield pa.record_batch(
                 {"node": nodes.astype(np.int32), "id": self.ids(nodes), **columns}

@@ -19,7 +19,8 @@ def survey_columns(store: Store, nodes: np.ndarray) -> dict[str, bool]:
     A column far from zero is as hard as a heavy tail: its variation drowns.
     """
     sample = nodes[:: -(-len(nodes) // _SAMPLED_ROWS)]
-    values = store.true_values(["x", *numbered("low", store.bank.low)[-1:]], sample).numpy()
+    powers = [name for name in numbered("low", store.bank.low) if name in store.kinds]
+    values = store.true_values(["x", *powers[-1:]], sample).numpy()
     distinct = np.count_nonzero(np.diff(np.sort(values[:, 0], axis=0), axis=0), axis=0) + 1
     _, spread = centre_and_spread(values)
     limits = np.array([_MOST_SPREADS, _MOST_SPREADS_FILTERED])[: values.shape[1], None]

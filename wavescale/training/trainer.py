@@ -29,7 +29,7 @@ _SEEDS_APART = 1_000_003
 
 
 def data_shape(store: Store, task: Task, train: Examples, extra: list[list[str]]) -> DataShape:
-    channels = [*store.bank.channels, *(channel for group in extra for channel in group)]
+    channels = [*store.kinds, *(channel for group in extra for channel in group)]
     return DataShape(
         widths={channel: store.width(channel) for channel in channels},
         outputs=task.outputs,
@@ -40,8 +40,10 @@ def data_shape(store: Store, task: Task, train: Examples, extra: list[list[str]]
         extra=extra,
         walk=store.bank.walk,
         rare_rows=None if task.rare is None else int((train.values == task.rare).sum()),
-        compressed=store.compressed,
-        kinds=store.bank.kinds,
+        compressed=store.compressed or any(each.compressed for each in store.types.values()),
+        kinds=store.kinds,
+        origins=store.schema.origins if store.schema else {},
+        target=store.schema.target if store.schema else "",
     )
 
 

@@ -1,24 +1,28 @@
 """A source whose features are another's, normalised and then projected."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from wavescale.datasets.compression.algebra import project
 from wavescale.datasets.compression.fitting import Fitting, Sampled, request_digest
-from wavescale.datasets.fingerprints import File, digest
-from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.delegating import Delegating
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.moments import Moments, standardise
-from wavescale.datasets.source import GraphShape, Labels, Source
+from wavescale.datasets.source import GraphShape, Source
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, compact, dense_batches, normalise_rows
 
 
 def compressed(source: Source, components: int | None, memory: str | None = None) -> Source:
     """`source` with that many columns, or itself. None leaves it to the policy, and 0 is never."""
+    if (related := source.related) and related.types:
+        components = related.components
+        source = _with_types(source, lambda _, own: compressed(own, components, memory))
     features = _Normalised(source, source.normalize)
     shape = source.shape.nodes, source.shape.features
     fingerprint = digest(source.graph_fingerprint(), source.normalize) if components is None else ""
@@ -27,14 +31,33 @@ def compressed(source: Source, components: int | None, memory: str | None = None
 
 
 def compressed_like(
-    source: Source, encoding: dict[str, Any], projection: np.ndarray | None
+    source: Source,
+    encoding: dict[str, Any],
+    projection: np.ndarray | None,
+    by_type: Mapping[str, np.ndarray] | None = None,
 ) -> Source:
-    """`source` as the store or run that has this `encoding` and `projection` reads it."""
+    """`source` as the store or run that has this `encoding` and `projection` reads it.
+
+    `by_type` has the projections of the other node types.
+    """
+    if by_type:
+        source = _with_types(
+            source,
+            lambda kind, own: compressed_like(own, encoding["types"][kind], by_type.get(kind)),
+        )
     if projection is None:
         return source
     features = _Normalised(source, encoding["normalize"])
     features.moments = encoding["moments"]
     return CompressedSource(features, projection)
+
+
+def _with_types(source: Source, changed: Callable[[str, Source], Source]) -> Source:
+    related, source = source.related, copy.copy(source)
+    assert related
+    types = {kind: changed(kind, own) for kind, own in related.types.items()}
+    source.related = replace(related, types=types)
+    return source
 
 
 class _Normalised:
@@ -67,12 +90,12 @@ class _Normalised:
             start += rows.shape[0]
 
 
-class CompressedSource(Source):
+class CompressedSource(Delegating):
     """Unlike those of other sources, its features come with `normalize` already applied."""
 
     def __init__(self, features: _Normalised, projection: Fitting | np.ndarray) -> None:
-        self.exact = exact = features.source
-        self.name, self.duplicates = exact.name, exact.duplicates
+        super().__init__(features.source)
+        self.exact = features.source
         self.normalize, self._features = features.normalize, features
         if isinstance(projection, Fitting):
             self._fitting, width = projection, projection.width
@@ -109,27 +132,3 @@ class CompressedSource(Source):
         projection = 4 * self.exact.shape.features * self.shape.features
         batch = min(BATCH_CELLS, self.shape.nodes * self.exact.shape.features)
         return self.exact.working_bytes() + 2 * projection + 16 * batch
-
-    def graph_fingerprint(self) -> str:
-        return self.exact.graph_fingerprint()
-
-    def label_fingerprint(self) -> str:
-        return self.exact.label_fingerprint()
-
-    def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
-        return self.exact.edge_fragments(size)
-
-    def labels(self) -> Labels | None:
-        return self.exact.labels()
-
-    def ids(self) -> pa.ChunkedArray | None:
-        return self.exact.ids()
-
-    def files(self) -> list[File]:
-        return self.exact.files()
-
-    def needs_float32(self) -> bool:
-        return self.exact.needs_float32()
-
-    def encoding(self) -> dict[str, Any]:
-        return self.exact.encoding()

@@ -29,6 +29,7 @@ class Relation:
     count: int
     ends: Matrix
     features: Matrix | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ def _typed(raw: Path) -> Layout:
             raise UserError(f"{path} lists {','.join(triplet)}, not head,relation,tail.")
         folder = raw / "relations" / "___".join(triplet)
         ends, count = required_csv(folder, "edge", 2), required_csv(folder, "num-edge-list", 1)
-        relations.append(Relation(types[triplet[0]], types[triplet[2]], _count(count), ends))
+        head, name, tail = triplet
+        relations.append(Relation(types[head], types[tail], _count(count), ends, name=name))
     return Layout(list(types.values()), relations, labels[next(iter(types))])
 
 

@@ -55,6 +55,8 @@ def _refuse_older_release(folder: Path, name: str) -> None:
 
 
 class OgbSource(Source):
+    """Several node types are merged, as in the graph of a run that has no schema."""
+
     def __init__(self, folder: Path, config: DataConfig, scratch: Path, memory: int) -> None:
         self.folder, self.config, self.scratch, self.memory = folder, config, scratch, memory
         self._known = known = OGB_DATASETS.get(config.name)
@@ -66,8 +68,6 @@ class OgbSource(Source):
         self.normalize = config.normalize or ("standard" if from_edges else "none")
         if known and not self._feature_files:
             raise missing(f"The node-feat or edge-feat file of {folder / 'raw'}")
-        if len({matrix.width for matrix in self._feature_files}) > 1:
-            raise UserError(f"The node types in {folder} must have features of one width.")
         self._splits = self._split_files()
         if layout.labels is None and (known or self._splits):
             raise missing(f"The node-label file of {folder / 'raw'}")
@@ -76,6 +76,8 @@ class OgbSource(Source):
     def shape(self) -> GraphShape:
         nodes = sum(kind.count for kind in self.layout.types)
         edges = sum(relation.count for relation in self.layout.relations)
+        if len({matrix.width for matrix in self._feature_files}) > 1:
+            raise UserError(f"The node types in {self.folder} must have features of one width.")
         width = self._feature_files[0].width if self._feature_files else 0
         return GraphShape(nodes, edges, width, weighted=False)
 
@@ -113,11 +115,11 @@ class OgbSource(Source):
         relations = self.layout.relations
         stops = accumulate(relation.count for relation in relations)
         return [
-            Fragment(range(stop - relation.count, stop), partial(self._edges_of, relation))
+            Fragment(range(stop - relation.count, stop), partial(self.edges_of, relation))
             for relation, stop in zip(relations, stops, strict=True)
         ]
 
-    def _edges_of(self, relation: Relation) -> Iterator[Edges]:
+    def edges_of(self, relation: Relation) -> Iterator[Edges]:
         ends = relation.ends
         for start, block in ends.exactly(relation.count, "edges", np.int64, self.memory):
             src, dst = (
@@ -131,18 +133,18 @@ class OgbSource(Source):
         if self._feature_files and len(files) < len(self.layout.types):
             from wavescale.datasets.ogb.means import NeighbourMeans
 
-            means = NeighbourMeans(self.layout, self.shape, self._edges_of, self._features_of)
+            means = NeighbourMeans(self.layout, self.shape, self.edges_of, self.features_of)
             read = partial(means.rows, size, self.scratch, self.memory)
             return [Fragment(range(self.shape.nodes), read)]
         return [
             Fragment(
                 range(kind.start, kind.start + kind.count),
-                partial(self._features_of, matrix, kind.count, "nodes"),
+                partial(self.features_of, matrix, kind.count, "nodes"),
             )
             for kind, matrix in files
         ]
 
-    def _features_of(self, matrix: Matrix, rows: int, what: str) -> Iterator[np.ndarray]:
+    def features_of(self, matrix: Matrix, rows: int, what: str) -> Iterator[np.ndarray]:
         for start, block in matrix.exactly(rows, what, np.float32, self.memory):
             yield checked_features(block, _rows(matrix, start), lambda column: str(column + 1))
 

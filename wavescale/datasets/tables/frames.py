@@ -1,5 +1,6 @@
 """Tables that a program holds in memory."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -9,14 +10,26 @@ from wavescale.datasets.tables.cells import column_key
 from wavescale.datasets.tables.layout import ID_NAMES
 
 
-def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[pa.Table, pa.Table | None]:
-    """From Arrow tables, or anything that converts to one, such as pandas' data frames."""
+def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[Any, Any]:
+    """From Arrow tables, or anything that converts to one, such as pandas' data frames.
+
+    A typed graph is two mappings to such tables: from `(head, relation, tail)`, and from the type.
+    """
     try:
-        if hasattr(nodes, "reset_index"):
-            nodes = _in_plain_types(_with_index_as_ids(nodes, id_column))
-        return pa.table(edges), None if nodes is None else pa.table(nodes)
-    except (TypeError, ValueError) as error:
+        if isinstance(edges, Mapping) and edges and all(isinstance(key, tuple) for key in edges):
+            links = {(head, name, tail): pa.table(own) for (head, name, tail), own in edges.items()}
+            by_type = {} if nodes is None else nodes
+            return links, {kind: _nodes(own, id_column, kind) for kind, own in by_type.items()}
+        return pa.table(edges), None if nodes is None else _nodes(nodes, id_column, None)
+    except (AttributeError, TypeError, ValueError) as error:
         raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
+
+
+def _nodes(nodes: Any, id_column: str | None, kind: str | None) -> pa.Table:
+    if hasattr(nodes, "reset_index"):
+        names = {column_key(str(name)) for name in nodes.columns} & {f"{kind}_id", kind}
+        nodes = _in_plain_types(nodes if names else _with_index_as_ids(nodes, id_column))
+    return pa.table(nodes)
 
 
 def _in_plain_types(frame: Any) -> Any:

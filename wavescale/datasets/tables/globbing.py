@@ -7,8 +7,7 @@ from typing import Any
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow import fs
 
-LITTER = ("_", ".", "~$")
-"""How the names of files that writers leave beside the data begin, such as `_SUCCESS`."""
+from wavescale.datasets.tables.litter import LITTER
 
 
 class _WithoutLitter(ArrowFSWrapper):

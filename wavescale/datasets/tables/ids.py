@@ -1,7 +1,9 @@
 """The nodes' own ids, and the way from an id to its node."""
 
 import re
+import threading
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +68,38 @@ class NodeIds:
         return np.where(flags(ids.is_valid()), nodes, np.int32(-1)) if ids.null_count else nodes
 
 
+class IdIndex:
+    """A table's `NodeIds`, which each process builds when it first needs them."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self.table, self.column = table, column
+        self.origin = table
+        """The table with all its columns, in the process that opened it."""
+        self._ids: NodeIds | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IdIndex, (self.table, self.column)
+
+    @property
+    def ids(self) -> NodeIds:
+        with self._lock:
+            self._ids = self._ids or NodeIds(self.table, self.column)
+            return self._ids
+
+    def has_any(self, ids: list[str]) -> bool:
+        return bool((self.ids.find(pa.array(ids, pa.large_string())) >= 0).any())
+
+    def portable(self) -> "IdIndex":
+        """One that takes its ids along if they are in text, which a worker would parse whole."""
+        if self.table.parts[0].schema is not None:
+            return self
+        alone = pa.table({self.column: self.ids.values})
+        index = IdIndex(Table.in_memory(alone, self.table.name, self.table.memory), self.column)
+        index._ids, index.origin = self.ids, self.table
+        return index
+
+
 def id_values(cells: Cells) -> pa.Array:
     """The cells as large strings or 64-bit integers."""
     values = cells.values
@@ -93,17 +127,24 @@ def distinct_ids(columns: Iterable[tuple[Table, list[str]]]) -> pa.Array:
     pieces: list[pa.Array] = []
 
     def work(batch: list[Cells]) -> pa.Array:
-        texts = [_filled_ids([cells]).cast(pa.large_string()) for cells in batch]
-        return pa.concat_arrays(texts).unique()
+        return _united([_filled_ids([cells]) for cells in batch])
 
     for table, names in columns:
         for piece in table.map(work, names):
             pieces.append(piece)
             if sum(map(len, pieces[1:])) > len(pieces[0]):  # Merging less often keeps it linear.
-                pieces = [pa.concat_arrays(pieces).unique()]
-    ids = pa.concat_arrays([pa.array([], pa.large_string()), *pieces]).unique()
+                pieces = [_united(pieces)]
+    ids = _united([pa.array([], pa.int64()), *pieces])
+    if ids.type == pa.int64():
+        return ids.sort()
     numbers = _exact_integers(pc.replace_substring_regex(ids, _FLOAT_TAIL, r"\1"), pa.int64())
     return (ids if numbers is None else numbers.unique()).sort()
+
+
+def _united(pieces: list[pa.Array]) -> pa.Array:
+    if any(piece.type != pa.int64() for piece in pieces):
+        pieces = [piece.cast(pa.large_string()) for piece in pieces]
+    return pa.concat_arrays(pieces).unique()
 
 
 def id_bytes(ids: pa.Array) -> int:

@@ -23,12 +23,18 @@ END_NAMES = (("src", "dst"), ("source", "target"), ("source", "destination"), ("
 
 
 class Layout:
-    def __init__(self, config: ColumnsConfig, scratch: Path, memory: int) -> None:
+    """`types` are the node type of a table, or those at its edges' ends, which may name columns."""
+
+    def __init__(self, config: ColumnsConfig, scratch: Path, memory: int, *types: str) -> None:
         self.config, self.scratch, self.memory = config, scratch, memory
-        self.files: list[File] = []
-        """All that have been opened."""
-        self._id_names = (config.id_column,) if config.id_column else ID_NAMES
+        self._id_names: tuple[str, ...] = (config.id_column,) if config.id_column else ID_NAMES
         self._end_names = [(config.src_column or a, config.dst_column or b) for a, b in END_NAMES]
+        # One key serves all tables of a typed graph, so each may have the usual names instead.
+        named = [tuple(kind + suffix for kind in types) for suffix in ("_id", "Id", "")]
+        if len(types) == 1:
+            self._id_names += (*ID_NAMES, *(name for (name,) in named))
+        elif types:
+            self._end_names += [*END_NAMES, *((a, b) for a, b in named if a != b)]
 
     def open_by_node(self, key: str, location: str) -> Table:
         """A table with a row for a node."""
@@ -57,7 +63,8 @@ class Layout:
         files = find_files(f"data.{key}", location)
         parts: list[Part] = []
         # Spark and Dask leave empty files for partitions without rows.
-        for file, constants in [each for each in files if _start_of(each[0])] or files:
+        files = [each for each in files if _start_of(each[0])] or files
+        for file, constants in files:
             part = (
                 ParquetPart(file, self.scratch, self.memory)
                 if _is_parquet(file)
@@ -67,9 +74,8 @@ class Layout:
             if key == "edges" and len(part.columns) == 2 and len({*part.columns} - {""}) == 1:
                 part.columns = list(END_NAMES[0]) if all(part.columns) else part.columns
             parts.append(part)
-            self.files.append(file)
         name = parts[0].name + (f" and {len(parts) - 1:,} more files" if parts[1:] else "")
-        return Table(name, parts, self.memory)
+        return Table(name, parts, self.memory, [file for file, _ in files])
 
     def _names_ids(self, keys: set[str]) -> bool:
         # pandas numbers unnamed columns from 0. Any other number is a cell.

@@ -12,7 +12,7 @@ import pyarrow as pa
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
 from wavescale.common.threads import buffer_count, ordered_map, read_ahead
-from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fingerprints import File, digest
 from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.tables.cells import Cells, Decimal, column_key, is_numeric, is_text
 
@@ -117,8 +117,10 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 class Table:
     """Parts with the same columns, in any order and letter case."""
 
-    def __init__(self, name: str, parts: Sequence[Part], memory: int) -> None:
-        self.name, self.parts, self.memory = name, parts, memory
+    def __init__(
+        self, name: str, parts: Sequence[Part], memory: int, files: Sequence[File] = ()
+    ) -> None:
+        self.name, self.parts, self.memory, self.files = name, parts, memory, files
         self.columns = _all_columns(parts[0])
         self._by_key = {column_key(column): column for column in self.columns}
         for part in parts:
@@ -133,6 +135,10 @@ class Table:
                     "columns; a glob such as DIR/edges*.csv picks some of a folder's files. "
                     "Labels in a file of their own go in data.labels=FILE."
                 )
+
+    @classmethod
+    def in_memory(cls, table: pa.Table, name: str, memory: int) -> "Table":
+        return cls(name, [ArrowPart(table, name)], memory)
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that the table has, in the table's own spelling."""

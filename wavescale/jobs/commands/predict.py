@@ -121,7 +121,7 @@ def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: E
         halo=int(run.model.config.needs_halo),
         overwrite=False,
     )
-    source = compressed_like(source, run.encoding, run.projection)
+    source = compressed_like(source, run.encoding, run.projection, run.type_projections)
     return ensure_store(settings, source, executor, like=run.encoding)
 
 

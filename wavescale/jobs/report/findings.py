@@ -33,6 +33,8 @@ class Findings:
     """In the same shape: class indices, probabilities or values."""
     attention: dict[str, np.ndarray]
     """Each node's share of attention on each kind of channel; empty for a model without."""
+    paths: dict[str, float]
+    """The mean attention on each channel of a typed graph's paths, largest first."""
     homophily: np.ndarray | None
     """The share of each node's labelled neighbours that are of its class; NaN if it has none."""
     chances: np.ndarray
@@ -103,6 +105,7 @@ def examine(run: Run, store: Store) -> Findings:
         predict_rows(run, store, InProcess(), nodes[sample], top_k, attention=attends)
     )
     kinds = dict(zip(model.attended, model.attended_kinds, strict=True))
+    compares = attends and objective.exclusive and run.model.shape.has_bank
     return Findings(
         objective,
         part,
@@ -110,7 +113,8 @@ def examine(run: Run, store: Store) -> Findings:
         truth[sample],
         _predicted(objective, answers),
         _attention_by_kind(answers, kinds),
-        local_homophily(store, labels, nodes[sample]) if attends and objective.exclusive else None,
+        _attention_on_paths(answers, [name for name in kinds if name in run.model.shape.origins]),
+        local_homophily(store, labels, nodes[sample]) if compares else None,
         _chances(objective, answers),
     )
 
@@ -149,6 +153,11 @@ def _predicted(objective: Objective, answers: pa.Table) -> np.ndarray:
     return np.stack(
         [answers[n].to_numpy() for n in answers.column_names if n.startswith(prefix)], 1
     )
+
+
+def _attention_on_paths(answers: pa.Table, channels: list[str]) -> dict[str, float]:
+    means = {name: pc.mean(answers[f"attention_{name}"]).as_py() for name in channels}
+    return dict(sorted(means.items(), key=lambda each: -each[1]))
 
 
 def _attention_by_kind(answers: pa.Table, kinds: dict[str, ChannelKind]) -> dict[str, np.ndarray]:

@@ -1,6 +1,6 @@
 """What every model's config has, and what its defaults follow from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -41,6 +41,10 @@ class DataShape:
     """Whether the features are the leading components of wider ones."""
     kinds: dict[str, ChannelKind] = field(default_factory=dict)
     """Of the channels outside `extra`; by default those that a filter bank gives their names."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each channel of a path of relations, the node type whose features it holds."""
+    target: str = ""
+    """The type whose features all others hold."""
 
     def __post_init__(self) -> None:
         known = BankConfig(scales=MAX_SCALES, second_order=True).kinds | self.kinds
@@ -48,6 +52,24 @@ class DataShape:
         bank = (channel for channel in self.widths if channel not in further)
         kinds = {channel: ChannelKind(known.get(channel, "low-pass")) for channel in bank}
         object.__setattr__(self, "kinds", kinds)
+
+    @property
+    def has_bank(self) -> bool:
+        """A typed graph has none unless edges join the target's nodes to each other."""
+        return not self.origins or len(self.kinds) > 1 + len(self.origins)
+
+    def maps(self, channels: Sequence[str]) -> list[int] | None:
+        """A number for each channel, which those share that hold one type's features; None if all do."""
+        import os
+
+        if self.origins and os.environ.get("PERCH"):
+            return list(range(len(channels)))
+        if os.environ.get("SHARED"):
+            return None
+        target = self.target
+        types = [self.origins.get(channel, target) for channel in channels]
+        distinct = list(dict.fromkeys(types))
+        return [distinct.index(kind) for kind in types] if distinct[1:] else None
 
     @property
     def has_wide_features(self) -> bool:

@@ -45,6 +45,11 @@ class ScatteringConfig(BuiltInConfig):
         """One for each of `channels`."""
         return [ChannelKind.LOW_PASS] * len(self.low) + [ChannelKind.BAND_PASS] * len(self.paths)
 
+    def stored_kinds(self, shape: DataShape) -> dict[str, ChannelKind]:
+        """The channels to read. A typed graph adds its paths, and may have no bank."""
+        own = dict(zip(self.channels, self.kinds, strict=True)) if shape.has_bank else {}
+        return own | {channel: shape.kinds[channel] for channel in shape.origins}
+
     @property
     def from_store(self) -> bool:
         exact = self.layers == 1 and all(len(path) == 1 for path in self.paths)

@@ -77,7 +77,10 @@ def attend_transposed(
     The rows come last, so that each operation runs over long vectors however few the heads are.
     """
     modulus, first, relu = channels
-    z = theta.T @ x.transpose(0, 1).reshape(-1, x.shape[2]).T
+    if theta.ndim == 3:  # One for each channel.
+        z = (theta.mT @ x.permute(1, 2, 0)).transpose(0, 1).contiguous()
+    else:
+        z = theta.T @ x.transpose(0, 1).reshape(-1, x.shape[2]).T
     z = z.view(*a.shape[1:], len(modulus), -1)
     if any(modulus):
         takes = z.new_tensor(modulus)[:, None]

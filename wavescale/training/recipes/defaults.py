@@ -46,11 +46,12 @@ def candidates(
     skewed = not objective.classifies and bool(has_heavy_tail(base.examples.values).any())
     # Between scarce labels and many, label channels leave smoothing nothing to add.
     pays = shape.num_nodes <= _MOST_NODES_A_LABEL * shape.train_rows if is_large(shape) else few
+    spreads = base.store.complete and not base.store.types
     suited = Candidates(
         log_target=recipe.select and skewed,
         labels=automatic,
         stages=_STAGES[recipe.effort] if automatic and few and objective.classifies else 0,
-        smooth=automatic and base.store.complete and (recipe.is_thorough or pays),
+        smooth=automatic and spreads and (recipe.is_thorough or pays),
     )
     asked = {key: getattr(recipe, key) for key in suited._fields}
     return suited._replace(**{key: value for key, value in asked.items() if value is not None})

@@ -8,11 +8,13 @@ import xxhash
 from wavescale.channels.plan import ChannelPlan
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import Examples, Task
+from wavescale.filters.path_budget import label_paths
 from wavescale.store import Store
 from wavescale.training.recipes.config import RecipeConfig
 
 FEWEST_FOLDS = 4
 WIDEST_RELAY = 128
+_FEWEST_PATHS, MOST_PATHS, _PATH_VALUES = 3, 96, 1 << 29
 
 
 class Depth(NamedTuple):
@@ -37,14 +39,28 @@ def with_labels(
 ) -> ChannelPlan:
     """Add label channels, as deep and with as many folds as the number of classes allows."""
     width, depth = task.outputs + 1, DEPTHS[config.effort]
-    products = max(depth.products, depth.free_entries / max(store.entries, 1))
+    entries = max(store.entries, sum(block["entries"] for block in store.relation_blocks), 1)
+    products = max(depth.products, depth.free_entries / entries)
     hops, folds = affordable(config, products / width, 0 if store.complete else 2)
-    relay = store.complete and store.width("x") * width <= WIDEST_RELAY
+    paths = _affordable_paths(store, config, width)
+    relay = store.complete and not store.types and store.width("x") * width <= WIDEST_RELAY
     relay = relay if config.relay is None else config.relay
     known = xxhash.xxh3_64(store.source_order(train.nodes).tobytes() + train.values.tobytes())
     variant = [*(plan.log_scales or ()), *[f"rare {task.rare}"] * (task.rare is not None)]
+    variant += [f"paths {paths}"] * bool(paths)
     tag = digest(known.hexdigest(), hops, folds, *variant)[:10]
-    return replace(plan, hops=hops, folds=folds, relay=relay, tag=tag)
+    return replace(plan, hops=hops, folds=folds, relay=relay, tag=tag, paths=paths)
+
+
+def _affordable_paths(store: Store, config: RecipeConfig, width: int) -> int:
+    """How many of a typed graph's label paths. Each is a row of `width` values for every node."""
+    if not store.schema:
+        return 0
+    paths = label_paths(store.schema)
+    if config.hops:
+        return max(sum(len(path) <= max(config.hops) for path in paths), 1)
+    most = _PATH_VALUES * (1 + 2 * config.is_thorough) // (width * store.num_rows)
+    return min(len(paths), max(most, _FEWEST_PATHS), MOST_PATHS)
 
 
 def affordable(config: RecipeConfig, passes: float, cheap: int) -> tuple[list[int], int]:

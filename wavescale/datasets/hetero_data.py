@@ -1,0 +1,105 @@
+"""PyG's `HeteroData` as a source."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from wavescale.common.errors import UserError
+from wavescale.common.spans import spans
+from wavescale.datasets.checks import checked_features
+from wavescale.datasets.config import DataConfig
+from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.pyg import DataSource, attribute_rows, listed_edges
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
+from wavescale.datasets.typed.links import Links
+from wavescale.datasets.typed.matching import choose_target
+from wavescale.datasets.typed.source import TypedSource
+
+_OF_THE_TARGET = ("y", "train_mask", "val_mask", "valid_mask", "test_mask")
+
+
+def from_hetero_data(
+    data: Any, config: DataConfig, memory: int, encoding: dict[str, Any] | None
+) -> TypedSource:
+    import torch
+    from torch_geometric.data import Data
+
+    counts = _node_counts(data)
+    stores: dict[str, Any] = {
+        kind: data[kind] if kind in data.node_types else {} for kind in counts
+    }
+    target = choose_target(config, counts, [k for k in counts if "y" in stores[k]], encoding)
+    nodes, no_edges = {}, torch.empty(2, 0, dtype=torch.int64)
+    for kind in sorted(counts, key=lambda kind: (kind != target, kind)):
+        keys = ("x", *_OF_THE_TARGET * (kind == target))
+        own = {key: stores[kind][key] for key in keys if key in stores[kind]}
+        with _naming(f"node type {kind}"):
+            nodes[kind] = DataSource(
+                Data(edge_index=no_edges, num_nodes=counts[kind], **own), config
+            )
+    links = []
+    for triple in data.edge_types:
+        with _naming(f"edge type {triple}"):
+            links.append(_ArrayLinks(triple, data[triple], counts))
+    return TypedSource(config, nodes, links, memory, encoding)
+
+
+def _node_counts(data: Any) -> dict[str, int]:
+    """A type that says nothing of its size has the nodes that its edges name."""
+    stated = {
+        kind: store.num_nodes
+        for kind, store in data.node_items()
+        if {"x", "y", "num_nodes", "node_id"} & set(store.keys())
+    }
+    counts = dict.fromkeys(data.node_types, 0)
+    for (head, _, tail), store in data.edge_items():
+        for kind, end in zip((head, tail), store.get("edge_index", ((), ())), strict=False):
+            counts[kind] = max(counts.get(kind, 0), int(end.max()) + 1 if len(end) else 0)
+    return counts | stated
+
+
+@contextmanager
+def _naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"In the {what}: {error}") from error
+
+
+class _ArrayLinks(Links):
+    def __init__(self, triple: tuple[str, str, str], store: Any, counts: dict[str, int]) -> None:
+        self.head, self.name, self.tail = triple
+        self.head_nodes, self.tail_nodes = counts[self.head], counts[self.tail]
+        src, dst, weight = listed_edges(store, self.head_nodes, self.tail_nodes)
+        self._edges = Edges(src, dst + self.tail_start, weight)
+        self.count, self.weighted = len(src), weight is not None
+        self._features = np.empty((self.count, 0), np.float32)
+        if "edge_attr" in store:
+            values = attribute_rows(store, "edge_attr", self.count)
+            self._features = checked_features(values, "Row {} of edge_attr".format)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return ["edge_attr"] * self._features.shape[1]
+
+    def fingerprint(self) -> str:
+        return digest(*self._edges, self._features)
+
+    def fragments(self, size: int) -> list[Fragment[Edges]]:
+        return [Fragment(range(self.count), self._batches)]
+
+    def _batches(self) -> Iterator[Edges]:
+        for span in spans(self.count, BATCH_CELLS):
+            src, dst, weight = self._edges
+            rows = slice(span.start, span.stop)
+            yield Edges(src[rows], dst[rows], None if weight is None else weight[rows])
+
+    def feature_batches(self) -> Iterator[Rows]:
+        rows = spans(self.count, max(BATCH_CELLS // self._features.shape[1], 1))
+        return (self._features[span.start : span.stop] for span in rows)
+
+    def working_bytes(self) -> int:
+        return 12 * self.count + self._features.nbytes

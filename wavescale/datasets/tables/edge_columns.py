@@ -1,0 +1,70 @@
+"""What the columns of an edge table are, besides the ends and the weight."""
+
+import re
+from typing import Any
+
+from wavescale.common.errors import UserError
+from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.tables.cells import column_key, word_key, words
+from wavescale.datasets.tables.encoder import Column
+from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.split_columns import split_columns
+
+MOST_VALUES = 64
+_TYPE_NAMES = ("type", "relation")
+_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|index|idx)$|^unnamed: )|[a-z](Id|ID)$")
+_TIME = re.compile(
+    r"(?i:(^|[\W_])(ts|date|datetime|at)$|timestamp|^(time|year|day|step)$)|[a-z]At$"
+)
+_EPOCH_SECONDS = 1e8
+"""A column such as `sent_time` holds moments if it is usually above this, and else durations."""
+
+
+def type_column(table: Table, taken: list[str], config: ColumnsConfig) -> Column | None:
+    """The column that gives the relations, as a category. An empty cell is one more relation."""
+    if config.type_column is None:
+        ignored = {name for pattern in config.ignored_columns for name in table.matching(pattern)}
+        names = [name for name in map(table.find, _TYPE_NAMES) if name not in (*taken, *ignored)]
+    else:
+        names = [table.find(config.type_column)] if config.type_column else []
+    for name in filter(None, names):
+        values = _values(table, name, config.match_case)
+        if 1 < len(values) <= MOST_VALUES:
+            categories = sorted(values - {""})
+            column = {"name": name, "categories": categories, "match_case": config.match_case}
+            return column | {"flag": "" in values}
+        if config.type_column and len(values) > MOST_VALUES:
+            raise UserError(
+                f"data.type_column={name} has over {MOST_VALUES} values in {table.name}. Merge the "
+                "rare ones, or leave the key out to read the column as a feature."
+            )
+    return None
+
+
+def _values(table: Table, name: str, match_case: bool) -> set[str]:
+    found: set[str] = set()
+    for distinct, which in table.map(lambda batch: words(batch[0]), [name]):
+        found |= {word_key(word, match_case) for word in distinct} | {*[""] * (which.min() < 0)}
+        if len(found) > MOST_VALUES:
+            break
+    return found
+
+
+def feature_candidates(table: Table, taken: list[str], config: ColumnsConfig) -> list[str]:
+    """By their names. A label on an edge would give those of its ends away."""
+    if not table.parts[0].has_header:
+        return []
+    turned_off = _TYPE_NAMES * (config.type_column == "")
+    patterns = ("weight", "weights", "label", config.label_column, config.time_column, *turned_off)
+    never = {*taken, *split_columns(table)}
+    for pattern in filter(None, (*patterns, *config.ignored_columns)):
+        never |= set(table.matching(pattern))
+    wanted = ["*"] if config.feature_columns is None else config.feature_columns
+    chosen = dict.fromkeys(name for pattern in wanted for name in table.matching(pattern))
+    return [n for n in chosen if n not in never and not (_ID.search(n) or _TIME.search(n))]
+
+
+def is_moment(column: dict[str, Any]) -> bool:
+    """By its values."""
+    named = "time" in column_key(column["name"]) and isinstance(column.get("fill"), float | int)
+    return column["kind"] == "time" or (named and column["fill"] > _EPOCH_SECONDS)

@@ -1,0 +1,184 @@
+"""From tables, in files or in memory, to a plain or a typed source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from wavescale.common.errors import UserError
+from wavescale.common.options import listing
+from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.source import Source
+from wavescale.datasets.tables.edge_leaks import refuse_edge_copies
+from wavescale.datasets.tables.edges import PLAIN, EdgeTable
+from wavescale.datasets.tables.folder import Triple
+from wavescale.datasets.tables.ids import IdIndex, distinct_ids
+from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.nodes import LabelColumns, NodeTable
+from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.source import TableSource
+from wavescale.datasets.typed.matching import TYPED, choose_target, given_to_links, given_to_nodes
+from wavescale.datasets.typed.source import TypedSource
+from wavescale.executor import Executor, InProcess
+
+type Given = str | pa.Table
+"""A location, or a table in memory."""
+
+_PATTERN_KEYS = ("feature_columns", "categorical_columns", "ignored_columns", "text_columns")
+
+
+def open_tables(
+    config: ColumnsConfig,
+    edges: Given | Mapping[Triple, Given],
+    nodes: Any,
+    scratch: Path,
+    memory: int,
+    encoding: dict[str, Any] | None,
+    executor: Executor | None = None,
+) -> Source:
+    """One table of each, or a mapping from each relation and type to its table."""
+    executor, is_named = executor or InProcess(), isinstance(edges, Mapping)
+    if not isinstance(edges, Mapping):
+        edges, nodes = {PLAIN: edges}, {} if nodes is None else {PLAIN[0]: nodes}
+    tables = _Tables(config, scratch, memory, is_named, edges, nodes or {})
+    is_typed = is_named or TYPED in (encoding or {})
+    target = (
+        choose_target(config, tables.types, tables.labelled(), encoding) if is_typed else PLAIN[0]
+    )
+    labels = tables.target_labels(target)
+    tables.require_patterns(target)
+    sources = {}
+    for kind in sorted(tables.types, key=lambda kind: (kind != target, kind)):
+        index, own = (
+            tables.index(kind, labels if kind == target else None),
+            tables.scoped(kind, target),
+        )
+        given = given_to_nodes(encoding, kind) if is_typed else encoding
+        sources[kind] = NodeTable(
+            own, index, labels if kind == target else LabelColumns([]), given, executor
+        )
+    links = [
+        EdgeTable(_scoped(config, table), triple, table, columns, sources, given, executor)
+        for triple, (table, columns) in tables.edges.items()
+        for given in [given_to_links(encoding, "__".join(triple))]
+    ]
+    if not is_typed and links[0].is_plain:
+        return TableSource(sources[target], links[0])
+    source = TypedSource(config, sources, links, memory, encoding)
+    refuse_edge_copies(source, config)
+    return source
+
+
+class _Tables:
+    def __init__(
+        self,
+        config: ColumnsConfig,
+        scratch: Path,
+        memory: int,
+        is_named: bool,
+        edges: Mapping[Triple, Given],
+        nodes: Mapping[str, Given],
+    ) -> None:
+        self.config, self._memory, self._is_named = config, memory, is_named
+        self._layout = lambda *types: Layout(config, scratch, memory, *types * is_named)
+        self.nodes = {kind: self._open_nodes(kind, given) for kind, given in nodes.items()}
+        self.edges = {triple: self._open_edges(triple, given) for triple, given in edges.items()}
+        self.types = sorted({*nodes, *(kind for triple in edges for kind in triple[::2])})
+
+    def _open_nodes(self, kind: str, given: Given) -> IdIndex:
+        layout = self._layout(kind)
+        if isinstance(given, str):
+            table = layout.open_by_node("nodes", given)
+        else:
+            table = Table.in_memory(given, f"the {kind} table", self._memory)
+        return IdIndex(table, layout.id_column(table))
+
+    def _open_edges(self, triple: Triple, given: Given) -> tuple[Table, list[str]]:
+        layout, ends = self._layout(*triple[::2]), [self.nodes.get(kind) for kind in triple[::2]]
+
+        def has_node(cells: list[str]) -> bool:
+            return any(index and index.has_any(cells) for index in ends)
+
+        if isinstance(given, str):
+            table = layout.open_edges(given, has_node if any(ends) else None)
+        else:
+            table = Table.in_memory(given, f"the {triple[1]} table", self._memory)
+        return table, layout.edge_columns(table)
+
+    def _label_columns(self, kind: str) -> list[str]:
+        pattern = self.config.label_column or "label"
+        return self.nodes[kind].table.matching(pattern) if kind in self.nodes else []
+
+    def labelled(self) -> list[str]:
+        return [kind for kind in self.types if self._label_columns(kind)]
+
+    def target_labels(self, kind: str) -> LabelColumns:
+        layout = self._layout(kind)
+        if self.config.labels:
+            table = layout.open_by_node("labels", self.config.labels)
+            return LabelColumns(layout.label_columns(table, True), (table, layout.id_column(table)))
+        index = self.nodes.get(kind)
+        return LabelColumns(layout.label_columns(index.table, False) if index else [])
+
+    def index(self, kind: str, labels: LabelColumns | None) -> IdIndex:
+        """A type without a table has the nodes that the edges or the labels mention."""
+        if kind in self.nodes:
+            return self.nodes[kind]
+        mentions = [
+            (table, names)
+            for triple, (table, columns) in self.edges.items()
+            if (
+                names := [
+                    name for name, own in zip(columns, triple[::2], strict=False) if own == kind
+                ]
+            )
+        ]
+        apart = [(labels.apart[0], [labels.apart[1]])] if labels and labels.apart else []
+        ids = pa.table({"id": distinct_ids(mentions + apart)})
+        name = f"the type {kind}" if self._is_named else mentions[0][0].name
+        return IdIndex(Table.in_memory(ids, name, self._memory), "id")
+
+    def scoped(self, kind: str, target: str) -> ColumnsConfig:
+        """Labels of another type may copy the target's, so they are no features either."""
+        index = self.nodes.get(kind)
+        config = _scoped(self.config, index.table if index else None)
+        if kind == target:
+            return config
+        ignored = [*config.ignored_columns, *self._label_columns(kind)]
+        return replace(config, ignored_columns=ignored, time_column=None)
+
+    def require_patterns(self, target: str) -> None:
+        """Each column that a key names must be in some table."""
+        if self.config.snapshot:
+            return
+        edges = [table for table, _ in self.edges.values()]
+        own_first = sorted(self.nodes, key=lambda kind: kind != target)
+        tables = [*(self.nodes[kind].table for kind in own_first), *edges]
+        for key in _PATTERN_KEYS:
+            for pattern in getattr(self.config, key) or ():
+                _require_somewhere(f"data.{key}", pattern, tables, self._is_named)
+        if self.config.type_column:
+            _require_somewhere("data.type_column", self.config.type_column, edges, self._is_named)
+
+
+def _require_somewhere(key: str, pattern: str, tables: Sequence[Table], several: bool) -> None:
+    if any(table.matching(pattern) for table in tables):
+        return
+    if not several:
+        raise tables[0].no_column(key, pattern)
+    columns = dict.fromkeys(name for table in tables for name in table.columns)
+    raise UserError(
+        f"No table has the column {pattern} that {key} names: they have {listing([*columns], 40)}."
+    )
+
+
+def _scoped(config: ColumnsConfig, table: Table | None) -> ColumnsConfig:
+    """With only the patterns that name some of this table's columns."""
+    changes: dict[str, Any] = {
+        key: [pattern for pattern in patterns if table and table.matching(pattern)]
+        for key in _PATTERN_KEYS
+        if (patterns := getattr(config, key))
+    }
+    return replace(config, **changes)

@@ -1,0 +1,1 @@
+"""Graphs of several node types or relations, and edges that have columns of their own."""

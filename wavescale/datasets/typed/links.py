@@ -1,0 +1,90 @@
+"""The edges from one node type to another, whichever format they came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wavescale.datasets.fingerprints import File
+from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.sparse_rows import Rows
+
+
+class Links(ABC):
+    """A table of edges, with one relation or several. Picklable, as a source is.
+
+    Its nodes are numbered relation by relation: the head's, and then the tail's if that is another
+    type. So each relation is a plain graph, and they lie side by side.
+    """
+
+    head: str
+    name: str
+    tail: str
+    head_nodes: int
+    tail_nodes: int
+    count: int
+    weighted: bool = False
+    files: Sequence[File] = ()
+
+    @property
+    def key(self) -> str:
+        """What it is known by in another snapshot."""
+        return f"{self.head}__{self.name}__{self.tail}"
+
+    @property
+    def relations(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def tail_start(self) -> int:
+        return 0 if self.head == self.tail else self.head_nodes
+
+    @property
+    def span(self) -> int:
+        """The nodes of one relation."""
+        return self.tail_start + self.tail_nodes
+
+    @property
+    def feature_names(self) -> list[str]:
+        """For each feature of an edge, the column that it comes from."""
+        return []
+
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+    @abstractmethod
+    def fragments(self, size: int) -> list[Fragment[Edges]]:
+        """As `Source.edge_fragments`."""
+
+    def feature_batches(self) -> Iterator[Rows]:
+        """A row for each edge."""
+        return iter(())
+
+    def encoding(self) -> dict[str, Any]:
+        return {}
+
+    def working_bytes(self) -> int:
+        return 0
+
+
+def chained(
+    parts: Iterable[tuple[Links, Callable[[Edges], Edges]]], size: int, weighted: bool
+) -> list[Fragment[Edges]]:
+    """The edges of several tables in a row, each renumbered by its picklable function."""
+    fragments, start = [], 0
+    for links, renumber in parts:
+        for fragment in links.fragments(size):
+            span = range(start + fragment.span.start, start + fragment.span.stop)
+            fragments.append(Fragment(span, partial(_read, fragment, renumber, weighted)))
+        start += links.count
+    return fragments
+
+
+def _read(
+    fragment: Fragment[Edges], renumber: Callable[[Edges], Edges], weighted: bool
+) -> Iterator[Edges]:
+    for src, dst, weight in map(renumber, fragment.read()):
+        lacking = weighted and weight is None
+        yield Edges(src, dst, np.ones(len(src), np.float32) if lacking else weight)

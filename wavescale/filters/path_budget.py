@@ -1,0 +1,75 @@
+"""Which paths of relations get a channel. Their number would multiply with each step."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+from wavescale.filters.schema import Path, Schema, Step, way_back
+
+LONGEST = 4
+MANY_TARGETS = 100_000
+"""From this many nodes to predict, the budget is halved: each channel is a row for each of them."""
+_PER_RELATION, _MOST = 4, 32
+
+
+def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int | None) -> Schema:
+    """Shorter paths first, within a budget. Unless `most` is given, no relation goes without one.
+
+    `described` are the types that have features of their own, and `nodes` counts the target's.
+    """
+    budget = min(_PER_RELATION * (len(schema.relations) + 1), _MOST) // (
+        1 + (nodes >= MANY_TARGETS)
+    )
+    # Within one type, the bank reaches further.
+    longest = LONGEST if len(schema.types) > 1 else 2
+    chosen: list[Path] = []
+    uses = Counter[int]()
+
+    def rank(path: Path) -> tuple[bool, bool, bool, bool, int]:
+        last = path[-1]
+        blank, goes_on = schema.far(last) not in described, path != way_back(path)
+        return (
+            uses[last.relation] > 0,
+            _is_directed(schema, last),
+            goes_on,
+            blank,
+            uses[last.relation],
+        )
+
+    for length in range(1, longest + 1):
+        offers = _longer(schema, chosen, length)
+        while offers and len(chosen) != most:
+            path = min(offers, key=rank)
+            if most is None and len(chosen) >= budget and uses[path[-1].relation]:
+                break
+            chosen.append(path)
+            offers.remove(path)
+            uses[path[-1].relation] += 1
+    return replace(schema, paths=tuple(chosen))
+
+
+def label_paths(schema: Schema) -> list[Path]:
+    """Those along which labels can reach the target's nodes, shortest first."""
+    outward = (path for path in schema.paths if len(path) == 1)
+    trips = [path + way_back(path) for path in outward if schema.far(path[0]) != schema.target]
+    return sorted(dict.fromkeys([*trips, *schema.returns]), key=len)
+
+
+def _is_directed(schema: Schema, step: Step) -> bool:
+    return step.way != "both" and schema.near(step) == schema.far(step)
+
+
+def _longer(schema: Schema, chosen: list[Path], length: int) -> list[Path]:
+    """One direction within a type is followed for a single step only."""
+    if length == 1:
+        return [(step,) for step in schema.steps_from(schema.target)]
+    stems = (p for p in chosen if len(p) == length - 1 and not _is_directed(schema, p[0]))
+    offers = (
+        (*stem, step)
+        for stem in stems
+        for step in schema.steps_from(schema.far(stem[-1]))
+        if not _is_directed(schema, step)
+    )
+    # A new node's response is a step from its neighbours', which must then be stored.
+    known = set(chosen)
+    return [path for path in offers if schema.far(path[0]) != schema.target or path[1:] in known]
