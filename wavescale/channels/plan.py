@@ -13,7 +13,7 @@ from wavescale.common.errors import UserError
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
 from wavescale.filters.neighbourhood import BYTES_PER_ENTRY, BYTES_PER_NODE
-from wavescale.filters.path_budget import label_paths
+from wavescale.filters.schema import Path, as_path
 from wavescale.filters.relations import step_bytes, walk_rows
 from wavescale.models.units import compressed
 from wavescale.partitioning import add_channels
@@ -34,8 +34,8 @@ class ChannelPlan:
     """With these, a regression's labels are compressed as the model's targets are."""
     tag: str = ""
     """Identifies the training labels in the channels' names."""
-    paths: int = 0
-    """In a typed graph, along how many of its `label_paths` the labels are read too."""
+    paths: list[Path] = field(default_factory=list)
+    """In a typed graph, those along which the labels are read too."""
 
     def joined(self, other: "ChannelPlan") -> "ChannelPlan":
         """The channels of both. If both have label channels, they must be the same ones."""
@@ -97,8 +97,8 @@ class ChannelPlan:
         walk = Route("s" * max(self.hops), self.hops)
         if not store.types:
             groups[f"labels@{self.tag}"] = LabelChannels(known, [walk], self.tag)
-        if schema := store.schema:
-            paths = label_paths(schema)[: self.paths]
+        if (schema := store.schema) and self.paths:
+            paths = [*map(as_path, self.paths)]
             along = PathLabelChannels(known, [], self.tag, schema=schema, paths=paths)
             groups[f"path-labels@{self.tag}"] = along
         if directed:

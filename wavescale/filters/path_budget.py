@@ -9,7 +9,7 @@ from wavescale.filters.schema import Path, Schema, Step, way_back
 LONGEST = 4
 MANY_TARGETS = 100_000
 """From this many nodes to predict, the budget is halved: each channel is a row for each of them."""
-_PER_RELATION, _MOST = 4, 32
+_PER_RELATION, _MOST, _FURTHER = 4, 32, 3
 
 
 def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int | None) -> Schema:
@@ -49,10 +49,15 @@ def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int
 
 
 def label_paths(schema: Schema) -> list[Path]:
-    """Those along which labels can reach the target's nodes, shortest first."""
+    """Those along which labels reach the target's nodes, shortest first. Labels are few columns,
+    so they go further than the features' paths, but along no more paths than those and each round
+    trip take.
+    """
     outward = (path for path in schema.paths if len(path) == 1)
     trips = [path + way_back(path) for path in outward if schema.far(path[0]) != schema.target]
-    return sorted(dict.fromkeys([*trips, *schema.returns]), key=len)
+    further = with_paths(schema, schema.types, 0, _FURTHER * len(schema.paths)).returns
+    ordered = sorted(dict.fromkeys([*trips, *schema.returns, *further]), key=len)
+    return ordered[: len(schema.paths) + len(trips)]
 
 
 def _is_directed(schema: Schema, step: Step) -> bool:

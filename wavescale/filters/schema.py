@@ -45,8 +45,7 @@ class Schema:
     @classmethod
     def load(cls, saved: dict[str, Any]) -> Self:
         relations = tuple(Relation(*each) for each in saved["relations"])
-        paths = tuple(tuple(Step(*step) for step in path) for path in saved["paths"])
-        return cls(tuple(saved["types"]), relations, paths)
+        return cls(tuple(saved["types"]), relations, tuple(map(as_path, saved["paths"])))
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -128,6 +127,11 @@ class Schema:
         names = own | derived
         scoped = (((self.near(step), self.far(step)), name) for step, name in names.items())
         return dict(zip(names, _distinct(scoped), strict=True))
+
+
+def as_path(saved: Iterable[Any]) -> Path:
+    """From JSON."""
+    return tuple(Step(*step) for step in saved)
 
 
 def way_back(path: Path) -> Path:

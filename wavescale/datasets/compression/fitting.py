@@ -34,6 +34,7 @@ class Fitting:
     components: int | None
     """None leaves it to the policy."""
     memory: str | None
+    narrow: bool = False
 
     @cached_property
     def width(self) -> int:
@@ -58,7 +59,7 @@ class Fitting:
         self._require(tall)
         sample = _thinned(self.read(np.arange(count) * rows // count))
         self._require(tall + _BYTES_A_VALUE * sample.nnz)
-        return policy.fit_projection(sample, self.components)
+        return policy.fit_projection(sample, self.components, self.narrow)
 
     def _require(self, size: int) -> None:
         work = f"Compressing {self.shape[1]:,} feature columns"

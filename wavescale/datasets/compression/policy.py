@@ -42,10 +42,11 @@ def may_compress(columns: int, components: int | None) -> bool:
     return 0 < least < columns
 
 
-def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
+def fit_projection(sample: Csr, components: int | None, narrow: bool = False) -> np.ndarray | None:
     """float32 [columns, components], or None if unasked and the features are better left alone.
 
     The components come first, strongest first; columns that pass through follow in their order.
+    `narrow` is for a node type, whose width every path of relations repeats.
     """
     width = sample.shape[1]
     filled = np.bincount(sample.indices, minlength=width)
@@ -56,15 +57,16 @@ def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
         if components and len(dense) > PASSED_SHARE * components:
             return _directions(sample, components)
         blocks = []
-        total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY))
+        total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY and not narrow))
         count = total - min(len(dense), int(PASSED_SHARE * total))
         many = len(sparse) > max(MOST_SPARSE, count)
-        if not components and many and _are_categories(sample[:, sparse]):
+        if not (components or narrow) and many and _are_categories(sample[:, sparse]):
             blocks.append((sparse, np.eye(len(sparse), dtype=np.float32)))
         elif components or many:
             blocks.append((sparse, _directions(sample[:, sparse], count, RARITY_POWER)))
         if not components and len(dense) > MOST_DENSE:
-            directions = _directions_if_enough(sample[:, dense])
+            rows = sample[:, dense]
+            directions = _directions(rows, COMPONENTS) if narrow else _directions_if_enough(rows)
             blocks += [] if directions is None else [(dense, directions)]
     return _assembled(width, blocks) if blocks else None
 

@@ -20,13 +20,17 @@ from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, compact, dense_bat
 
 def compressed(source: Source, components: int | None, memory: str | None = None) -> Source:
     """`source` with that many columns, or itself. None leaves it to the policy, and 0 is never."""
-    if (related := source.related) and related.types:
-        components = related.components
-        source = _with_types(source, lambda _, own: compressed(own, components, memory))
+    if not ((related := source.related) and related.types):
+        return _compressed(source, components, memory, False)
+    source = _with_types(source, lambda _, own: _compressed(own, related.components, memory, True))
+    return _compressed(source, related.components, memory, True)
+
+
+def _compressed(source: Source, components: int | None, memory: str | None, narrow: bool) -> Source:
     features = _Normalised(source, source.normalize)
     shape = source.shape.nodes, source.shape.features
     fingerprint = digest(source.graph_fingerprint(), source.normalize) if components is None else ""
-    fitting = Fitting(shape, features.sampled, fingerprint, components, memory)
+    fitting = Fitting(shape, features.sampled, fingerprint, components, memory, narrow)
     return CompressedSource(features, fitting) if fitting.width else source
 
 

@@ -44,7 +44,8 @@ def type_column(table: Table, taken: list[str], config: ColumnsConfig) -> Column
 def _values(table: Table, name: str, match_case: bool) -> set[str]:
     found: set[str] = set()
     for distinct, which in table.map(lambda batch: words(batch[0]), [name]):
-        found |= {word_key(word, match_case) for word in distinct} | {*[""] * (which.min() < 0)}
+        found |= {word_key(word, match_case) for word in distinct}
+        found |= {""} if which.min() < 0 else set()
         if len(found) > MOST_VALUES:
             break
     return found

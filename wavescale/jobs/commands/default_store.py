@@ -15,6 +15,8 @@ from wavescale.runs.run import CONFIG_FILE, RUN_FILE, Run
 NODES_FOR_SHALLOW_BANK = 100_000
 SHALLOW_BANK = BankConfig(low=2, scales=1)
 """Four hops where the usual bank takes eleven. Label channels reach further."""
+BANK_BESIDE_PATHS = BankConfig(low=0, scales=0)
+"""One wavelet. With several node types, the paths of relations do the rest."""
 
 
 def wanted_components(config: TrainCommandConfig) -> int | None:
@@ -34,7 +36,10 @@ def without_needless_work(config: TrainCommandConfig, source: Source) -> TrainCo
     if config.partition == PartitionConfig() and not repays_numba(shape.nodes, shape.edges):
         config = replace(config, partition=PartitionConfig(parts=1))
     is_large = shape.nodes >= NODES_FOR_SHALLOW_BANK and not config.recipe.is_thorough
-    if config.bank == BankConfig() and is_large and not config.names_bank:
+    is_default = config.bank == BankConfig() and not config.names_bank
+    if is_default and source.related and source.related.types:
+        config = replace(config, bank=BANK_BESIDE_PATHS)
+    elif is_default and is_large:
         log.info("Using bank.low=2 bank.scales=1. Any bank.* key or store= keeps the whole bank.")
         config = replace(config, bank=SHALLOW_BANK)
     return config

@@ -54,20 +54,17 @@ class DataShape:
         object.__setattr__(self, "kinds", kinds)
 
     @property
+    def has_other_types(self) -> bool:
+        return any(kind != self.target for kind in self.origins.values())
+
+    @property
     def has_bank(self) -> bool:
         """A typed graph has none unless edges join the target's nodes to each other."""
         return not self.origins or len(self.kinds) > 1 + len(self.origins)
 
     def maps(self, channels: Sequence[str]) -> list[int] | None:
-        """A number for each channel, which those share that hold one type's features; None if all do."""
-        import os
-
-        if self.origins and os.environ.get("PERCH"):
-            return list(range(len(channels)))
-        if os.environ.get("SHARED"):
-            return None
-        target = self.target
-        types = [self.origins.get(channel, target) for channel in channels]
+        """The channels' node types as numbers, or None if they all hold one type's features."""
+        types = [self.origins.get(channel, self.target) for channel in channels]
         distinct = list(dict.fromkeys(types))
         return [distinct.index(kind) for kind in types] if distinct[1:] else None
 

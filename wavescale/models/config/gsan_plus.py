@@ -47,6 +47,7 @@ _NARROW = _Tuning(128, 32, 1, 0.2, 0.0, 0.02, 256, 300, 0.1)
 _RARE = _Tuning(128, 128, 0, 0.2, 0.0, 0.01, 256, 800, 3.0)
 _WIDE = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 512, 60, 0.5)
 _ATTENTION = _Tuning(64, 64, 1, 0.2, 0.3, 0.03, 256, 80, 0.003, penalty=10, smoothing=0.1)
+_TYPED = _Tuning(64, 32, 1, 0.2, 0.7, 0.03, 512, 60, 1.5, smoothing=0.1)
 _OWN = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 256, 80, 0.01, penalty=15)
 _SCARCE = _Tuning(32, 32, 0, 0.5, 0.5, 0.01, 256, 40, 0.1, penalty=20)
 
@@ -139,6 +140,8 @@ class GsanPlusConfig(BuiltInConfig):
             return _NARROW
         if self.focus in ("own", "none"):
             return _OWN
+        if shape.has_other_types and self.concatenate is not False:
+            return _TYPED
         if shape.has_scarce_labels and self.focus != "all" and not shape.extra:
             return _SCARCE
         return _ATTENTION if self.concatenate is False else _WIDE

@@ -58,6 +58,8 @@ def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, label
         return Forms()
     if is_large(shape) and not shape.has_scarce_labels:
         forms = _for_large_graphs(labels, recipe.is_thorough)
+    elif shape.has_wide_features and shape.has_other_types:
+        forms = _for_several_types(labels, recipe.is_thorough)
     elif shape.has_wide_features:
         forms = _for_wide_features(shape, labels, recipe.is_thorough)
     else:
@@ -104,6 +106,21 @@ def _for_wide_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
             Form("labels-repeat-1", attention, 2, 1),
         ]
     return Forms(plain=plain, labelled=labelled, pooled=True, trusts_smooth=scarce)
+
+
+def _for_several_types(labels: bool, thorough: bool) -> Forms:
+    """The paths give so many channels that two short stages suffice."""
+    if not thorough:
+        base, labelled = Form("base", length=0.5 if labels else 1), [Form("labels", length=0.5)]
+        return Forms(base, labelled=labelled, pooled=True, continues=True)
+    more = [
+        Form("linear", {"layers": 0}, 1, 1),
+        Form("attention", {"concatenate": False}),
+        Form("repeat-1", {}, 2, 2),
+    ]
+    return Forms(
+        plain=[] if labels else more, labelled=[Form("labels"), *more], pooled=True, continues=True
+    )
 
 
 def _for_narrow_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:

@@ -9,12 +9,13 @@ from wavescale.channels.plan import ChannelPlan
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.source import Examples, Task
 from wavescale.filters.path_budget import label_paths
+from wavescale.filters.schema import Path
 from wavescale.store import Store
 from wavescale.training.recipes.config import RecipeConfig
 
 FEWEST_FOLDS = 4
 WIDEST_RELAY = 128
-_FEWEST_PATHS, MOST_PATHS, _PATH_VALUES = 3, 96, 1 << 29
+_FEWEST_PATHS, _PATH_VALUES = 3, 1 << 29
 
 
 class Depth(NamedTuple):
@@ -47,20 +48,18 @@ def with_labels(
     relay = relay if config.relay is None else config.relay
     known = xxhash.xxh3_64(store.source_order(train.nodes).tobytes() + train.values.tobytes())
     variant = [*(plan.log_scales or ()), *[f"rare {task.rare}"] * (task.rare is not None)]
-    variant += [f"paths {paths}"] * bool(paths)
+    variant += [digest(paths)] * bool(paths)
     tag = digest(known.hexdigest(), hops, folds, *variant)[:10]
     return replace(plan, hops=hops, folds=folds, relay=relay, tag=tag, paths=paths)
 
 
-def _affordable_paths(store: Store, config: RecipeConfig, width: int) -> int:
-    """How many of a typed graph's label paths. Each is a row of `width` values for every node."""
-    if not store.schema:
-        return 0
-    paths = label_paths(store.schema)
+def _affordable_paths(store: Store, config: RecipeConfig, width: int) -> list[Path]:
+    """Those of a typed graph. Each is a row of `width` values for every node."""
+    paths = label_paths(store.schema) if store.schema else []
     if config.hops:
-        return max(sum(len(path) <= max(config.hops) for path in paths), 1)
+        return [path for path in paths if len(path) <= max(*config.hops, 2)]
     most = _PATH_VALUES * (1 + 2 * config.is_thorough) // (width * store.num_rows)
-    return min(len(paths), max(most, _FEWEST_PATHS), MOST_PATHS)
+    return paths[: max(most, _FEWEST_PATHS)]
 
 
 def affordable(config: RecipeConfig, passes: float, cheap: int) -> tuple[list[int], int]:
