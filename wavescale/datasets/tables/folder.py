@@ -11,7 +11,7 @@ from wavescale.datasets.tables.litter import LITTER, NOTES
 
 type Triple = tuple[str, str, str]
 
-_SUFFIX = r"(?i)(\.(csv|tsv|tab|txt|parquet|pq|gz|bz2|zst|lz4))+$"
+_SUFFIX = r"(?i)(\.(csv|tsv|tab|txt|parquet|pq|mtx|gz|bz2|xz|zst|lz4|zip))+$"
 _FORMS = "nodes.* and edges.*, or nodes/TYPE.* and edges/SRC__RELATION__DST.*"
 
 

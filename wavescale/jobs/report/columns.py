@@ -1,16 +1,27 @@
-"""What became of each column of a node table, in words."""
+"""What became of each column of the tables, in words."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from wavescale.datasets.tables.encoder import DAY, Column, column_width, value_width
+from wavescale.datasets.typed.matching import TYPED
 
 
 def column_fates(encoding: Mapping[str, Any]) -> list[tuple[str, int, str]]:
     """Each column's name, the features that it gives, and how."""
-    source = encoding["source"]
+    source, typed = encoding["source"], encoding["source"].get(TYPED, {})
+    others = [*typed.get("nodes", {}).items(), *typed.get("links", ())]
+    tables = [("", source), *((f"{name}: ", own) for name, own in others)]
+    return [
+        (table + name, width, fate)
+        for table, own in tables
+        for name, width, fate in _table_fates(own, encoding["normalize"])
+    ]
+
+
+def _table_fates(source: Mapping[str, Any], normalize: str) -> list[tuple[str, int, str]]:
     used = [
-        (column["name"], column_width(column), _fate(column, encoding["normalize"]))
+        (column["name"], column_width(column), _fate(column, normalize))
         for column in source.get("columns", ())
     ]
     return [
