@@ -51,13 +51,17 @@ def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
     filled = np.bincount(sample.indices, minlength=width)
     indicators = filled == np.bincount(sample.indices[sample.data == 1], minlength=width)
     is_sparse = indicators | (filled <= SPARSE_SHARE * sample.shape[0])
-    sparse, dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+    beside = _beside_weights(sample, indicators & (filled > 0), is_sparse & ~indicators)
+    if components and (beside | ~is_sparse).sum() > PASSED_SHARE * components:
+        beside[:] = False
+    sparse, dense = np.flatnonzero(is_sparse & ~beside), np.flatnonzero(~is_sparse)
     with one_blas_thread():
         if components and len(dense) > PASSED_SHARE * components:
             return _directions(sample, components)
         blocks = []
         total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY))
-        count = total - min(len(dense), int(PASSED_SHARE * total))
+        passed = len(dense) + (int(beside.sum()) if components else 0)
+        count = total - min(passed, int(PASSED_SHARE * total))
         many = len(sparse) > max(MOST_SPARSE, count)
         if not components and many and _are_categories(sample[:, sparse]):
             blocks.append((sparse, np.eye(len(sparse), dtype=np.float32)))
@@ -67,6 +71,17 @@ def fit_projection(sample: Csr, components: int | None) -> np.ndarray | None:
             directions = _directions_if_enough(sample[:, dense])
             blocks += [] if directions is None else [(dense, directions)]
     return _assembled(width, blocks) if blocks else None
+
+
+def _beside_weights(sample: Csr, indicators: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The `indicators` if the `others` are many weights, as a text's are, and else none.
+
+    Among counts, an indicator is a rare word. Among weights it is a category, which they would
+    crowd out of the components.
+    """
+    values = sample.data[others[sample.indices]]
+    are_weights = others.sum() > MOST_SPARSE and (values == 1).mean() < 0.01
+    return indicators & (are_weights and indicators.sum() <= VOCABULARY)
 
 
 def _are_categories(sample: Csr) -> bool:

@@ -4,7 +4,9 @@
 - `time`: the same for its seconds, then a cosine and a sine for each of its `cycles`;
 - `number` and `list`: `fill` replaces what is missing, then comes `(x − centre) / scale`;
 - `category`: an indicator for each of `categories`, all zero for an empty or any other cell;
-- `sparse`: the cell's values at their indices below `width`, and zero elsewhere.
+- `sparse`: the cell's values at their indices below `width`, and zero elsewhere;
+- `text`: a weight for each of the hashed `terms` of `vocabulary`, scaled to `length`;
+- `embedding`: the `width` numbers that `model` gives at `revision`, scaled to `length`.
 
 With `flag`, one more feature is 1 where the cell is empty.
 """
@@ -15,9 +17,11 @@ import numpy as np
 
 from wavescale.datasets.checks import checked_features
 from wavescale.datasets.moments import standardise
+from wavescale.datasets.sparse_rows import to_dense
 from wavescale.datasets.tables.cells import Cells, matrix, number_block, word_key, words
 from wavescale.datasets.tables.scaling import apply_curve
 from wavescale.datasets.tables.sparse_cells import sparse_matrix
+from wavescale.datasets.tables.text_columns import TEXT_CELLS, TEXTS, TextEncoder
 from wavescale.datasets.tables.times import seconds
 
 Column = dict[str, Any]
@@ -30,10 +34,17 @@ def value_width(column: Column) -> int:
     return len(column["fill"]) if column["kind"] == "list" else 1
 
 
+def batch_width(column: Column) -> int:
+    """The values that one of its cells counts as, when batches are sized."""
+    return TEXT_CELLS if column["kind"] in TEXTS else value_width(column)
+
+
 def column_width(column: Column) -> int:
     """The features that it becomes."""
     if column["kind"] == "sparse":
         return column["width"]
+    if column["kind"] in TEXTS:
+        return (column.get("width") or len(column["terms"])) + column.get("flag", False)
     own = len(column["categories"]) if column["kind"] == "category" else value_width(column)
     return own + 2 * len(column.get("cycles", ())) + column.get("flag", False)
 
@@ -56,6 +67,7 @@ class Encoder:
         self.starts = np.cumsum([0, *map(column_width, columns)])
         self.scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
         self.others = sorted(set(range(len(columns))) - set(self.scalars))
+        self.texts = {at: TextEncoder(c) for at, c in enumerate(columns) if c["kind"] in TEXTS}
         scalars = [columns[at] for at in self.scalars]
         self.fills = np.array([column["fill"] for column in scalars], np.float64)[:, None]
         self.flagged = np.array([column.get("flag", False) for column in scalars], bool)
@@ -73,7 +85,12 @@ class Encoder:
         if self.scalars:
             self._put_scalars([batch[at] for at in self.scalars], encoded)
         for at in self.others:
-            _put(batch[at], self.columns[at], encoded[self.starts[at] : self.starts[at + 1]])
+            out = encoded[self.starts[at] : self.starts[at + 1]]
+            if at in self.texts:
+                rows, empty = self.texts[at](batch[at])
+                out[: rows.shape[1]], out[rows.shape[1] :] = to_dense(rows).T, empty
+            else:
+                _put(batch[at], self.columns[at], out)
         return np.ascontiguousarray(encoded.T)
 
     def _put_scalars(self, batch: list[Cells], encoded: np.ndarray) -> None:

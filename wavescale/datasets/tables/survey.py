@@ -11,6 +11,7 @@ from wavescale.common.errors import UserError
 from wavescale.common.options import listing
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import digest
+from wavescale.datasets.free_text.prose import SAMPLE, looks_like_prose
 from wavescale.datasets.moments import Moments
 from wavescale.datasets.source import Labels
 from wavescale.datasets.sparse_rows import Csr, joined
@@ -31,6 +32,13 @@ from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.scaling import fit_curve
 from wavescale.datasets.tables.sparse_cells import holds_sparse
 from wavescale.datasets.tables.tallies import Tally, tally_columns
+from wavescale.datasets.tables.text_columns import (
+    TEXTS,
+    embed_column,
+    embedded_column,
+    hashed_column,
+    sample_texts,
+)
 from wavescale.datasets.tables.times import holds_times, time_format
 from wavescale.executor import Executor
 
@@ -38,7 +46,8 @@ MAX_CATEGORIES = 256
 MAX_DISTINCT = 10_000
 PROBE_CELLS = 2**13
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|idx|row|no|nr|number))$|[a-z](Id|ID)$")
-_CATEGORICAL = "data.categorical_columns"
+_CATEGORICAL, _TEXT = "data.categorical_columns", "data.text_columns"
+_UNIQUE = "free text or unique ids"
 
 
 class Survey(NamedTuple):
@@ -58,7 +67,12 @@ def fit(
     """Choose an encoding for each of the columns `names`, or leave it out."""
     patterns = config.categorical_columns
     forced = {name for pattern in patterns for name in table.require(_CATEGORICAL, pattern)}
-    guesses, left_out = _probe(table, names, forced, config.normalize)
+    as_text = _named_as_text(table, config, forced)
+    guesses, left_out = _probe(
+        table, [n for n in names if n not in as_text], forced, config.normalize
+    )
+    guesses |= {name: {"name": name, "kind": "text"} for name in names if name in as_text}
+    guesses = {name: guesses[name] for name in names if name in guesses}
     count, cells = table.count_rows(), sum(map(value_width, guesses.values()))
     usual, labelled = sampled_rows(count, cells), checked_rows(labels, cells)
     compared = any(value_width(guess) <= WIDEST_CHECKED for guess in guesses.values())
@@ -70,7 +84,9 @@ def fit(
     id_like = {name for name in guesses if _ID_NAME.search(name) and not tallies[name].fractions}
     id_like = {name for name in id_like if guesses[name]["kind"] != "time"}
     counted = textual | id_like if config.feature_columns is None else textual
-    counts = _count_words(table, sorted(counted), config.match_case)
+    counts = _count_words(table, sorted(counted - as_text), config.match_case)
+    if config.text_columns is None:
+        as_text = {name for name in textual - forced if _is_prose(table, name, counts[name])}
     columns, among_sampled = [], np.searchsorted(sampled, usual) if compared else slice(None)
     for name, guess in guesses.items():
         tally, found = tallies[name], counts.get(name, Counter())
@@ -80,10 +96,12 @@ def fit(
             )
         if tally.width > 0:
             columns.append({**guess, "width": tally.width})
+        elif name in as_text and tally.empty < count:
+            columns.append(_text_column(table, name, config.text_model))
         elif not tally.others and np.isnan(tally.low):
             left_out[name] = "empty"
         elif name not in forced and _is_unique(found, name in textual):
-            left_out[name] = "free text or unique ids"
+            left_out[name] = _UNIQUE
         elif name in textual:
             columns.append(_category_column(name, found, config.match_case))
         else:
@@ -93,9 +111,11 @@ def fit(
                 )
             )
 
-    categorical = [column for column in columns if column["kind"] == "category"]
-    recounted = tally_columns(table, categorical, sampled, executor)
-    tallies |= {column["name"]: tally for column, tally in zip(categorical, recounted, strict=True)}
+    left_out |= {column["name"]: "without words" for column in columns if column.get("terms") == []}
+    columns = [column for column in columns if column["name"] not in left_out]
+    recoded = [column for column in columns if column["kind"] in ("category", *TEXTS)]
+    recounted = tally_columns(table, recoded, sampled, executor)
+    tallies |= {column["name"]: tally for column, tally in zip(recoded, recounted, strict=True)}
     named = {table.find(name) for name in config.feature_columns or ()}
     _refuse_unused(table, {name: why for name, why in left_out.items() if name in named})
     if labels:
@@ -108,7 +128,9 @@ def fit(
     for column in columns if config.normalize is None else ():
         if tallies[column["name"]].empty:
             column["flag"] = True
-    survey = _summed_up(columns, [tallies[column["name"]] for column in columns], left_out)
+    own = [tallies[column["name"]] for column in columns]
+    _embed(table, columns, own, executor)
+    survey = _summed_up(columns, own, left_out)
     blurred = _float16_blurs(columns, tallies, count, config.normalize)
     return survey._replace(needs_float32=blurred)
 
@@ -123,7 +145,34 @@ def check(table: Table, columns: list[Column], executor: Executor) -> Survey:
     tallies = tally_columns(table, columns, np.empty(0, np.int64), executor)
     if problem := next((tally.problem for tally in tallies if tally.problem), None):
         raise problem
+    _embed(table, columns, tallies, executor)
     return _summed_up(columns, tallies, {})
+
+
+def _named_as_text(table: Table, config: ColumnsConfig, categorical: set[str]) -> set[str]:
+    named = {name for each in config.text_columns or () for name in table.require(_TEXT, each)}
+    if both := named & categorical:
+        raise UserError(
+            f"{_TEXT} and {_CATEGORICAL} both name {listing(sorted(both))}: choose one."
+        )
+    return named
+
+
+def _is_prose(table: Table, name: str, counts: Counter[str]) -> bool:
+    """A few sentences that repeat are categories."""
+    varied = len(counts) > MAX_CATEGORIES or _is_unique(counts, textual=True)
+    return varied and looks_like_prose(sample_texts(table, name, SAMPLE), name)
+
+
+def _text_column(table: Table, name: str, model: str | None) -> Column:
+    return embedded_column(name, model) if model else hashed_column(table, name)
+
+
+def _embed(table: Table, columns: list[Column], tallies: list[Tally], executor: Executor) -> None:
+    """Last, so that no mistake in the table waits for it."""
+    for column, tally in zip(columns, tallies, strict=True):
+        if column["kind"] == "embedding":
+            embed_column(table, column, table.count_rows() - tally.empty, executor)
 
 
 def _summed_up(columns: list[Column], tallies: list[Tally], left_out: dict[str, str]) -> Survey:
@@ -241,7 +290,7 @@ def _numeric_column(guess: Column, tally: Tally, sample: np.ndarray, standard: b
 
 def _refuse_unused(table: Table, named: dict[str, str]) -> None:
     for name, why in named.items():
-        remedy = f", or name it in {_CATEGORICAL} too" if why.startswith("free") else ""
+        remedy = f", or name it in {_CATEGORICAL} or {_TEXT} too" if why == _UNIQUE else ""
         raise UserError(
             f"data.feature_columns names {name}, but that column of {table.name} cannot be used: "
             f"it is {why}. Take it out{remedy}. Vectors must be numbers, all of one length."

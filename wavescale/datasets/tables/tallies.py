@@ -26,10 +26,17 @@ from wavescale.datasets.tables.cells import (
     not_a_number,
     parse_block,
 )
-from wavescale.datasets.tables.encoder import SCALARS, Column, category_codes, value_width
+from wavescale.datasets.tables.encoder import (
+    SCALARS,
+    Column,
+    batch_width,
+    category_codes,
+    value_width,
+)
 from wavescale.datasets.tables.parquet import ParquetPart
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.sparse_cells import sparse_matrix
+from wavescale.datasets.tables.text_columns import TEXTS, text_hashes
 from wavescale.datasets.tables.times import seconds
 from wavescale.executor import Executor
 
@@ -47,7 +54,7 @@ _KEPT_SHARE = 0.05
 
 @dataclass
 class Tally:
-    """What is known of a column. Its values are numbers, seconds or the codes of categories."""
+    """What is known of a column. Its values are numbers, seconds, categories' codes or hashes."""
 
     sample: np.ndarray
     """float64 [the sampled rows, the numbers in a cell]; NaN where missing."""
@@ -123,7 +130,7 @@ def _tally(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tal
     def work(batch: list[Cells]) -> list[_Block]:
         return [_block(batch, columns[g[0]], g, limits[g]) for g in groups]
 
-    names, cells, start = [c["name"] for c in columns], sum(map(value_width, columns)), 0
+    names, cells, start = [c["name"] for c in columns], sum(map(batch_width, columns)), 0
     room = _KEPT_SHARE * table.memory
     with Progress(_CHECKING, table.count_rows(), "row") as progress:
         for blocks in table.map(work, names, cells):
@@ -183,6 +190,10 @@ def _block(batch: list[Cells], column: Column, members: list[int], limits: np.nd
         empty, faults[members[0]] = (codes == -1).sum(keepdims=True), ((codes == -2).sum(), 0, None)
         values = codes[None, :, None]
         return _Block(members, values, single, empty, unknown, unknown, wrong > 0, faults)
+    if column["kind"] in TEXTS:
+        texts, unknown = as_text(own[0]), np.full(1, np.nan)
+        values, empty = text_hashes(texts)[None, :, None], np.array([texts.null_count])
+        return _Block(members, values, single, empty, unknown, unknown, wrong > 0, {})
     if column["kind"] == "sparse":
         nonzero, unknown = sparse_matrix(own[0]), np.full(1, np.nan)
         values = np.zeros((1, nonzero.shape[0], 1))

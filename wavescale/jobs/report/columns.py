@@ -31,6 +31,10 @@ def _fate(column: Column, normalize: str) -> str:
             words = f"A vector of {value_width(column):,} numbers"
         case "sparse":
             words = f"A sparse vector of {column['width']:,} numbers"
+        case "text":
+            words = f"Text, as {len(column['terms']):,} hashed words and parts of words"
+        case "embedding":
+            words = f"Text, embedded by {column['model']} at revision {column['revision'][:12]}"
         case _:
             words = (
                 "Standardised" if column["scale"] != 1 else f"As data.normalize={normalize} says"
