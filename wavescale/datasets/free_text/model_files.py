@@ -131,14 +131,14 @@ def _folder_digest(folder: Path) -> str:
 
 def _download(name: str, revision: str | None) -> Path:
     """A snapshot in the Hub's own cache. Its name is the commit."""
-    import huggingface_hub as hub
+    from huggingface_hub import constants, snapshot_download, utils
 
     # A timeout that is meant as "never" overflows the client's sockets.
-    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
 
     def snapshot(cached: bool) -> Path:
-        with hub.utils.disable_progress_bars():
-            found = hub.snapshot_download(
+        with utils.disable_progress_bars():
+            found = snapshot_download(
                 name,
                 revision=revision,
                 allow_patterns=[f"*{suffix}" for suffix in _SUFFIXES],

@@ -37,13 +37,10 @@ def count_terms(
     An n-gram has `ngram` characters of one word, with a space at each end of that word. In scripts
     without spaces, the one and the two characters at each place count as words instead.
     """
-    split = pc.split_pattern_regex(_folded(texts.fill_null("")), _GAP)
-    words = split.flatten().dictionary_encode()
-    starts, which = split.offsets.to_numpy(), words.indices.to_numpy()
-    shape = len(texts), len(words.dictionary)
-    has_words = csr(shape, starts, which, np.ones(len(which), np.float32))
-    has_words.sum_duplicates()
-    owners, hashes = _terms_of(words.dictionary, ngram)
+    # Cutting at spaces is quick, and leaves the slow steps only the distinct tokens.
+    tokens, has_tokens = _counted(pc.ascii_split_whitespace(texts.fill_null("")))
+    words, has_words = _counted(pc.split_pattern_regex(_folded(tokens), _GAP))
+    owners, hashes = _terms_of(words, ngram)
     if among is None:
         among, places = np.unique(hashes, return_inverse=True)
     else:
@@ -51,11 +48,19 @@ def count_terms(
         known = np.append(among, -1)[places] == hashes
         owners, places = owners[known], places[known]
     order = np.argsort(owners, kind="stable")
-    starts = np.searchsorted(owners[order], np.arange(shape[1] + 1))
-    has_terms = csr((shape[1], len(among)), starts, places[order], np.ones(len(order), np.float32))
-    counts = has_words @ has_terms
-    counts.sort_indices()
-    return among, counts
+    starts = np.searchsorted(owners[order], np.arange(len(words) + 1))
+    has_terms = csr(
+        (len(words), len(among)), starts, places[order], np.ones(len(order), np.float32)
+    )
+    counts = has_tokens @ has_words @ has_terms
+    return among, counts.tocsc().tocsr()  # Which sorts each row, in linear time.
+
+
+def _counted(lists: pa.Array) -> tuple[pa.Array, Csr]:
+    """The distinct items, and their counts [lists, items]."""
+    items = lists.flatten().dictionary_encode()
+    shape, ones = (len(lists), len(items.dictionary)), np.ones(len(items), np.float32)
+    return items.dictionary, csr(shape, lists.offsets.to_numpy(), items.indices.to_numpy(), ones)
 
 
 def _folded(texts: pa.Array) -> pa.Array:
@@ -76,7 +81,8 @@ def _terms_of(words: pa.Array, ngram: int) -> tuple[np.ndarray, np.ndarray]:
     room = np.where(lengths[owners] > 0, ends[owners] - np.arange(len(points)), 0)
     unspaced = np.searchsorted(np.ravel(_UNSPACED), points, "right") % 2 == 1
 
-    found, state = [], np.zeros(len(points), np.uint64)
+    found: list[tuple[np.ndarray, np.ndarray]] = []
+    state = np.zeros(len(points), np.uint64)
     for size in range(1, max(2, ngram) + 1):
         state = (state[: len(following := points[size - 1 :])] + following) * multiplier
         wanted = np.where(unspaced, size <= 2, size == ngram) & (room >= size)

@@ -53,7 +53,7 @@ class VectorCache:
         """One transaction. A damaged file is deleted, and the block is cut short."""
         self.file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with closing(sqlite3.connect(self.file, _WAIT_SECONDS)) as database, database:
+            with closing(sqlite3.connect(self.file, timeout=_WAIT_SECONDS)) as database, database:
                 yield database
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF not in _DAMAGED:

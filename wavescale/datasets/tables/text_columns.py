@@ -11,7 +11,7 @@ import xxhash
 
 from wavescale.datasets.free_text import embedding
 from wavescale.datasets.free_text.model_files import Pinned, locate, pin
-from wavescale.datasets.free_text.vocabulary import fit_vocabulary, weigh_terms
+from wavescale.datasets.free_text.vocabulary import CHARACTERS, fit_vocabulary, weigh_terms
 from wavescale.datasets.sparse_rows import Rows
 from wavescale.datasets.tables.cells import Cells, as_text, flags
 from wavescale.datasets.tables.reading import Table
@@ -21,9 +21,10 @@ TEXTS = ("text", "embedding")
 """The kinds of column."""
 TEXT_CELLS = 512
 """A text counts as this many values, which bounds the rows of a batch."""
-LENGTH = 4.0
-"""Of a text's features: it weighs as much as 16 standardised numbers."""
-_SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1 << 14, 1 << 11
+LENGTH = 2.0
+"""Of a text's features: it weighs as much as four standardised numbers or categories."""
+_SAMPLED_TEXTS, _BYTES_A_TEXT = 1 << 14, 1 << 11
+"""Of longer texts, fewer are sampled."""
 
 
 def text_hashes(texts: pa.Array) -> np.ndarray:
@@ -33,14 +34,19 @@ def text_hashes(texts: pa.Array) -> np.ndarray:
 
 
 def sample_texts(table: Table, name: str, count: int = _SAMPLED_TEXTS) -> pa.Array:
-    """The starts of the distinct texts with the lowest hashes, whatever the order of the rows."""
-    hashes, sample = np.empty(0, np.uint64), pa.array([], pa.string())
+    """The distinct texts with the lowest hashes, whatever the order of the rows."""
+    hashes, sample, is_full = np.empty(0, np.uint64), pa.array([], pa.string()), False
     for texts in _filled(table, name):
         own = text_hashes(texts)
-        low = np.flatnonzero(own < hashes[-1]) if len(hashes) == count else np.arange(len(own))
-        starts = pc.utf8_slice_codeunits(texts.take(low), 0, _SAMPLED_CHARACTERS)
+        low = np.flatnonzero(own < hashes[-1]) if is_full else np.arange(len(own))
+        if not len(low):
+            continue
         hashes, firsts = np.unique(np.append(hashes, own[low]), return_index=True)
-        hashes, sample = hashes[:count], pa.concat_arrays([sample, starts]).take(firsts[:count])
+        starts = pc.utf8_slice_codeunits(texts.take(low), 0, CHARACTERS)
+        sample = pa.concat_arrays([sample, starts]).take(firsts)
+        ends = np.cumsum(pc.binary_length(sample).to_numpy(), dtype=np.int64)
+        room = min(count, int(np.searchsorted(ends, count * _BYTES_A_TEXT)) + 1)
+        hashes, sample, is_full = hashes[:room], sample[:room], len(hashes) >= room
     return sample
 
 
