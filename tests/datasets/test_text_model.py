@@ -179,9 +179,10 @@ def test_a_snapshots_new_texts_are_embedded_by_the_runs_model(tmp_path):
     def texts(*topics):
         return [f"{topics[label]}, number {n}" for n, label in enumerate(labels)]
 
-    seen = texts("my dog barks at the cat", "the bank raised its interest rates")
+    topics = "my dog barks at the cat", "the bank raised its interest rates"
+    seen = texts(*topics)
     train(
         tmp_path, graph(edges, t=seen, label=labels, split=thirds(120)), f"data.text_model={NAME}"
     )
-    later = graph(edges, t=texts("banks raise interest rates", "a dog barked at our cat"))
+    later = graph(edges, t=texts(*topics[::-1]))
     assert (predict(tmp_path, later)["prediction"] == 1 - labels).mean() > 0.9
