@@ -83,7 +83,8 @@ def test_labelled_rows_are_those_of_the_whole_store(stored, tmp_path):
     ids = part.ids(part.nodes)
     assert len(ids) == 45 and not part.types["item"].channels
     for channel in store.channels:
-        np.testing.assert_array_equal(part.responses(channel, ids), store.responses(channel, ids))
+        ours, theirs = part.responses(channel, ids), store.responses(channel, ids)
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)  # The labels change the nodes' order.
 
 
 def test_an_interrupted_precompute_continues(stored, tmp_path, monkeypatch):

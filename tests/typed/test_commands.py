@@ -51,20 +51,27 @@ def test_the_report_names_paths_and_each_types_columns(trained):
     assert "<td>user-buys-item-made_by-brand</td>" in page and "<td>brand: v</td>" in page
 
 
-def test_a_reordered_snapshot_gets_the_same_answers_without_the_store(trained, tmp_path):
-    folder, graph, _ = trained
-    unlabelled = graph[1]["user"].drop_columns(["label", "split"])
-    edges, nodes = graph[0], graph[1] | {"user": unlabelled}
-    random = np.random.default_rng(0)
-    shuffled = tuple(
-        {key: own.take(random.permutation(len(own))) for key, own in reversed(part.items())}
-        for part in (edges, nodes)
-    )
+def test_the_run_alone_makes_the_same_store_again(trained, tmp_path):
+    folder, (edges, nodes), _ = trained
     shutil.copytree(folder / "run", tmp_path / "run")
-    with_new_edges = edges | {("user", "likes", "brand"): pa.table({"src": [0], "dst": [1]})}, nodes
-    expected = predict(tmp_path, with_new_edges)
-    assert_alike(predict(tmp_path, shuffled), expected)
-    assert np.mean(expected["prediction"] == NODES["user"]["label"].to_numpy()) > 0.9
+    unknown = {("user", "likes", "shop"): pa.table({"src": [0], "dst": [1]})}
+    again = predict(tmp_path, (edges | unknown, nodes), f"store={tmp_path / 'store'}")
+    assert (tmp_path / "store").exists()
+    assert_alike(again, predict(folder))
+
+
+def test_the_order_of_a_snapshots_rows_does_not_matter(trained):
+    folder, (edges, nodes), _ = trained
+    graph = edges, nodes | {"user": nodes["user"].drop_columns(["label", "split"])}
+    random, answers = np.random.default_rng(0), []
+    for _ in range(2):
+        graph = tuple(
+            {key: own.take(random.permutation(len(own))) for key, own in reversed(part.items())}
+            for part in graph
+        )
+        answers.append(predict(folder, graph))
+    assert_alike(*answers)
+    assert np.mean(answers[0]["prediction"] == NODES["user"]["label"].to_numpy()) > 0.9
 
 
 def test_a_snapshot_without_a_relation_is_refused_but_it_may_be_empty(trained):
@@ -104,7 +111,7 @@ def test_rows_that_the_store_lacks_are_computed(tmp_path):
 def test_other_models_read_the_paths(tmp_path, model):
     keys = {"run": tmp_path / "run", "cache": tmp_path}
     assert (
-        wavescale.train(f"model={model}", "train.epochs=60", data=BIPARTITE, **keys)["test"] > 0.8
+        wavescale.train(f"model={model}", "train.epochs=100", data=BIPARTITE, **keys)["test"] > 0.8
     )
 
 
@@ -120,7 +127,7 @@ def test_several_labels_tune_and_leaderboard(tmp_path):
     board = wavescale.leaderboard(
         *QUICK, "data.metric=f1", "seeds=2", run=tmp_path / "board", **keys
     )
-    assert board["test"]["mean"] > 0.9
+    assert board["test"] > 0.9
     assert wavescale.tune(*QUICK, "data.metric=f1", "trials=2", run=tmp_path / "tune", **keys)
 
 

@@ -19,6 +19,8 @@ from wavescale.filters.schema import Path, Schema
 from wavescale.models.objectives import objective_of
 from wavescale.store import Store
 
+ALONG_A_PATH = "labels:"
+"""How the names of a typed graph's label channels begin."""
 _FAINT = 1e-6
 """Less label mass than this reads as none."""
 
@@ -133,7 +135,7 @@ class PathLabelChannels(LabelChannels):
 
     @property
     def channels(self) -> list[str]:
-        return [f"labels:{self.schema.name(path)}@{self.tag}" for path in walk_order(self.paths)]
+        return [f"{ALONG_A_PATH}{self.schema.name(path)}@{self.tag}" for path in walk_order(self.paths)]
 
     def _arrivals(
         self, graph: Graph, seeds: Seeds, rows: Tensor | None

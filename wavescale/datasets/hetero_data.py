@@ -27,6 +27,8 @@ def from_hetero_data(
     import torch
     from torch_geometric.data import Data
 
+    if not data.edge_types:
+        raise UserError("The HeteroData has no edge types: give one an edge_index.")
     counts = _node_counts(data)
     stores: dict[str, Any] = {
         kind: data[kind] if kind in data.node_types else {} for kind in counts

@@ -65,6 +65,7 @@ def from_memory(
     scratch: Path,
     memory: int,
     encoding: dict[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Source:
     """A PyG `Data` or `HeteroData` object, or a pair `(edges, nodes)` of tables, as a source."""
     config = replace(config, snapshot=encoding is not None)
@@ -74,7 +75,7 @@ def from_memory(
 
         columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
         tables = arrow_tables(graph[0], graph[1], columns.id_column)
-        return open_tables(columns, *tables, scratch, memory, encoding)
+        return open_tables(columns, *tables, scratch, memory, encoding, executor)
     from torch_geometric.data import HeteroData
 
     from wavescale.datasets.hetero_data import from_hetero_data

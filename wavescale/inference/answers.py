@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescale.channels.labels import label_channels
+from wavescale.channels.labels import ALONG_A_PATH, label_channels
 from wavescale.executor import Executor, InProcess
 from wavescale.inference.calibration import Calibration
 from wavescale.inference.label_inputs import Inputs
@@ -62,7 +62,9 @@ def _where_labels_reach(
     stand_in, store = run.model_without_labels, inputs.store
     if not stand_in or inputs.trained is stand_in or run.has_labels_of(store):
         return scores
-    channels = label_channels(run.report["channels"]["hops"], run.report["channels"]["tag"])
+    plan, read = run.report["channels"], inputs.trained.shape.widths
+    channels = [name for name in read if name.startswith(ALONG_A_PATH)]
+    channels += [name for name in label_channels(plan["hops"], plan["tag"]) if name in read]
     unreached = (store.read(channels, nodes)[:, :, -1] == 0).all(1)
     if unreached.any():
         plain = model_scores(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)

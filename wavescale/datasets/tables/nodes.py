@@ -218,7 +218,8 @@ class NodeTable(Source):
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
         if not (columns := self._summary["columns"]):
             return []
-        if self._kept:
+        # Other hosts lack this one's cache of embeddings.
+        if self._kept or any(column["kind"] == "embedding" for column in columns):
             return [Fragment(range(self.shape.nodes), self._dense_batches)]
         names = [column["name"] for column in columns]
         return self.nodes.fragments(Encoder(columns), names, size, self.shape.features)

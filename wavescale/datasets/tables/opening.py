@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
+from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.source import Source
 from wavescale.datasets.tables.edge_leaks import refuse_edge_copies
@@ -64,11 +65,24 @@ def open_tables(
         for triple, (table, columns) in tables.edges.items()
         for given in [given_to_links(encoding, "__".join(triple))]
     ]
+    _check_text_model(config, [each.encoding() for each in (*sources.values(), *links)])
     if not is_typed and links[0].is_plain:
         return TableSource(sources[target], links[0])
     source = TypedSource(config, sources, links, memory, encoding)
     refuse_edge_copies(source, config)
     return source
+
+
+def _check_text_model(config: ColumnsConfig, encodings: list[dict[str, Any]]) -> None:
+    columns = (column for each in encodings for column in each["columns"])
+    models = [column["model"] for column in columns if column["kind"] == "embedding"]
+    if config.text_model and config.snapshot:
+        log.info("Text is read as the run read it: %s.", models[0] if models else "with no model")
+    elif config.text_model and not models:
+        raise UserError(
+            "data.text_model is set, but no column looks like free text. Name the columns with "
+            "data.text_columns, or leave the model out."
+        )
 
 
 class _Tables:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import File, remembered
+from wavescale.datasets.free_text.model_files import pin
 from wavescale.datasets.tables.reading import Table
 
 VERSION = 1
@@ -29,6 +31,8 @@ def surveyed(
         return summarise() | {"rows": [part.count_rows() for part in table.parts]}
 
     settings = asdict(config) | dict.fromkeys(_IRRELEVANT)
+    if config.text_model and not config.snapshot and Path(config.text_model).expanduser().is_dir():
+        settings["text_model"] = pin(config.text_model)  # Its files may have changed.
     summary = remembered(files, [VERSION, _SURVEY, settings, table.columns, question], with_rows)
     for part, rows in zip(table.parts, summary["rows"], strict=True):
         part.rows = rows

@@ -41,7 +41,7 @@ def open_graph(
         if config.graph is None:
             yield datasets.open_source(*settings, executor)
         else:
-            yield datasets.from_memory(config.graph, *settings)
+            yield datasets.from_memory(config.graph, *settings, executor)
 
 
 def ensure_store(
