@@ -98,7 +98,7 @@ def test_the_fragments_of_folders_and_the_generator_give_the_graph(name, tmp_pat
     else:
         write_named(name, tmp_path)
         source = open_source(NamedConfig(name, root=str(tmp_path)), tmp_path, MEMORY)
-        counts = 4 if name == "ogbn-mag" else 1, 1
+        counts = 1, 1
     ends, features = read_backwards(source, counts, size=100)
     whole = read_whole(source, chunk=10**6)
     np.testing.assert_array_equal(ends, whole.edges)

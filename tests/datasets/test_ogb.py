@@ -44,8 +44,8 @@ def open_folder(folder, memory=MEMORY):
     return open_source(OgbFolderConfig("ogb", path=str(folder)), folder / "scratch", memory)
 
 
-def read_named(name, root, memory=MEMORY):
-    source = open_source(NamedConfig(name, root=str(root)), root / "scratch", memory)
+def read_named(name, root, memory=MEMORY, encoding=None):
+    source = open_source(NamedConfig(name, root=str(root)), root / "scratch", memory, encoding)
     return read_whole(pickle.loads(pickle.dumps(source)), chunk=17)
 
 
@@ -116,10 +116,10 @@ def test_proteins_average_their_edges(memory, tmp_path, ogb_reader):
 
 
 @pytest.mark.parametrize("memory", [MEMORY, 30_000])
-def test_mag_is_one_graph_with_means_outwards_from_papers(memory, tmp_path, ogb_reader):
+def test_for_a_run_without_a_schema_mag_is_one_graph(memory, tmp_path, ogb_reader):
     folder, parts = write_named("ogbn-mag", tmp_path)
     (expected,) = ogb_reader.read_csv_heterograph_raw(folder / "raw")
-    graph = read_named("ogbn-mag", tmp_path, memory)
+    graph = read_named("ogbn-mag", tmp_path, memory, encoding={})
     start = {"paper": 0, "author": 60, "field_of_study": 100, "institution": 109}
     ends = {key[1]: pair for key, pair in expected["edge_index_dict"].items()}
     shifted = [

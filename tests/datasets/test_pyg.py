@@ -178,5 +178,7 @@ def test_mistakes_are_named(attributes, message):
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(UserError, match="to_homogeneous"):
+    with pytest.raises(UserError, match="A str is not a graph"):
+        from_memory("edges", ColumnsConfig("memory"), Path(), MEMORY)
+    with pytest.raises(UserError, match="no edge types"):
         from_memory(HeteroData(), ColumnsConfig("memory"), Path(), MEMORY)

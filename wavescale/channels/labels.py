@@ -135,7 +135,9 @@ class PathLabelChannels(LabelChannels):
 
     @property
     def channels(self) -> list[str]:
-        return [f"{ALONG_A_PATH}{self.schema.name(path)}@{self.tag}" for path in walk_order(self.paths)]
+        return [
+            f"{ALONG_A_PATH}{self.schema.name(path)}@{self.tag}" for path in walk_order(self.paths)
+        ]
 
     def _arrivals(
         self, graph: Graph, seeds: Seeds, rows: Tensor | None

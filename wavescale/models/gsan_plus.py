@@ -21,6 +21,7 @@ from wavescale.models.residual import ResidualConvolution
 
 _FIRST_WEIGHTS = 0.2
 """Of the head's usual initial weights: what few labels never correct should be small."""
+_FIRST_VOTES = 0.1
 _MASKS = 64
 """A batch's rows share this many masks of input dropout: drawing one each takes too long."""
 _OWN_PRIOR = 3.0
@@ -30,10 +31,18 @@ _OWN_PRIOR = 3.0
 class Side(nn.Module):
     """How a further group of channels is normalised, and its linear map."""
 
-    def __init__(self, channels: int, columns: int, config: ResolvedGsanPlus) -> None:
+    def __init__(
+        self, channels: int, columns: int, config: ResolvedGsanPlus, votes: bool = False
+    ) -> None:
+        """With `votes`, the channels have a column for each class, and then their mass."""
         super().__init__()
+        self.votes = (
+            nn.Parameter(torch.full((channels, columns - 1), _FIRST_VOTES)) if votes else None
+        )
         self.standardise: Standardise | Ranks = (
-            Ranks(channels, columns) if config.ranks else Standardise(channels, columns, True)
+            Ranks(channels, columns)
+            if config.ranks and not votes
+            else Standardise(channels, columns, True, clipped=not votes)
         )
         self.linear = _input_layer(channels * columns, config)
 
@@ -88,7 +97,13 @@ class GsanPlus(StoredModel):
         )
         if self.concatenation and config.stretch:
             self.concatenation.weight.data *= _FIRST_WEIGHTS
-        self.sides = nn.ModuleList(Side(len(g), shape.widths[g[0]], config) for g in shape.extra)
+        by_class = shape.outputs + 1
+        self.sides = nn.ModuleList(
+            Side(
+                len(g), shape.widths[g[0]], config, config.votes and shape.widths[g[0]] == by_class
+            )
+            for g in shape.extra
+        )
         self.unattended = width - heads * config.width
         self.bias = nn.Parameter(torch.zeros(width))
 
@@ -117,9 +132,15 @@ class GsanPlus(StoredModel):
     def score(self, *normalised: Tensor) -> Tensor:
         hidden = self._hidden(*normalised)
         if self.members == 1:
-            return self.output.project(hidden)
-        scores = member_scores(hidden, self.output, self.members)
-        return scores if self.training else scores.mean(1)
+            scores = self.output.project(hidden)
+        else:
+            scores = member_scores(hidden, self.output, self.members)
+            scores = scores if self.training else scores.mean(1)
+        for side, group in zip(self._sides, normalised[1:], strict=True):
+            if side.votes is not None:
+                votes = (group[:, :, :-1] * side.votes).sum(1)
+                scores = scores + (votes[:, None] if scores.ndim == 3 else votes)
+        return scores
 
     def forward(self, *groups: Tensor) -> Tensor:
         return self.score(*self.normalised(*groups))

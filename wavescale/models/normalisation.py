@@ -25,10 +25,12 @@ class Standardise(nn.Module):
     gain: Tensor
     shift: Tensor
 
-    def __init__(self, channels: int, width: int, pooled: bool = False) -> None:
+    def __init__(
+        self, channels: int, width: int, pooled: bool = False, clipped: bool = True
+    ) -> None:
         """`pooled` moves each column's variance halfway to its channel's typical one."""
         super().__init__()
-        self.pooled = pooled
+        self.pooled, self.clipped = pooled, clipped
         self.register_buffer("gain", torch.ones(channels, width))
         self.register_buffer("shift", torch.zeros(channels, width))
 
@@ -43,7 +45,7 @@ class Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         standard = torch.addcmul(self.shift, x, self.gain)
-        return standard.clamp_(-_DEVIATIONS, _DEVIATIONS)
+        return standard.clamp_(-_DEVIATIONS, _DEVIATIONS) if self.clipped else standard
 
 
 class EqualRows(nn.Module):

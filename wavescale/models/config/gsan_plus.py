@@ -21,6 +21,7 @@ _RARE_DECAY = 2400
 _MOST_RANKED = 48
 """Columns. Ranking more takes longer than the rest of the model, in training and in predicting."""
 _LARGEST_BATCH = 8192
+_FEW_CLASSES = 64
 
 
 class _Tuning(NamedTuple):
@@ -43,6 +44,7 @@ class _Tuning(NamedTuple):
 
 
 _LARGE = _Tuning(128, 32, 1, 0.1, 0.0, 0.005, 512, 0, 0.1, smoothing=0.1, fewest_epochs=2)
+_MANY_CLASSES = _Tuning(384, 32, 0, 0.1, 0.0, 0.002, 512, 0, 2.0, smoothing=0.1, fewest_epochs=2)
 _NARROW = _Tuning(128, 32, 1, 0.2, 0.0, 0.02, 256, 300, 0.1)
 _RARE = _Tuning(128, 128, 0, 0.2, 0.0, 0.01, 256, 800, 3.0)
 _WIDE = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 512, 60, 0.5)
@@ -50,6 +52,11 @@ _ATTENTION = _Tuning(64, 64, 1, 0.2, 0.3, 0.03, 256, 80, 0.003, penalty=10, smoo
 _TYPED = _Tuning(64, 32, 1, 0.2, 0.7, 0.03, 512, 60, 1.5, smoothing=0.1)
 _OWN = _Tuning(64, 32, 0, 0.2, 0.3, 0.03, 256, 80, 0.01, penalty=15)
 _SCARCE = _Tuning(32, 32, 0, 0.5, 0.5, 0.01, 256, 40, 0.1, penalty=20)
+
+
+def _has_many_classes(shape: DataShape) -> bool:
+    """Beside the many channels of several node types, a narrow layer would lose their labels."""
+    return shape.has_other_types and shape.outputs > _FEW_CLASSES and shape.task != "regression"
 
 
 @dataclass
@@ -73,6 +80,9 @@ class GsanPlusConfig(BuiltInConfig):
     concatenate: bool | None = option(None, "Add a linear map of all channels to the attention.")
     stretch: bool | None = option(
         None, "Stretch the directions of wide features in which neighbours are alike."
+    )
+    votes: bool | None = option(
+        None, "Also add each class's label channels straight to its score, as many classes need."
     )
 
     def __post_init__(self) -> None:
@@ -105,6 +115,7 @@ class GsanPlusConfig(BuiltInConfig):
             "hidden": width if self.ensemble else units,
             "concatenate": True,
             "stretch": stretch,
+            "votes": _has_many_classes(shape),
             "dropout": min(tuning.dropout, 0.1) if forest else tuning.dropout,
             "input_dropout": tuning.input_dropout,
         }
@@ -112,7 +123,7 @@ class GsanPlusConfig(BuiltInConfig):
     def optimisation(self, shape: DataShape) -> Optimisation:
         tuning, rows = self._tuning(shape), shape.train_rows
         batch, decay = tuning.batch, tuning.decay
-        if tuning is _LARGE:
+        if tuning in (_LARGE, _MANY_CLASSES):
             batch = min(max(1 << (rows // 512).bit_length(), batch), _LARGEST_BATCH)
         if tuning is _RARE:
             # Few examples among many rows are learned by heart within a few epochs.
@@ -135,7 +146,7 @@ class GsanPlusConfig(BuiltInConfig):
         if shape.rare_rows and self.focus == "none" and not shape.has_wide_features:
             return _RARE
         if shape.train_rows >= MANY_ROWS:
-            return _LARGE
+            return _MANY_CLASSES if _has_many_classes(shape) else _LARGE
         if not shape.has_wide_features:
             return _NARROW
         if self.focus in ("own", "none"):
@@ -164,3 +175,4 @@ class ResolvedGsanPlus(GsanPlusConfig):
     focus: str
     concatenate: bool
     stretch: bool
+    votes: bool
