@@ -8,8 +8,8 @@ from wavescale.filters.schema import Path, Schema, Step, way_back
 
 LONGEST = 4
 MANY_TARGETS = 100_000
-"""From this many nodes to predict, the budget is halved: each channel is a row for each of them."""
-_PER_RELATION, _MOST, _FURTHER = 4, 32, 3
+"""From this many nodes to predict, the budget is a third: each channel is a row for each of them."""
+_PER_RELATION, _MOST, _FURTHER = 6, 32, 2
 
 
 def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int | None) -> Schema:
@@ -17,9 +17,8 @@ def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int
 
     `described` are the types that have features of their own, and `nodes` counts the target's.
     """
-    budget = min(_PER_RELATION * (len(schema.relations) + 1), _MOST) // (
-        1 + (nodes >= MANY_TARGETS)
-    )
+    budget = min(_PER_RELATION * (len(schema.relations) + 1), _MOST)
+    budget //= 3 if nodes >= MANY_TARGETS else 1
     # Within one type, the bank reaches further.
     longest = LONGEST if len(schema.types) > 1 else 2
     chosen: list[Path] = []

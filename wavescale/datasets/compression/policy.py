@@ -9,6 +9,8 @@ from wavescale.datasets.sparse_rows import Csr, compact, normalise_rows, to_dens
 
 COMPONENTS = 128
 """Columns after compressing unasked."""
+NARROW = 96
+"""The same for the sparse columns of one of several node types."""
 VOCABULARY = 1024
 """More sparse columns than this get twice as many."""
 MOST_SPARSE = 128
@@ -61,7 +63,7 @@ def fit_projection(sample: Csr, components: int | None, narrow: bool = False) ->
         if components and len(dense) > PASSED_SHARE * components:
             return _directions(sample, components)
         blocks = []
-        total = components or COMPONENTS * (1 + (len(sparse) > VOCABULARY and not narrow))
+        total = components or (NARROW if narrow else COMPONENTS * (1 + (len(sparse) > VOCABULARY)))
         passed = len(dense) + (int(beside.sum()) if components else 0)
         count = total - min(passed, int(PASSED_SHARE * total))
         many = len(sparse) > max(MOST_SPARSE, count)

@@ -18,6 +18,7 @@ MOST_STRETCHED = 512
 """Columns: stretching takes a square matrix."""
 _RARE_DECAY = 2400
 """Weight decay times the rows of a rare class."""
+_BANK_CHANNELS = 9
 _MOST_RANKED = 48
 """Columns. Ranking more takes longer than the rest of the model, in training and in predicting."""
 _LARGEST_BATCH = 8192
@@ -102,7 +103,7 @@ class GsanPlusConfig(BuiltInConfig):
         units = self.heads * width if whole else max(tuning.units, self.heads * width)
         # Like a forest, for columns that each mean something: many small, different models.
         forest = bool(self.ensemble) and not shape.has_wide_features
-        is_few = shape.widths["x"] <= _MOST_RANKED
+        is_few = shape.widths["x"] * (1 + len(shape.origins) / _BANK_CHANNELS) <= _MOST_RANKED
         stretch = tuning is _SCARCE and shape.compressed and shape.widths["x"] <= MOST_STRETCHED
         return {
             "focus": "low" if tuning is _SCARCE else "all",
