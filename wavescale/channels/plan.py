@@ -13,8 +13,8 @@ from wavescale.common.errors import UserError
 from wavescale.datasets.source import Examples, Task
 from wavescale.executor import Executor
 from wavescale.filters.neighbourhood import BYTES_PER_ENTRY, BYTES_PER_NODE
-from wavescale.filters.schema import Path, as_path
 from wavescale.filters.relations import step_bytes, walk_rows
+from wavescale.filters.schema import Path, as_path
 from wavescale.models.units import compressed
 from wavescale.partitioning import add_channels
 from wavescale.store import Store
