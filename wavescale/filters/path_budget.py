@@ -8,7 +8,7 @@ from wavescale.filters.schema import Path, Schema, Step, way_back
 
 LONGEST = 4
 MANY_TARGETS = 100_000
-"""From this many nodes to predict, the budget is a third: each channel is a row for each of them."""
+"""From this many nodes to predict, the budget is a third: a channel has a row for each."""
 _PER_RELATION, _MOST, _FURTHER = 6, 32, 2
 
 

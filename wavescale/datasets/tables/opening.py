@@ -65,7 +65,9 @@ def open_tables(
         for triple, (table, columns) in tables.edges.items()
         for given in [given_to_links(encoding, "__".join(triple))]
     ]
-    _check_text_model(config, [each.encoding() for each in (*sources.values(), *links)])
+    _check_text_model(
+        config, [*map(NodeTable.encoding, sources.values()), *map(EdgeTable.encoding, links)]
+    )
     if not is_typed and links[0].is_plain:
         return TableSource(sources[target], links[0])
     source = TypedSource(config, sources, links, memory, encoding)
