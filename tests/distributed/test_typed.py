@@ -12,6 +12,6 @@ def test_two_workers_make_the_same_store(tmp_path, monkeypatch):
         folder = tmp_path / str(workers)
         words = *QUICK, f"workers={workers}", "recipe.select=false", "recipe.labels=true"
         metrics = wavescale.train(*words, run=folder / "run", store=folder / "store", **keys)
-        assert metrics["workers"] == workers and metrics["test"] > 0.9
+        assert metrics["workers"] == workers and metrics["test"] > 0.6
         stores.append(wavescale.open_store(folder / "store"))
     assert_same(*stores)

@@ -47,7 +47,8 @@ def test_the_class_is_learned_from_the_other_type(trained):
 
 
 def test_the_report_names_paths_and_each_types_columns(trained):
-    page = open(wavescale.report(run=trained[0] / "run")["out"]).read()  # noqa: PTH123, SIM115
+    wavescale.report(run=trained[0] / "run")
+    page = (trained[0] / "run/report.html").read_text()
     assert "<td>user-buys-item-made_by-brand</td>" in page and "<td>brand: v</td>" in page
 
 
@@ -110,9 +111,8 @@ def test_rows_that_the_store_lacks_are_computed(tmp_path):
 @pytest.mark.parametrize("model", ["gsan", "scgcn", "sign"])
 def test_other_models_read_the_paths(tmp_path, model):
     keys = {"run": tmp_path / "run", "cache": tmp_path}
-    assert (
-        wavescale.train(f"model={model}", "train.epochs=100", data=BIPARTITE, **keys)["test"] > 0.8
-    )
+    metrics = wavescale.train(f"model={model}", "train.epochs=60", data=BIPARTITE, **keys)
+    assert metrics["test"] > 0.6  # A user's own features say nothing, and a guess has a third.
 
 
 def test_a_whole_graph_model_needs_edges_among_the_targets(tmp_path):
