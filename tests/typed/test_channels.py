@@ -191,6 +191,15 @@ def test_the_budget_holds_and_names_differ(schema, nodes, most):
     assert len(returning) <= 2 * len(planned.paths)
 
 
+def test_labels_take_every_relation_before_any_takes_two(stored):
+    schema = stored[1].schema
+    assert {schema.name(path) for path in label_paths(schema)[:3]} == {
+        "user-follows-user",
+        "user-buys-item-rev_buys-user",
+        "user-uses-device-rev_uses-user",
+    }
+
+
 def test_thirty_relations_do_not_explode(tmp_path):
     random = np.random.default_rng(0)
     src, dst = random.integers(200, size=(2, 3000))

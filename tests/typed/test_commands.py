@@ -80,7 +80,12 @@ def test_a_snapshot_without_a_relation_is_refused_but_it_may_be_empty(trained):
     fewer = {key: own for key, own in edges.items() if key != FOLLOWS}
     with pytest.raises(UserError, match="lacks user__follows__user"):
         predict(folder, (fewer, nodes))
-    assert len(predict(folder, (fewer | {FOLLOWS: edges[FOLLOWS][:0]}, nodes))["id"]) == 300
+    assert (
+        len(
+            predict(folder, (fewer | {key: edges[key][:0] for key in (FOLLOWS, USES)}, nodes))["id"]
+        )
+        == 300
+    )
     with pytest.raises(UserError, match="no node type user"):
         predict(folder, (edges[FOLLOWS], nodes["user"]))
 

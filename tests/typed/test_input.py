@@ -195,3 +195,57 @@ def test_an_edge_column_that_copies_a_label_is_refused(tmp_path):
     with pytest.raises(UserError, match="segment copies the label"):
         precompute(tmp_path, data=graph)
     precompute(tmp_path, "data.ignored_columns=[segment]", data=graph)
+
+
+def test_a_type_column_or_a_quantity_that_copies_a_label_is_refused(tmp_path):
+    edges, nodes = shop(300)
+    follows, users = edges[FOLLOWS], nodes["user"]
+    senders = follows["src"].to_numpy() // 2
+    typed = with_column(follows, "type", users["label"].to_numpy()[senders]), users
+    with pytest.raises(UserError, match="type copies the label"):
+        precompute(tmp_path, data=typed)
+    assert precompute(tmp_path / "a", "data.ignored_columns=[type]", data=typed).schema is None
+    income = np.random.default_rng(0).lognormal(size=300)
+    graph = with_column(follows, "pay", income[senders]), with_column(users, "label", income)
+    with pytest.raises(UserError, match="pay copies the label"):
+        precompute(tmp_path / "b", data=graph)
+
+
+def test_ids_times_and_splits_of_edges_are_no_features(tmp_path):
+    never = "orderid order_no eid edge_ids created ts_ms date_added orderDate order_year time_step"
+    never += " event_time createdAt edge_split is_train is_test edge_weight edge_label EdgeID"
+    used = ["watch_time", "paid", "parcel_weight", "rating", "valid_coupons", "金额"]
+    edges, random = EDGES[FOLLOWS], np.random.default_rng(0)
+    for name in (*never.split(), *used):
+        edges = with_column(edges, name, random.integers(5, size=len(edges)))
+    edges = with_column(edges, "set", ["train", "test"] * 30)
+    store = precompute(tmp_path, data=(edges, NODES["user"]))
+    ((_, encoding),) = store.encoding["source"]["typed"]["links"]
+    assert [column["name"] for column in encoding["columns"]] == used
+
+
+def test_a_table_of_labels_needs_its_type_named(tmp_path):
+    parquet.write_table(NODES["user"].select(["id", "label"])[:15], tmp_path / "labels.parquet")
+    items = with_column(NODES["item"], "label", np.arange(30) % 2)
+    graph = EDGES, NODES | {"user": NODES["user"].select(["id", "v"]), "item": items}
+    words = [f"data.labels={tmp_path / 'labels.parquet'}"]
+    with pytest.raises(UserError, match=r"data\.target"):
+        precompute(tmp_path / "store", *words, data=graph)
+    store = precompute(tmp_path / "store", *words, "data.target=user", data=graph)
+    assert store.num_nodes == 60 and len(store.labels().nodes) == 15
+
+
+def test_no_node_table_is_lost_in_silence(tmp_path):
+    keys = save(
+        tmp_path / "in", ({("user", "holds", "license"): EDGES[BUYS]}, {"user": NODES["user"]})
+    )
+    parquet.write_table(NODES["item"], path := tmp_path / "in/nodes/licenses.parquet")
+    with pytest.raises(UserError, match="type licenses, and license has no node table"):
+        precompute(tmp_path / "store", **keys)
+    path.rename(path.with_stem("license"))
+    assert precompute(tmp_path / "store", **keys).types["license"].encoding["source"]["columns"]
+
+
+def test_a_weight_column_need_not_be_in_every_table(clean, tmp_path):
+    graph = EDGES | {BUYS: EDGES[BUYS].rename_columns(["src", "dst", "qty"])}, NODES
+    assert_same(precompute(tmp_path, "data.weight_column=qty", data=graph), clean)

@@ -59,7 +59,7 @@ def _node_counts(data: Any) -> dict[str, int]:
     counts = dict.fromkeys(data.node_types, 0)
     for (head, _, tail), store in data.edge_items():
         for kind, end in zip((head, tail), store.get("edge_index", ((), ())), strict=False):
-            counts[kind] = max(counts.get(kind, 0), int(end.max()) + 1 if len(end) else 0)
+            counts[kind] = max(counts.get(kind, 0), int(end.max()) + 1 if len(end) else 1)
     return counts | stated
 
 

@@ -48,15 +48,19 @@ def with_paths(schema: Schema, described: Collection[str], nodes: int, most: int
 
 
 def label_paths(schema: Schema) -> list[Path]:
-    """Those along which labels reach the target's nodes, shortest first. Labels are few columns,
-    so they go further than the features' paths, but along no more paths than those and each round
-    trip take.
+    """Those along which labels reach the target's nodes: first one for each of its relations.
+
+    Labels are few columns, so they go further than the features do.
     """
-    outward = (path for path in schema.paths if len(path) == 1)
-    trips = [path + way_back(path) for path in outward if schema.far(path[0]) != schema.target]
+    outward = [path for path in schema.paths if len(path) == 1]
+    firsts = [
+        path if schema.far(path[0]) == schema.target else path + way_back(path)
+        for path in outward
+        if not _is_directed(schema, path[0])
+    ]
     further = with_paths(schema, schema.types, 0, _FURTHER * len(schema.paths)).returns
-    ordered = sorted(dict.fromkeys([*trips, *schema.returns, *further]), key=len)
-    return ordered[: len(schema.paths) + len(trips)]
+    ordered = dict.fromkeys([*firsts, *sorted([*schema.returns, *further], key=len)])
+    return list(ordered)[: len(schema.paths) + sum(len(path) > 1 for path in firsts)]
 
 
 def _is_directed(schema: Schema, step: Step) -> bool:

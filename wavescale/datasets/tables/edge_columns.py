@@ -1,23 +1,28 @@
 """What the columns of an edge table are, besides the ends and the weight."""
 
 import re
-from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.datasets.config import ColumnsConfig
-from wavescale.datasets.tables.cells import column_key, word_key, words
-from wavescale.datasets.tables.encoder import Column
+from wavescale.datasets.tables.cells import word_key, words
+from wavescale.datasets.tables.encoder import Column, column_width
+from wavescale.datasets.tables.leaks import names_a_split
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.split_columns import split_columns
 
 MOST_VALUES = 64
 _TYPE_NAMES = ("type", "relation")
-_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|index|idx)$|^unnamed: )|[a-z](Id|ID)$")
-_TIME = re.compile(
-    r"(?i:(^|[\W_])(ts|date|datetime|at)$|timestamp|^(time|year|day|step)$)|[a-z]At$"
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NEVER = re.compile(
+    r"(e|u|uu|gu|edge|row|order|user|item|txn|transaction|event|session|record)?ids?"
+    r"|key|index|idx|no|nr|unnamed"
+    r"|ts|timestamps?|date|datetime|year|epoch|created|updated"
+    r"|split|fold|mask|train|label"
 )
-_EPOCH_SECONDS = 1e8
-"""A column such as `sent_time` holds moments if it is usually above this, and else durations."""
+"""Words in the name of an id, a time, a split or a label."""
+_NEVER_ALONE = {"weight", "weights", "day", "month", "step", "test", "valid", "val"}
+_DURATIONS = {"watch", "dwell", "play", "travel", "wait", "response", "spent", "elapsed", "total"}
+"""Beside one of these, `time` is a length of time."""
 
 
 def type_column(table: Table, taken: list[str], config: ColumnsConfig) -> Column | None:
@@ -56,16 +61,25 @@ def feature_candidates(table: Table, taken: list[str], config: ColumnsConfig) ->
     if not table.parts[0].has_header:
         return []
     turned_off = _TYPE_NAMES * (config.type_column == "")
-    patterns = ("weight", "weights", "label", config.label_column, config.time_column, *turned_off)
+    patterns = (config.label_column, config.time_column, *turned_off)
     never = {*taken, *split_columns(table)}
     for pattern in filter(None, (*patterns, *config.ignored_columns)):
         never |= set(table.matching(pattern))
     wanted = ["*"] if config.feature_columns is None else config.feature_columns
     chosen = dict.fromkeys(name for pattern in wanted for name in table.matching(pattern))
-    return [n for n in chosen if n not in never and not (_ID.search(n) or _TIME.search(n))]
+    return [n for n in chosen if n not in never and not _is_bookkeeping(n)]
 
 
-def is_moment(column: dict[str, Any]) -> bool:
-    """By its values."""
-    named = "time" in column_key(column["name"]) and isinstance(column.get("fill"), float | int)
-    return column["kind"] == "time" or (named and column["fill"] > _EPOCH_SECONDS)
+def _is_bookkeeping(name: str) -> bool:
+    parts = [word.lower() for word in _WORD.findall(name)]
+    own = [word for word in parts if word not in ("edge", "is")]
+    is_moment = parts[-1:] == ["at"] or ("time" in parts and _DURATIONS.isdisjoint(parts))
+    alone = len(own) == 1 and own[0] in _NEVER_ALONE
+    return is_moment or alone or any(map(_NEVER.fullmatch, parts))
+
+
+def describes_ends(column: Column) -> bool:
+    """By its values. One category on every edge says no more than their count."""
+    if column["kind"] == "category":
+        return column_width(column) > 1 and not names_a_split(column)
+    return column["kind"] != "time"

@@ -18,7 +18,7 @@ from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.sparse_rows import Rows
 from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.cells import Cells, as_text, is_numeric, is_text, numbers
-from wavescale.datasets.tables.edge_columns import feature_candidates, is_moment, type_column
+from wavescale.datasets.tables.edge_columns import describes_ends, feature_candidates, type_column
 from wavescale.datasets.tables.encoder import Column, category_codes, column_width
 from wavescale.datasets.tables.ids import SHOWN_ROWS, IdIndex, id_values, shown_rows
 from wavescale.datasets.tables.nodes import NodeTable
@@ -75,7 +75,7 @@ class EdgeTable(Links):
             found = survey.fit(
                 table, feature_candidates(table, read, config), config, None, executor
             )
-            features = [each for each in found.columns if not is_moment(each) and _varies(each)]
+            features = [each for each in found.columns if describes_ends(each)]
         else:
             features = given.get("columns", [])
             found = survey.check(table, [*features, *self._category(types)], executor)
@@ -90,6 +90,10 @@ class EdgeTable(Links):
 
     def _category(self, types: Column | None) -> list[Column]:
         return [types | {"kind": "category"}] if types else []
+
+    @property
+    def type_column(self) -> str | None:
+        return self._types["name"] if self._types else None
 
     @property
     def is_plain(self) -> bool:
@@ -164,11 +168,6 @@ class EdgeTable(Links):
         return UserError(
             f"Edges refer to unknown nodes{kind}. {remedy}:{shown_rows(lines, len(rows))}"
         )
-
-
-def _varies(column: Column) -> bool:
-    """One category on every edge says no more than their count."""
-    return column["kind"] != "category" or column_width(column) > 1
 
 
 def _remedy(index: IdIndex, ends: Cells, unknown: int) -> str:

@@ -84,12 +84,15 @@ class _Grouping(NamedTuple):
         return alike and few and _renames(self.values, target.values)
 
 
+def names_a_split(column: Column) -> bool:
+    """Whether its categories are the parts of one."""
+    parts = {SPLIT_WORDS.get(word.casefold()) for word in column.get("categories", ())}
+    return len(column.get("categories", ())) > 1 and TRAIN in parts and None not in parts
+
+
 def _looks_like_a_split(column: Column, sample: np.ndarray) -> bool:
-    if column["kind"] == "category" and len(column["categories"]) > 1:
-        parts = {SPLIT_WORDS.get(word.casefold()) for word in column["categories"]}
-        if TRAIN in parts and None not in parts:
-            return True
-    return column_key(column["name"]) in ("is_train", "is_test") and len(np.unique(sample)) == 2
+    flags = column_key(column["name"]) in ("is_train", "is_test") and len(np.unique(sample)) == 2
+    return flags or names_a_split(column)
 
 
 def _remedies(name: str) -> str:

@@ -2,4 +2,4 @@
 
 LITTER = ("_", ".", "~$")
 """How the names of files that writers leave beside the data begin, such as `_SUCCESS`."""
-NOTES = r"(?i)(readme|licen[cs]e)(\..*)?|.*\.md|thumbs\.db|desktop\.ini"
+NOTES = r"README|LICEN[CS]E|(?i:(readme|licen[cs]e)\.(txt|rst)|.*\.md|thumbs\.db|desktop\.ini)"

@@ -44,22 +44,19 @@ def open_tables(
     if not isinstance(edges, Mapping):
         edges, nodes = {PLAIN: edges}, {} if nodes is None else {PLAIN[0]: nodes}
     tables = _Tables(config, scratch, memory, is_named, edges, nodes or {})
+    tables.require_linked()
     is_typed = is_named or TYPED in (encoding or {})
-    target = (
-        choose_target(config, tables.types, tables.labelled(), encoding) if is_typed else PLAIN[0]
-    )
+    target = PLAIN[0]
+    if is_typed:
+        target = choose_target(config, tables.types, tables.labelled(), encoding)
     labels = tables.target_labels(target)
     tables.require_patterns(target)
     sources = {}
     for kind in sorted(tables.types, key=lambda kind: (kind != target, kind)):
-        index, own = (
-            tables.index(kind, labels if kind == target else None),
-            tables.scoped(kind, target),
-        )
         given = given_to_nodes(encoding, kind) if is_typed else encoding
-        sources[kind] = NodeTable(
-            own, index, labels if kind == target else LabelColumns([]), given, executor
-        )
+        own = labels if kind == target else None
+        settings, index = tables.scoped(kind, target), tables.index(kind, own)
+        sources[kind] = NodeTable(settings, index, own or LabelColumns([]), given, executor)
     links = [
         EdgeTable(_scoped(config, table), triple, table, columns, sources, given, executor)
         for triple, (table, columns) in tables.edges.items()
@@ -121,6 +118,9 @@ class _Tables:
             table = layout.open_edges(given, has_node if any(ends) else None)
         else:
             table = Table.in_memory(given, f"the {triple[1]} table", self._memory)
+        weights = self.config.weight_column
+        if self._is_named and weights and not table.matching(weights):
+            layout.config = replace(self.config, weight_column=None)
         return table, layout.edge_columns(table)
 
     def _label_columns(self, kind: str) -> list[str]:
@@ -128,7 +128,8 @@ class _Tables:
         return self.nodes[kind].table.matching(pattern) if kind in self.nodes else []
 
     def labelled(self) -> list[str]:
-        return [kind for kind in self.types if self._label_columns(kind)]
+        """The ids in a table of labels might be those of any type."""
+        return [kind for kind in self.types if self._label_columns(kind) and not self.config.labels]
 
     def target_labels(self, kind: str) -> LabelColumns:
         layout = self._layout(kind)
@@ -153,6 +154,8 @@ class _Tables:
         ]
         apart = [(labels.apart[0], [labels.apart[1]])] if labels and labels.apart else []
         ids = pa.table({"id": distinct_ids(mentions + apart)})
+        if labels is None and not len(ids):  # Its relations are empty; no edge reaches this node.
+            ids = pa.table({"id": [0]})
         name = f"the type {kind}" if self._is_named else mentions[0][0].name
         return IdIndex(Table.in_memory(ids, name, self._memory), "id")
 
@@ -162,7 +165,8 @@ class _Tables:
         config = _scoped(self.config, index.table if index else None)
         if kind == target:
             return config
-        ignored = [*config.ignored_columns, *self._label_columns(kind)]
+        usual = index.table.matching("label") if index else []
+        ignored = [*config.ignored_columns, *self._label_columns(kind), *usual]
         return replace(config, ignored_columns=ignored, time_column=None)
 
     def require_patterns(self, target: str) -> None:
@@ -175,8 +179,21 @@ class _Tables:
         for key in _PATTERN_KEYS:
             for pattern in getattr(self.config, key) or ():
                 _require_somewhere(f"data.{key}", pattern, tables, self._is_named)
-        if self.config.type_column:
-            _require_somewhere("data.type_column", self.config.type_column, edges, self._is_named)
+        for key in ("type_column", "weight_column"):
+            if pattern := getattr(self.config, key):
+                _require_somewhere(f"data.{key}", pattern, edges, self._is_named)
+
+    def require_linked(self) -> None:
+        """A table that no edges name, beside a type without one, is most likely misspelt."""
+        linked = {kind for triple in self.edges for kind in triple[::2]}
+        unlinked, bare = sorted(set(self.nodes) - linked), sorted(linked - set(self.nodes))
+        if unlinked and bare and not self.config.snapshot:
+            raise UserError(
+                f"No edge table names the type {listing(unlinked)}, and {listing(bare)} has no "
+                "node table. Give them the same name, or move the unused table away."
+            )
+        if unlinked:
+            log.warning("No edge table names the type %s, so it is not used.", listing(unlinked))
 
 
 def _require_somewhere(key: str, pattern: str, tables: Sequence[Table], several: bool) -> None:

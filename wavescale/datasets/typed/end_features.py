@@ -29,6 +29,7 @@ class End(NamedTuple):
     sides: tuple[int, ...]
     """0 for the edges that start there, and 1 for those that end there."""
     one_way: bool
+    """Whether the two sides are also counted apart."""
 
     @property
     def width(self) -> int:

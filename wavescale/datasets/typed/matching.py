@@ -28,9 +28,13 @@ def choose_target(
         candidates = labelled if len(types) > 1 else list(types)
         if len(candidates) == 1:
             return candidates[0]
-        found = f"The types {listing(labelled)} all have" if labelled else "No node type has"
+        found = (
+            f"The types {listing(labelled)} all have labels"
+            if labelled
+            else "The labels' type is not known"
+        )
         raise UserError(
-            f"{found} labels. Name the one to predict with data.target: {listing(list(types))}."
+            f"{found}. Name the one to predict with data.target: {listing(list(types))}."
         )
     for kind in sorted(types, key=lambda kind: kind != wanted):
         if kind.casefold() == wanted.casefold():

@@ -24,6 +24,8 @@ from wavescale.filters.path_budget import with_paths
 from wavescale.filters.schema import Relation, Schema
 
 MOST_TYPES, MOST_RELATIONS = 64, 256
+_FEW_RELATIONS = 8
+"""With more, edges out and in are not counted apart: every channel repeats those columns."""
 
 
 class TypedSource(WithEnds):
@@ -165,10 +167,11 @@ def _planned(nodes: Mapping[str, Source], censuses: list[Census], most: int | No
 
 def _ends(schema: Schema, censuses: list[Census]) -> dict[str, list[End]]:
     ends: dict[str, list[End]] = {kind: [] for kind in schema.types}
+    few = len(schema.relations) <= _FEW_RELATIONS
     places = ((c, at * c.links.span) for c in censuses for at in range(len(c.links.relations)))
     for (head, _, tail, one_way), (census, start) in zip(schema.relations, places, strict=True):
         if head == tail:
-            ends[head].append(End(census, start, (0, 1), one_way))
+            ends[head].append(End(census, start, (0, 1), one_way and few))
         else:
             ends[head].append(End(census, start, (0,), False))
             ends[tail].append(End(census, start + census.links.tail_start, (1,), False))
