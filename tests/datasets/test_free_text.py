@@ -113,7 +113,7 @@ def test_neither_case_format_order_nor_batches_matter(tmp_path, monkeypatch):
 def test_a_sample_does_not_depend_on_the_rows_order(words, count, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BATCH_ROWS", 7)
     texts = sentences(100, words) * 2
-    one, other = (sample_texts(wrap({"t": t}).nodes, "t", 10) for t in (texts, sorted(texts)))
+    one, other = (sample_texts(wrap({"t": t}).inner.nodes, "t", 10) for t in (texts, sorted(texts)))
     assert one == other and len(one.unique()) == count
 
 

@@ -18,7 +18,7 @@ from wavescale.datasets.free_text import embedding, model_files
 from wavescale.datasets.free_text.model import TextModel
 from wavescale.datasets.free_text.vector_cache import VectorCache
 from wavescale.datasets.tables import text_columns
-from wavescale.datasets.tables.source import TableSource
+from wavescale.datasets.tables.opening import open_tables
 from wavescale.executor import InProcess
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
@@ -74,7 +74,7 @@ def folder(pinned, tmp_path):
 def wrap(texts, model=None, encoding=None, executor=None):
     tables = pa.table({"src": [0], "dst": [0]}), pa.table({"id": range(len(texts)), "t": texts})
     config = ColumnsConfig("memory", text_model=model and str(model))
-    return TableSource(config, None, MEMORY, encoding, tables, executor)
+    return open_tables(config, *tables, None, MEMORY, encoding, executor)
 
 
 def edit(file, **settings):

@@ -77,7 +77,7 @@ def test_a_copy_takes_new_labels_and_is_verified_with_its_store(build):
 def test_continued_work_keeps_its_projection(build, monkeypatch):
     source = graph()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(pipeline, "write_shards", lambda *_: 1 / 0)
+        patch.setattr(pipeline, "write_group", lambda *_: 1 / 0)
         build(first := compressed(source, 6))
     again = compressed(source, 6)
     again.projection = -first.projection
