@@ -18,7 +18,7 @@ from wavescale.common.options import require, require_choice
 from wavescale.common.spans import spans
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment, read_edges, read_rows
-from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, dense_batches
 from wavescale.filters.schema import Schema
 
 NO_SPLIT, TRAIN, VALID, TEST = range(4)
@@ -151,6 +151,9 @@ class Source(ABC):
     def feature_batches(self) -> Iterator[Rows]:
         """All features in new batches that stay sparse if they are. No setting moves their cuts."""
         return self.features(max(BATCH_CELLS // self.shape.features, 1))
+
+    def dense_feature_batches(self) -> Iterator[np.ndarray]:
+        return dense_batches(self.feature_batches())
 
     @abstractmethod
     def labels(self) -> Labels | None:

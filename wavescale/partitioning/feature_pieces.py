@@ -224,7 +224,7 @@ def same_encoding(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 
 def _encoded_columns(source: Source) -> int:
-    return (source.exact if isinstance(source, CompressedSource) else source).shape.features
+    return (source.inner if isinstance(source, CompressedSource) else source).shape.features
 
 
 def check_like(source: Source, like: dict[str, Any] | None, name: str | None = None) -> None:

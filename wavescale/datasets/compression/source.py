@@ -15,7 +15,7 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.moments import Moments, standardise
 from wavescale.datasets.source import GraphShape, Source
-from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, compact, dense_batches, normalise_rows
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, compact, normalise_rows
 
 
 def compressed(source: Source, components: int | None, memory: str | None = None) -> Source:
@@ -72,13 +72,13 @@ class _Normalised:
     def moments(self) -> dict[str, list[float]] | None:
         if self.normalize != "standard":
             return None
-        batches = dense_batches(self.source.feature_batches())
+        batches = self.source.dense_feature_batches()
         return sum(map(Moments.of, batches), Moments()).saved()
 
     def __iter__(self) -> Iterator[Rows]:
         if self.moments:  # Centring leaves nothing sparse.
             centre, scale = (np.array(self.moments[key]) for key in ("mean", "deviation"))
-            for rows in dense_batches(self.source.feature_batches()):
+            for rows in self.source.dense_feature_batches():
                 yield standardise(rows, centre, scale).astype(np.float32)
             return
         for rows in self.source.feature_batches():
@@ -99,7 +99,6 @@ class CompressedSource(Delegating):
 
     def __init__(self, features: _Normalised, projection: Fitting | np.ndarray) -> None:
         super().__init__(features.source)
-        self.exact = features.source
         self.normalize, self._features = features.normalize, features
         if isinstance(projection, Fitting):
             self._fitting, width = projection, projection.width
@@ -124,7 +123,7 @@ class CompressedSource(Delegating):
 
     @property
     def shape(self) -> GraphShape:
-        return replace(self.exact.shape, features=self.settings["components"])
+        return replace(self.inner.shape, features=self.settings["components"])
 
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
         return [Fragment(range(self.shape.nodes), self._projected)]
@@ -133,6 +132,6 @@ class CompressedSource(Delegating):
         return (project(rows, self.projection) for rows in self._features)
 
     def working_bytes(self) -> int:
-        projection = 4 * self.exact.shape.features * self.shape.features
-        batch = min(BATCH_CELLS, self.shape.nodes * self.exact.shape.features)
-        return self.exact.working_bytes() + 2 * projection + 16 * batch
+        projection = 4 * self.inner.shape.features * self.shape.features
+        batch = min(BATCH_CELLS, self.shape.nodes * self.inner.shape.features)
+        return self.inner.working_bytes() + 2 * projection + 16 * batch

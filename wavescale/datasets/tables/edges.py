@@ -19,7 +19,7 @@ from wavescale.datasets.sparse_rows import Rows
 from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.cells import Cells, as_text, is_numeric, is_text, numbers
 from wavescale.datasets.tables.edge_columns import describes_ends, feature_candidates, type_column
-from wavescale.datasets.tables.encoder import Column, category_codes, column_width
+from wavescale.datasets.tables.encoder import category_codes, column_width
 from wavescale.datasets.tables.ids import SHOWN_ROWS, IdIndex, id_values, shown_rows
 from wavescale.datasets.tables.nodes import NodeTable
 from wavescale.datasets.tables.reading import CELL_BYTES, Table
@@ -78,18 +78,17 @@ class EdgeTable(Links):
             features = [each for each in found.columns if describes_ends(each)]
         else:
             features = given.get("columns", [])
-            found = survey.check(table, [*features, *self._category(types)], executor)
+            category = [types | {"kind": "category"}] if types else []
+            found = survey.check(table, [*features, *category], executor)
         used = read + [column["name"] for column in features]
-        unused = [name for name in table.columns if name not in map(table.find, used)]
+        spelt = {*map(table.find, used)}
+        unused = [name for name in table.columns if name not in spelt]
         return {
             "content": [(part.fingerprint(used), part.constants) for part in table.parts],
             "types": types,
             "columns": features,
             "notes": found.notes + [f"Edge columns not used: {listing(unused)}"] * bool(unused),
         }
-
-    def _category(self, types: Column | None) -> list[Column]:
-        return [types | {"kind": "category"}] if types else []
 
     @property
     def type_column(self) -> str | None:
@@ -129,10 +128,8 @@ class EdgeTable(Links):
         return sparse_batches(self.table, self._summary["columns"], {}, self.columns[0])
 
     def fragments(self, size: int) -> list[Fragment[Edges]]:
-        reader, names = (
-            copy.copy(self),
-            self.columns + [c["name"] for c in self._category(self._types)],
-        )
+        reader = copy.copy(self)
+        names = [*self.columns, self.type_column] if self.type_column else self.columns
         portable = {index: index.portable() for index in self._indices}
         reader._indices = [portable[index] for index in self._indices]
         return self.table.fragments(reader._edges_in, names, size, len(names))

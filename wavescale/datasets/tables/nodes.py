@@ -14,7 +14,7 @@ from wavescale.datasets.fingerprints import File, digest
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.labels import labels_digest, make_labels
 from wavescale.datasets.source import GraphShape, Labels, Source
-from wavescale.datasets.sparse_rows import Csr, Rows, dense_batches, held_bytes
+from wavescale.datasets.sparse_rows import Csr, Rows, held_bytes
 from wavescale.datasets.tables import survey
 from wavescale.datasets.tables.encoder import Encoder, column_width
 from wavescale.datasets.tables.ids import (
@@ -220,12 +220,9 @@ class NodeTable(Source):
             return []
         # Other hosts lack this one's cache of embeddings.
         if self._kept or any(column["kind"] == "embedding" for column in columns):
-            return [Fragment(range(self.shape.nodes), self._dense_batches)]
+            return [Fragment(range(self.shape.nodes), self.dense_feature_batches)]
         names = [column["name"] for column in columns]
         return self.nodes.fragments(Encoder(columns), names, size, self.shape.features)
 
     def feature_batches(self) -> Iterator[Rows]:
         return sparse_batches(self.nodes, self._summary["columns"], self._kept, self._id)
-
-    def _dense_batches(self) -> Iterator[np.ndarray]:
-        return dense_batches(self.feature_batches())

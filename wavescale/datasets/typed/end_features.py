@@ -12,7 +12,7 @@ from wavescale.datasets.delegating import Delegating
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.source import GraphShape, Source
-from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, dense_batches, joined
+from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, joined
 from wavescale.datasets.typed.census import Census
 
 SIGNATURE_COLUMNS = 64
@@ -61,10 +61,9 @@ class WithEnds(Delegating):
         return self._identity
 
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
-        return [Fragment(range(self.shape.nodes), self._dense_batches)] * bool(self.shape.features)
-
-    def _dense_batches(self) -> Iterator[np.ndarray]:
-        return dense_batches(self.feature_batches())
+        return [Fragment(range(self.shape.nodes), self.dense_feature_batches)] * bool(
+            self.shape.features
+        )
 
     def feature_batches(self) -> Iterator[Rows]:
         start, step = (
