@@ -59,6 +59,22 @@ class KnownLabels:
         return Seeds(self.nodes, values.float(), self.fold, self.folds)
 
 
+def summarised(total: Tensor, task: Task, columns: range) -> Tensor:
+    """In place, from the sums of the labels' `columns`, which the mass follows or ends."""
+    common = None if task.rare is None or 1 - task.rare not in columns else 1 - task.rare
+    mass = total[..., -1:].clamp(min=0)
+    # Beside a rare class the other's share says nothing new. The amount of the rare one does:
+    # three such neighbours are more than three times one.
+    amount = None if common is None else mass[..., 0] - total[..., common - columns.start]
+    total /= mass + _FAINT
+    if objective_of(task).classifies:
+        total.clamp_(min=0).sqrt_()
+    if common is not None and amount is not None:
+        total[..., common - columns.start] = amount
+    total[..., -1:] = torch.log1p(mass / (100 * _FAINT))
+    return total
+
+
 @dataclass
 class LabelChannels:
     """For each stop of each route: the mean of the labels that arrive, then their log mass.
@@ -104,20 +120,8 @@ class LabelChannels:
             near = self._near = self._near or neighbourhood(graph, self.centres)
             graph, rows = near.graph, near.places(rows)
             seeds = replace(seeds, nodes=near.places(seeds.nodes))
-        rare = self.known.task.rare
-        common = columns.index(1 - rare) if rare is not None and 1 - rare in columns else None
         for name, total in self._arrivals(graph, seeds, rows):
-            mass = total[:, -1:].clamp(min=0)
-            # Beside a rare class the other's share says nothing new. The amount of the rare one
-            # does: three such neighbours are more than three times one.
-            amount = None if common is None else mass[:, 0] - total[:, common]
-            total /= mass + _FAINT
-            if objective_of(self.known.task).classifies:
-                total.clamp_(min=0).sqrt_()
-            if amount is not None:
-                total[:, common] = amount
-            total[:, -1:] = torch.log1p(mass / (100 * _FAINT))
-            yield name, total[:, : len(columns)].contiguous()
+            yield name, summarised(total, self.known.task, columns)[:, : len(columns)].contiguous()
 
     def _arrivals(
         self, graph: Graph, seeds: Seeds, rows: Tensor | None

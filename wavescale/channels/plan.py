@@ -52,7 +52,7 @@ class ChannelPlan:
         scratch: str | None,
     ) -> tuple[Store, list[list[str]]]:
         """The store with these channels, and their groups."""
-        groups = self._groups(store, task, train)
+        groups = self.groups(store, task, train)
         for name, group in groups.items():
             if name in (store := with_added_groups(store)).groups:
                 continue
@@ -82,7 +82,7 @@ class ChannelPlan:
             )
         return store, [group.channels for group in groups.values()]
 
-    def _groups(
+    def groups(
         self, store: Store, task: Task, train: Examples | None
     ) -> dict[str, LabelChannels | RelayChannel | DirectedChannels]:
         groups: dict[str, LabelChannels | RelayChannel | DirectedChannels] = {}

@@ -3,14 +3,33 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
-from threading import Lock
+from threading import Lock, RLock
+from typing import TYPE_CHECKING, Any
 
 from wavescale.common.resources import threads
 
 SMALLEST_TASK, LARGEST_TASK = 1 << 20, 1 << 25
 """In values read: enough to pay for a thread, and few enough for the threads to end together."""
+
+
+class _SharedProperty(cached_property[Any]):
+    """A `cached_property` that threads wait for, instead of each computing its own."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        super().__init__(compute)
+        self._lock = RLock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        with self._lock:
+            return super().__get__(instance, owner)
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as shared_property  # noqa: F401
+else:
+    shared_property = _SharedProperty
 
 
 def thread_map[Item, Result](

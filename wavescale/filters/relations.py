@@ -52,7 +52,7 @@ class TypedGraph(Graph):
                 yield path, responses[len(path)]
 
     def _hop(self, taken: Step, values: Tensor, depth: int) -> Tensor:
-        (graph, slots), width = self._graph_of(taken), values.shape[1]
+        (graph, slots), width = self.of_step(taken), values.shape[1]
         result = self._buffer(depth, self.counts[self.schema.near(taken)], width)
         if slots is not None:
             both = self._buffer(0, graph.num_nodes, width)
@@ -64,8 +64,8 @@ class TypedGraph(Graph):
         step(graph, Operator.mean(), values, Outputs(power=result, slots=slots))
         return result
 
-    def _graph_of(self, taken: Step) -> tuple[Graph, Tensor | None]:
-        """Between two types, with the slots of the near one."""
+    def of_step(self, taken: Step) -> tuple[Graph, Tensor | None]:
+        """Its graph and, between two types, the slots of the near one."""
         if taken not in self._steps:
             head, _, tail, _ = self.schema.relations[taken.relation]
             from_tail = head != tail and taken.way == "backward"

@@ -13,6 +13,7 @@ from wavescale.inference.label_inputs import Inputs
 from wavescale.inference.outputs import driver_budget, model_outputs, model_scores, nodes_a_slice
 from wavescale.inference.scorers import in_slices
 from wavescale.inference.smoothed_outputs import smoothed_scores
+from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
 
 
@@ -27,7 +28,7 @@ def run_outputs(
 ) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
     """Slices of `nodes` with their final scores, and then the results of the model's `methods`."""
     trained, store, train = inputs.trained, inputs.store, inputs.smoothing
-    own = _calibration(run, "model" if trained is run.model else "without_labels")
+    own = calibration_of(run, "model" if trained is run.model else "without_labels")
     room = driver_budget(executor, memory).free("cpu")
     with smoothed_scores(run, trained, store, train, executor, memory, scratch) as smoothed:
         wanted = methods if smoothed else ("forward", *methods)
@@ -42,17 +43,28 @@ def run_outputs(
                 scores, places = smoothed(part), np.searchsorted(train.nodes, part)
                 # Training nodes keep the model's own scores, which are on another scale.
                 trains = torch.from_numpy(train.nodes.take(places, mode="clip") == part)[:, None]
-                scores = torch.where(trains, own(scores), _calibration(run, "smoothed")(scores))
+                scores = torch.where(trains, own(scores), calibration_of(run, "smoothed")(scores))
             else:
                 scores = own(results.pop(0))
-            if trained.units and trained.units.floor:
-                scores = scores.clamp(min=torch.tensor(trained.units.floor))
+            scores = floored(trained, scores)
             yield part, [_where_labels_reach(run, inputs, part, scores, memory), *results]
 
 
-def _calibration(run: Run, name: str) -> Callable[[Tensor], Tensor]:
+def calibration_of(run: Run, name: str) -> Callable[[Tensor], Tensor]:
     saved = run.report.get("calibration", {}).get(name)
     return Calibration(**saved) if saved else lambda scores: scores
+
+
+def floored(trained: TrainedModel, scores: Tensor) -> Tensor:
+    floor = trained.units and trained.units.floor
+    return scores.clamp(min=torch.tensor(floor)) if floor else scores
+
+
+def mass_channels(run: Run, trained: TrainedModel) -> list[str]:
+    """Those whose last column says whether any label reaches a node."""
+    plan, read = run.report["channels"], trained.shape.widths
+    channels = [name for name in read if name.startswith(ALONG_A_PATH)]
+    return channels + [name for name in label_channels(plan["hops"], plan["tag"]) if name in read]
 
 
 def _where_labels_reach(
@@ -62,11 +74,8 @@ def _where_labels_reach(
     stand_in, store = run.model_without_labels, inputs.store
     if not stand_in or inputs.trained is stand_in or run.has_labels_of(store):
         return scores
-    plan, read = run.report["channels"], inputs.trained.shape.widths
-    channels = [name for name in read if name.startswith(ALONG_A_PATH)]
-    channels += [name for name in label_channels(plan["hops"], plan["tag"]) if name in read]
-    unreached = (store.read(channels, nodes)[:, :, -1] == 0).all(1)
+    unreached = (store.read(mass_channels(run, inputs.trained), nodes)[:, :, -1] == 0).all(1)
     if unreached.any():
         plain = model_scores(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)
-        scores[unreached] = _calibration(run, "without_labels")(plain)
+        scores[unreached] = calibration_of(run, "without_labels")(plain)
     return scores

@@ -5,9 +5,11 @@ to their labels, and the result is spread again. Spreading is `H ← α S H + (1
 `S = D^-½ W D^-½`. Classes do not interact, so each block of them is a task of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,16 +66,28 @@ def correct_and_smooth(
     graph: Graph, outputs: Tensor, train: Tensor, labels: Tensor, correct: bool, alphas: list[float]
 ) -> Iterator[tuple[Smoothing, Tensor]]:
     own, start = outputs[train, :-1], outputs.clone()
-    labels = torch.where(labels.isnan(), own, labels)
-    if correct:
-        errors = torch.zeros_like(outputs)
-        errors[train, :-1] = labels - own
-        start += spread(graph, errors, [CORRECTION_ALPHA])[0] * outputs[:, -1:]
-    start[train, :-1] = labels
+    set_start(start, train, labels, partial(spread_errors, graph) if correct else None)
     for alpha, total in zip(alphas, spread(graph, start, alphas), strict=True):
         result = total[:, :-1] / total[:, -1:]
         result[train] = own
         yield Smoothing(correct, alpha), result
+
+
+def set_start(
+    outputs: Tensor, train: Tensor, labels: Tensor, correction: Callable[[Tensor], Tensor] | None
+) -> None:
+    """Make `outputs` into `H₀`, in place. A `correction` spreads the training errors."""
+    own = outputs[train, :-1]
+    labels = torch.where(labels.isnan(), own, labels)
+    if correction:
+        errors = torch.zeros_like(outputs)
+        errors[train, :-1] = labels - own
+        outputs += correction(errors) * outputs[:, -1:]
+    outputs[train, :-1] = labels
+
+
+def spread_errors(graph: Graph, errors: Tensor) -> Tensor:
+    return spread(graph, errors, [CORRECTION_ALPHA])[0]
 
 
 def vote(
@@ -84,13 +98,17 @@ def vote(
     A model with label channels has heard the training labels already; smoothing counts them twice.
     """
     votes = hop(graph, outputs.index_fill(0, train, 0), Operator.walk("symmetric"))
-    votes = votes.add_(_UNINFORMED_VOTE)
-    frequency = outputs[train].double().mean(0).float().clamp(min=_RAREST)
+    frequency = class_frequency(outputs, train)
     for smoothing in smoothings:
-        factor = (votes.pow(smoothing.alpha) / frequency.pow(smoothing.balance)).index_fill_(
-            0, train, 1
-        )
-        yield smoothing, outputs * factor
+        yield smoothing, outputs * vote_factor(votes, frequency, smoothing).index_fill_(0, train, 1)
+
+
+def class_frequency(outputs: Tensor, train: Tensor) -> Tensor:
+    return outputs[train].double().mean(0).float().clamp(min=_RAREST)
+
+
+def vote_factor(votes: Tensor, frequency: Tensor, smoothing: Smoothing) -> Tensor:
+    return (votes + _UNINFORMED_VOTE).pow_(smoothing.alpha).div_(frequency.pow(smoothing.balance))
 
 
 def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:
@@ -99,5 +117,19 @@ def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]
     for taken in range(1, HOPS + 1):
         power = hop(graph, power, Operator.walk("symmetric"))
         for alpha, total in zip(alphas, totals, strict=True):
-            total.add_(power, alpha=alpha**taken * (1 - alpha if taken < HOPS else 1))
+            total.add_(power, alpha=spread_series(alpha)[taken])
     return totals
+
+
+def spread_series(alpha: float) -> np.ndarray:
+    """The weight of each power of S in `spread`."""
+    return np.array([alpha**k * (1 - alpha if k < HOPS else 1) for k in range(HOPS + 1)])
+
+
+def label_values(labels: np.ndarray, columns: range) -> Tensor:
+    """Those columns of the outputs that `labels` stand for, NaN where they are missing."""
+    values = torch.tensor(labels)
+    if values.ndim == 2:
+        return values[:, columns.start : columns.stop]
+    one_hot = (values.unsqueeze(1) == torch.arange(columns.start, columns.stop)).float()
+    return one_hot.masked_fill(values.unsqueeze(1) < 0, torch.nan)

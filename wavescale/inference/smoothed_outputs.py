@@ -22,7 +22,7 @@ from wavescale.datasets.source import Examples
 from wavescale.executor import Executor
 from wavescale.filters.bank import BYTES_PER_NODE
 from wavescale.filters.operators import in_whole_vectors
-from wavescale.inference.correct_and_smooth import BYTES_PER_VALUE, Smoothing, smooth
+from wavescale.inference.correct_and_smooth import BYTES_PER_VALUE, Smoothing, label_values, smooth
 from wavescale.inference.outputs import model_outputs
 from wavescale.partitioning.attempt import Attempt, open_attempt
 from wavescale.partitioning.column_blocks import ColumnCosts, plan_columns
@@ -150,17 +150,11 @@ class _SmoothingTask:
             flat = results.attempt.spill.get(_outputs_name(index), np.float32, *span)
             outputs[part, :width] = upload(torch.from_numpy(flat), device).view(width, -1).T
         train = upload(torch.tensor(self.train.nodes), device)
-        labels = upload(F.pad(self._labels(columns), (0, outputs.shape[1] - 1 - width)), device)
+        labels = label_values(self.train.values, columns)
+        labels = upload(F.pad(labels, (0, outputs.shape[1] - 1 - width)), device)
         rows = slice(None) if results.store.complete else nodes
         smoothed = smooth(graph, outputs, train, labels, self.smoothings)
         results.keep(columns, ((way.name, values[rows, :width]) for way, values in smoothed))
-
-    def _labels(self, columns: range) -> Tensor:
-        values = torch.tensor(self.train.values)
-        if values.ndim == 2:
-            return values[:, columns.start : columns.stop]
-        one_hot = (values.unsqueeze(1) == torch.arange(columns.start, columns.stop)).float()
-        return one_hot.masked_fill(values.unsqueeze(1) < 0, torch.nan)
 
 
 def _result_store(store: Store, folder: Folder, rows: Rows) -> Store:

@@ -34,24 +34,24 @@ class Committee(StoredModel):
 
     @property
     def embedding_width(self) -> int:
-        return sum(model.embedding_width for model in self._members)
+        return sum(model.embedding_width for model in self.voters)
 
     def forward(self, *groups: Tensor) -> Tensor:
-        pairs = zip(self._members, self.shares, strict=True)
-        return torch.stack([share * m(*self._read_by(m, groups)) for m, share in pairs]).sum(0)
+        pairs = zip(self.voters, self.shares, strict=True)
+        return torch.stack([share * m(*self.read_by(m, groups)) for m, share in pairs]).sum(0)
 
     def embed(self, *groups: Tensor) -> Tensor:
-        return torch.cat([m.embed(*self._read_by(m, groups)) for m in self._members], dim=1)
+        return torch.cat([m.embed(*self.read_by(m, groups)) for m in self.voters], dim=1)
 
     def attention(self, *groups: Tensor) -> Tensor:
-        model = self._members[self.attentive]
-        return model.attention(*self._read_by(model, groups))
+        model = self.voters[self.attentive]
+        return model.attention(*self.read_by(model, groups))
 
     @property
-    def _members(self) -> list[StoredModel]:
+    def voters(self) -> list[StoredModel]:
         return cast(list[StoredModel], list(self.models))
 
-    def _read_by(self, model: StoredModel, groups: Sequence[Tensor]) -> list[Tensor]:
+    def read_by(self, model: StoredModel, groups: Sequence[Tensor]) -> list[Tensor]:
         (channels, *further), bank = model.inputs, groups[0]
         if channels != self.inputs[0]:
             bank = bank[:, [self.inputs[0].index(channel) for channel in channels]]

@@ -91,10 +91,11 @@ class EqualRows(nn.Module):
             return self._centred(x) @ self.stretch
 
     def _centred(self, x: Tensor) -> Tensor:
-        lengths = row_lengths(x)
+        return torch.addcmul(self.shift, x, self.factor(row_lengths(x)))
+
+    def factor(self, lengths: Tensor) -> Tensor:
         # A node without features stays 0. Dividing it by the floor would overflow its gradient.
-        factor = self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf)
-        return torch.addcmul(self.shift, x, factor)
+        return self.gain / torch.where(lengths > _SHORTEST, lengths, torch.inf)
 
 
 class Ranks(nn.Module):

@@ -55,7 +55,7 @@ def _degrees(store: Store) -> np.ndarray:
     ]
 
 
-def _structural(degrees: np.ndarray) -> np.ndarray:
+def structural_features(degrees: np.ndarray) -> np.ndarray:
     """1, log(1 + d), its square and (1 + d)^-½ for the degree d; log(1 + d) for any others."""
     logarithm, *others = np.log1p(degrees.T, dtype=np.float64)
     columns = np.ones_like(logarithm), logarithm, logarithm**2, np.exp(-logarithm / 2), *others
@@ -120,7 +120,7 @@ class FeaturePieces:
             each = self._spill_all(read_rows(self._fragments(), self.spans))
         else:
             degrees = _degrees(store)
-            each = self._spill_all(_structural(degrees[s.start : s.stop]) for s in self.spans)
+            each = self._spill_all(structural_features(degrees[s.start : s.stop]) for s in self.spans)
         total = sum(each, Moments())
         moments = total.saved() if self.normalize == "standard" else None
         self.attempt.record(f"{self.scope}features", {"tile": self.tile, "moments": moments})

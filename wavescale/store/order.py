@@ -65,8 +65,12 @@ def locate_ids(ids: Any, known: pa.ChunkedArray | None, count: int) -> np.ndarra
         indices = places[pc.index_in(wanted, distinct).to_numpy()]
     unknown = np.flatnonzero((indices < 0) | (indices >= count))
     if len(unknown):
-        examples = ", ".join(map(repr, ids.take(unknown[:3]).to_pylist()))
-        raise UserError(
-            f"The graph has no node for {len(unknown):,} of the ids, such as {examples}."
-        )
+        raise unknown_ids(ids, unknown)
     return indices
+
+
+def unknown_ids(ids: pa.Array, unknown: np.ndarray, remedy: str = "") -> UserError:
+    examples = ", ".join(map(repr, ids.take(unknown[:3]).to_pylist()))
+    return UserError(
+        f"The graph has no node for {len(unknown):,} of the ids, such as {examples}.{remedy}"
+    )

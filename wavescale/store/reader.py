@@ -314,7 +314,7 @@ class Store:
         widths = {self.width(channel) for channel in channels}
         if len(widths) != 1:
             raise UserError(f"The channels {', '.join(channels)} differ in width: read them apart.")
-        rows = self._rows_of(np.asarray(nodes, np.int64))
+        rows = self.rows_of(np.asarray(nodes, np.int64))
         ascending = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows)
         rows = rows if ascending is None else rows[ascending]
         result = torch.from_numpy(np.empty((len(rows), len(channels), *widths), self.bank.dtype))
@@ -330,7 +330,8 @@ class Store:
                     result[places, slot] = picked
         return result
 
-    def _rows_of(self, nodes: np.ndarray) -> np.ndarray:
+    def rows_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Their places among the stored nodes."""
         if self.complete:
             rows, stored = nodes, (nodes >= 0) & (nodes < self.num_nodes)
         else:

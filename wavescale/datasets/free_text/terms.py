@@ -37,9 +37,7 @@ def count_terms(
     An n-gram has `ngram` characters of one word, with a space at each end of that word. In scripts
     without spaces, the one and the two characters at each place count as words instead.
     """
-    # Cutting at spaces is quick, and leaves the slow steps only the distinct tokens.
-    tokens, has_tokens = _counted(pc.ascii_split_whitespace(texts.fill_null("")))
-    words, has_words = _counted(pc.split_pattern_regex(_folded(tokens), _GAP))
+    words, has_tokens, has_words = _split(texts)
     owners, hashes = _terms_of(words, ngram)
     if among is None:
         among, places = np.unique(hashes, return_inverse=True)
@@ -54,6 +52,28 @@ def count_terms(
     )
     counts = has_tokens @ has_words @ has_terms
     return among, counts.tocsc().tocsr()  # Which sorts each row, in linear time.
+
+
+def spell_words(texts: pa.Array, ngram: int, terms: np.ndarray) -> list[str]:
+    """For each of the `terms` that is a word, the shortest one in `texts` that gives it; else ''."""
+    found, lacking = {}, terms[terms % 2 == 1]
+    for run in runs(texts):
+        words = _split(run)[0]
+        owners, hashes = _terms_of(words, ngram)
+        wanted = np.isin(hashes, lacking)
+        pairs = zip(hashes[wanted].tolist(), words.take(owners[wanted]).to_pylist(), strict=True)
+        found |= dict(sorted(pairs, key=lambda pair: -len(pair[1])))
+        if not len(lacking := np.setdiff1d(lacking, hashes[wanted])):
+            break
+    return [found.get(term, "")[:_LONGEST_WORD] for term in terms.tolist()]
+
+
+def _split(texts: pa.Array) -> tuple[pa.Array, Csr, Csr]:
+    """The distinct words, and the counts [texts, tokens] and [tokens, words]."""
+    # Cutting at spaces is quick, and leaves the slow steps only the distinct tokens.
+    tokens, has_tokens = _counted(pc.ascii_split_whitespace(texts.fill_null("")))
+    words, has_words = _counted(pc.split_pattern_regex(_folded(tokens), _GAP))
+    return words, has_tokens, has_words
 
 
 def _counted(lists: pa.Array) -> tuple[pa.Array, Csr]:

@@ -1,7 +1,7 @@
 """TF-IDF over the hashed terms that a column has most often.
 
 Keeping some terms whole scores better than folding all into as many columns, and stays sparse.
-A vocabulary is a JSON object: ascending `terms`, their `idf`, and the constants below.
+A vocabulary is a JSON object: ascending `terms`, their `words` and `idf`, and the constants below.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wavescale.datasets.free_text.terms import count_terms, runs
+from wavescale.datasets.free_text.terms import count_terms, runs, spell_words
 from wavescale.datasets.sparse_rows import Csr, joined, normalise_rows
 
 TERMS, WORDS = 2048, 1536
@@ -39,6 +39,7 @@ def fit_vocabulary(sample: pa.Array) -> dict[str, Any]:
         "ngram": NGRAM,
         "ngram_weight": NGRAM_WEIGHT,
         "terms": terms[kept].tolist(),
+        "words": spell_words(sample, NGRAM, terms[kept]),
         "idf": idf.round(3).tolist(),
     }
 

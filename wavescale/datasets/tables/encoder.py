@@ -62,12 +62,13 @@ def category_codes(cells: Cells, column: Column) -> np.ndarray:
 class Encoder:
     """From a batch of the `columns` to float32 [rows, their widths]."""
 
-    def __init__(self, columns: list[Column]) -> None:
+    def __init__(self, columns: list[Column], caches: bool = True) -> None:
+        """Unless it `caches`, embedded texts are neither looked up on disk nor kept there."""
         self.columns = columns
         self.starts = np.cumsum([0, *map(column_width, columns)])
         self.scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
         self.others = sorted(set(range(len(columns))) - set(self.scalars))
-        self.texts = {at: TextEncoder(c) for at, c in enumerate(columns) if c["kind"] in TEXTS}
+        self.texts = {at: TextEncoder(c, caches) for at, c in enumerate(columns) if c["kind"] in TEXTS}
         scalars = [columns[at] for at in self.scalars]
         self.fills = np.array([column["fill"] for column in scalars], np.float64)[:, None]
         self.flagged = np.array([column.get("flag", False) for column in scalars], bool)

@@ -1,6 +1,7 @@
 """Tables that a program holds in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -15,17 +16,33 @@ def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[Any, An
 
     A typed graph is two mappings to such tables: from `(head, relation, tail)`, and from the type.
     """
-    try:
-        if isinstance(edges, Mapping) and edges and all(isinstance(key, tuple) for key in edges):
+    if isinstance(edges, Mapping) and edges and all(isinstance(key, tuple) for key in edges):
+        with _converting():
             links = {(head, name, tail): pa.table(own) for (head, name, tail), own in edges.items()}
-            by_type = {} if nodes is None else nodes
-            return links, {kind: _nodes(own, id_column, kind) for kind, own in by_type.items()}
-        return pa.table(edges), None if nodes is None else _nodes(nodes, id_column, None)
+            by_type = ({} if nodes is None else nodes).items()
+        return links, {kind: arrow_nodes(own, id_column, kind) for kind, own in by_type}
+    return arrow_table(edges), None if nodes is None else arrow_nodes(nodes, id_column, None)
+
+
+@contextmanager
+def _converting() -> Iterator[None]:
+    try:
+        yield
     except (AttributeError, TypeError, ValueError) as error:
-        raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
+        raise UserError(
+            f"The edges and nodes must be two Arrow tables or data frames: {error}"
+        ) from error
 
 
-def _nodes(nodes: Any, id_column: str | None, kind: str | None) -> pa.Table:
+@_converting()
+def arrow_table(table: Any) -> pa.Table:
+    return table if isinstance(table, pa.Table) else pa.table(table)
+
+
+@_converting()
+def arrow_nodes(nodes: Any, id_column: str | None, kind: str | None) -> pa.Table:
+    if isinstance(nodes, pa.Table):
+        return nodes
     if hasattr(nodes, "reset_index"):
         names = {column_key(str(name)) for name in nodes.columns} & {f"{kind}_id", kind}
         nodes = _in_plain_types(nodes if names else _with_index_as_ids(nodes, id_column))

@@ -21,42 +21,45 @@ SHOWN_ROWS = 5
 _FLOAT_TAIL = r"^(-?\d+)\.0+$"
 
 
-class NodeIds:
+class IdLookup:
     """Integers or strings. An id of one kind matches one of the other if they read the same."""
 
-    def __init__(self, table: Table, column: str) -> None:
-        self.values = values = _read_ids(table, column)
+    def __init__(self, values: pa.Array, hashed: bool = False) -> None:
+        """Unless they are `hashed` once, each search goes through them all."""
+        self.values = values
         self.are_positions = values.type == pa.int64() and np.array_equal(
             values.to_numpy(), np.arange(len(values))
         )
         self._hashed: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-        if self.are_positions:
-            return
-        if repays_numba(nodes=len(values)):
+        self._has_repeats: bool | None = False if self.are_positions or len(values) < 2 else None
+        if hashed and not self.are_positions:
             from wavescale.datasets.tables.id_kernels import insert
 
             self._hashed = np.zeros(2 * len(values) + 1, np.uint64), *_keys(values)
-            firsts = insert(*self._hashed)
-        else:
-            firsts = self._find(values)
-        repeats = np.flatnonzero(firsts != np.arange(len(values)))
-        if len(repeats):
-            raise _repeated(table, column, values, firsts, repeats)
+            self._has_repeats = _any_repeats(insert(*self._hashed))
+
+    @property
+    def has_repeats(self) -> bool:
+        known = self._has_repeats
+        return _any_repeats(self.find_exactly(self.values)) if known is None else known
 
     def find(self, ids: pa.Array) -> np.ndarray:
         """The node of each id as int32, or −1. A spreadsheet may have written 2 as `2.0`."""
-        nodes = self._find(ids)
+        nodes = self.find_exactly(ids)
+        if not (is_text(ids) or is_text(self.values)):
+            return nodes
         for pattern, replacement in ((_FLOAT_TAIL, r"\1"), (r"^(-?\d+)$", r"\1.0")):
             if nodes.min(initial=0) < 0:
                 unknown = np.flatnonzero(nodes < 0)
                 text = ids.take(unknown).cast(pa.large_string())
-                nodes[unknown] = self._find(pc.replace_substring_regex(text, pattern, replacement))
+                respelt = pc.replace_substring_regex(text, pattern, replacement)
+                nodes[unknown] = self.find_exactly(respelt)
         return nodes
 
-    def _find(self, ids: pa.Array) -> np.ndarray:
+    def find_exactly(self, ids: pa.Array) -> np.ndarray:
         ids = _converted(ids, self.values.type)
         if self.are_positions:
-            numbers = ids.fill_null(-1).to_numpy()
+            numbers = (ids.fill_null(-1) if ids.null_count else ids).to_numpy()
             return np.where(numbers.view(np.uint64) < len(self.values), numbers, -1).astype(
                 np.int32
             )
@@ -66,6 +69,23 @@ class NodeIds:
 
         nodes = look_up(*self._hashed, *_keys(ids))
         return np.where(flags(ids.is_valid()), nodes, np.int32(-1)) if ids.null_count else nodes
+
+    def has_any(self, ids: list[str]) -> bool:
+        return bool((self.find(pa.array(ids, pa.large_string())) >= 0).any())
+
+
+def _any_repeats(firsts: np.ndarray) -> bool:
+    return not np.array_equal(firsts, np.arange(len(firsts)))
+
+
+class NodeIds(IdLookup):
+    """Those in a table's column, which must be distinct."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        values = _read_ids(table, column)
+        super().__init__(values, repays_numba(nodes=len(values)))
+        if self.has_repeats:
+            raise repeated_ids(table, column, self)
 
 
 class IdIndex:
@@ -86,9 +106,6 @@ class IdIndex:
         with self._lock:
             self._ids = self._ids or NodeIds(self.table, self.column)
             return self._ids
-
-    def has_any(self, ids: list[str]) -> bool:
-        return bool((self.ids.find(pa.array(ids, pa.large_string())) >= 0).any())
 
     def portable(self) -> "IdIndex":
         """One that takes its ids along if they are in text, which a worker would parse whole."""
@@ -127,7 +144,7 @@ def distinct_ids(columns: Iterable[tuple[Table, list[str]]]) -> pa.Array:
     pieces: list[pa.Array] = []
 
     def work(batch: list[Cells]) -> pa.Array:
-        return _united([_filled_ids([cells]) for cells in batch])
+        return _united([filled_ids([cells]) for cells in batch])
 
     for table, names in columns:
         for piece in table.map(work, names):
@@ -159,7 +176,7 @@ def shown_rows(lines: Iterable[str], count: int) -> str:
 
 def _read_ids(table: Table, column: str) -> pa.Array:
     pieces, size = [], 0
-    for piece in table.map(_filled_ids, [column]):
+    for piece in table.map(filled_ids, [column]):
         pieces.append(piece)
         size += id_bytes(piece)
         if size > table.memory // 2:
@@ -169,9 +186,7 @@ def _read_ids(table: Table, column: str) -> pa.Array:
                 f"memory={format_size(1.1 * need)}. Raise it, or use shorter ids."
             )
     check_node_count(sum(map(len, pieces)), table.name)
-    if len({piece.type for piece in pieces}) > 1:
-        pieces = [piece.cast(pa.large_string()) for piece in pieces]
-    ids = pa.concat_arrays(pieces)
+    ids = joined_ids(pieces)
     if not isinstance(table.parts[-1], TextPart):
         return ids
     if re.fullmatch(r"(grand )?totals?:?|sum", ids[-1].as_py(), re.IGNORECASE):
@@ -179,11 +194,21 @@ def _read_ids(table: Table, column: str) -> pa.Array:
             f"The last row of {table.name}, {ids[-1]}, looks like a row of totals. Delete it, or "
             "move it up if it is a node."
         )
-    numbers = _exact_integers(ids, pa.int64())
-    return ids if numbers is None else numbers
+    return joined_ids([ids], pa.int64())
 
 
-def _filled_ids(batch: list[Cells]) -> pa.Array:
+def joined_ids(pieces: list[pa.Array], preferred: pa.DataType | None = None) -> pa.Array:
+    """As one array, which has the `preferred` type if they all read the same in it."""
+    if len({piece.type for piece in pieces}) > 1:
+        pieces = [piece.cast(pa.large_string()) for piece in pieces]
+    ids = pa.concat_arrays(pieces) if pieces[1:] else pieces[0]
+    if preferred in (None, ids.type):
+        return ids
+    converted = _exact_integers(ids.cast(pa.large_string()), preferred)
+    return ids if converted is None else converted
+
+
+def filled_ids(batch: list[Cells]) -> pa.Array:
     ids = id_values(batch[0])
     empty = pc.equal(ids, "").fill_null(True) if is_text(ids) else ids.is_null()
     if empty.true_count:
@@ -220,9 +245,9 @@ def _converted(ids: pa.Array, kind: pa.DataType) -> pa.Array:
     )
 
 
-def _repeated(
-    table: Table, column: str, ids: pa.Array, firsts: np.ndarray, repeats: np.ndarray
-) -> UserError:
+def repeated_ids(table: Table, column: str, lookup: IdLookup) -> UserError:
+    ids, firsts = lookup.values, lookup.find_exactly(lookup.values)
+    repeats = np.flatnonzero(firsts != np.arange(len(ids)))
     pairs = [(int(firsts[node]), int(node)) for node in repeats[:SHOWN_ROWS]]
     places, start = dict.fromkeys((node for pair in pairs for node in pair), ""), 0
     for (cells,) in table.map(list, [column]):

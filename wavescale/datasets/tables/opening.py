@@ -112,7 +112,7 @@ class _Tables:
         layout, ends = self._layout(*triple[::2]), [self.nodes.get(kind) for kind in triple[::2]]
 
         def has_node(cells: list[str]) -> bool:
-            return any(index and index.has_any(cells) for index in ends)
+            return any(index and index.ids.has_any(cells) for index in ends)
 
         if isinstance(given, str):
             table = layout.open_edges(given, has_node if any(ends) else None)

@@ -60,11 +60,11 @@ class Part(ABC):
 
 
 def numbered(columns: Iterable[pa.Array], rows: np.ndarray) -> pa.RecordBatch:
-    arrays = [*map(_plain, columns), pa.array(rows)]
+    arrays = [*map(plain_values, columns), pa.array(rows)]
     return pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain_values(values: pa.Array) -> pa.Array:
     """Without the encodings that only change how values are stored."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
@@ -184,10 +184,14 @@ class Table:
         """
         if not columns:
             return
-        rows, ahead = self._batching(max(cells, len(columns)))
-        batches = (batch for part in self.parts for batch in _cells(part, columns, rows))
-        yield from ordered_map(work, read_ahead(batches), ahead)
+        ahead = self._batching(max(cells, len(columns)))[1]
+        yield from ordered_map(work, read_ahead(self.batches(columns, cells)), ahead)
         pa.default_memory_pool().release_unused()
+
+    def batches(self, columns: Sequence[str], cells: int = 0) -> Iterator[list[Cells]]:
+        """Those of `map`, on the caller's thread."""
+        rows = _batch_rows(max(cells, len(columns)))
+        return (batch for part in self.parts for batch in _cells(part, columns, rows))
 
     def fragments[Result](
         self, work: Callable[[list[Cells]], Result], columns: Sequence[str], size: int, cells: int
@@ -211,8 +215,12 @@ class Table:
 
     def _batching(self, cells: int) -> tuple[int, int]:
         """The rows of a batch, and how many batches may be in work."""
-        rows = max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // cells))
+        rows = _batch_rows(cells)
         return rows, buffer_count(self.memory, CELL_BYTES * rows * cells)
+
+
+def _batch_rows(cells: int) -> int:
+    return max(1, min(MAX_BATCH_ROWS, BATCH_CELLS // cells))
 
 
 def groups_of_at_least(counts: Sequence[int], least: int) -> Iterator[range]:

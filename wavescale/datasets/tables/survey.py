@@ -137,16 +137,20 @@ def fit(
 
 def check(table: Table, columns: list[Column], executor: Executor) -> Survey:
     """The same for a new snapshot, whose encoding is given."""
-    if absent := [column["name"] for column in columns if not table.find(column["name"])]:
-        raise UserError(
-            f"{table.name} lacks the feature columns {listing(absent)}, which the model was "
-            "trained on. Add them; their cells may be empty."
-        )
+    require_columns(table, columns)
     tallies = tally_columns(table, columns, np.empty(0, np.int64), executor)
     if problem := next((tally.problem for tally in tallies if tally.problem), None):
         raise problem
     _embed(table, columns, tallies, executor)
     return _summed_up(columns, tallies, {})
+
+
+def require_columns(table: Table, columns: list[Column]) -> None:
+    if absent := [column["name"] for column in columns if not table.find(column["name"])]:
+        raise UserError(
+            f"{table.name} lacks the feature columns {listing(absent)}, which the model was "
+            "trained on. Add them; their cells may be empty."
+        )
 
 
 def _named_as_text(table: Table, config: ColumnsConfig, categorical: set[str]) -> set[str]:

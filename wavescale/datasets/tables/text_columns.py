@@ -86,10 +86,11 @@ def embed_column(table: Table, column: dict[str, Any], filled: int, executor: Ex
 class TextEncoder:
     """From cells to float32 features, sparse if they are hashed, and to which cells are empty."""
 
-    def __init__(self, column: dict[str, Any]) -> None:
+    def __init__(self, column: dict[str, Any], caches: bool = True) -> None:
         self.column = column
         if column["kind"] == "embedding":
-            self.vectors = embedding.Vectors(Pinned(column["model"], column["revision"]))
+            cached = embedding.Vectors(Pinned(column["model"], column["revision"]))
+            self.vectors = cached if caches else cached.model
 
     def __call__(self, cells: Cells) -> tuple[Rows, np.ndarray]:
         column, texts = self.column, as_text(cells)

@@ -1,6 +1,6 @@
 """A node type's features, followed by what its edges say, relation by relation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,34 +14,60 @@ from wavescale.datasets.fragments import Fragment
 from wavescale.datasets.source import GraphShape, Source
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows, joined
 from wavescale.datasets.typed.census import Census
+from wavescale.filters.schema import Schema
 
 SIGNATURE_COLUMNS = 64
 DEGREE_SCALE = 0.25
 """Keeps a count from outweighing a whole vector of length 1 beside it."""
+_FEW_RELATIONS = 8
+"""With more, edges out and in are not counted apart: every channel repeats those columns."""
 
 
-class End(NamedTuple):
+class Role(NamedTuple):
     """One type's part in one relation."""
 
-    census: Census
-    start: int
-    """Its first node, as the `Links` number them."""
+    relation: int
     sides: tuple[int, ...]
     """0 for the edges that start there, and 1 for those that end there."""
     one_way: bool
     """Whether the two sides are also counted apart."""
 
     @property
+    def counts(self) -> int:
+        """Its columns of counts."""
+        return 1 + 2 * self.one_way
+
+
+def roles(schema: Schema) -> dict[str, list[Role]]:
+    """Those of each type, in the order of their features."""
+    found: dict[str, list[Role]] = {kind: [] for kind in schema.types}
+    few = len(schema.relations) <= _FEW_RELATIONS
+    for at, (head, _, tail, one_way) in enumerate(schema.relations):
+        if head == tail:
+            found[head].append(Role(at, (0, 1), one_way and few))
+        else:
+            found[head].append(Role(at, (0,), False))
+            found[tail].append(Role(at, (1,), False))
+    return found
+
+
+class End(NamedTuple):
+    role: Role
+    census: Census
+    start: int
+    """The type's first node, as the `Links` number them."""
+
+    @property
     def width(self) -> int:
-        return 1 + 2 * self.one_way + len(self.sides) * len(self.census.links.feature_names)
+        return self.role.counts + len(self.role.sides) * len(self.census.links.feature_names)
 
     def blocks(self, rows: range) -> list[Rows]:
         """The logarithms of the edges' counts, and the means of their features."""
         census, first, stop = self.census, self.start + rows.start, self.start + rows.stop
-        each = census.degrees[self.sides, first:stop]
-        counts = np.stack([each.sum(0), *(each if self.one_way else ())], 1)
+        each = census.degrees[self.role.sides, first:stop]
+        counts = np.stack([each.sum(0), *(each if self.role.one_way else ())], 1)
         degrees = (DEGREE_SCALE * np.log1p(counts)).astype(np.float32)
-        shifts = [side * census.nodes for side in self.sides if census.links.feature_names]
+        shifts = [side * census.nodes for side in self.role.sides if census.links.feature_names]
         return [degrees, *(census.means[first + shift : stop + shift] for shift in shifts)]
 
 
@@ -85,13 +111,16 @@ class WithEnds(Delegating):
         )
 
     def _signature(self, rows: range) -> np.ndarray:
-        """From the ids, so that a node has the same in every snapshot."""
         ids = self.ids()
-        names = rows if ids is None else ids[rows.start : rows.stop].to_pylist()
-        hashes = b"".join(xxhash.xxh3_64_digest(str(name).encode()) for name in names)
-        bits = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(len(rows), -1)
-        return bits * np.float32(2) - np.float32(1)
+        return signatures(rows if ids is None else ids[rows.start : rows.stop].to_pylist())
+
+
+def signatures(ids: Iterable[object]) -> np.ndarray:
+    """Random signs from the ids, so that a node has the same in every snapshot."""
+    hashes = b"".join(xxhash.xxh3_64_digest(str(each).encode()) for each in ids)
+    bits = np.unpackbits(np.frombuffer(hashes, np.uint8)).reshape(-1, SIGNATURE_COLUMNS)
+    return bits * np.float32(2) - np.float32(1)
 
 
 def identity_of(*parts: object) -> str:
-    return digest(SIGNATURE_COLUMNS, DEGREE_SCALE, *parts)
+    return digest(SIGNATURE_COLUMNS, DEGREE_SCALE, _FEW_RELATIONS, *parts)

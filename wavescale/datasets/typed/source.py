@@ -17,15 +17,13 @@ from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.source import GraphShape, Related, Source
 from wavescale.datasets.typed.census import Census
-from wavescale.datasets.typed.end_features import End, WithEnds, identity_of
+from wavescale.datasets.typed.end_features import End, Role, WithEnds, identity_of, roles
 from wavescale.datasets.typed.links import Links, chained
 from wavescale.datasets.typed.matching import TYPED, like_run, without_mirrors
 from wavescale.filters.path_budget import with_paths
 from wavescale.filters.schema import Relation, Schema
 
 MOST_TYPES, MOST_RELATIONS = 64, 256
-_FEW_RELATIONS = 8
-"""With more, edges out and in are not counted apart: every channel repeats those columns."""
 
 
 class TypedSource(WithEnds):
@@ -91,6 +89,13 @@ class TypedSource(WithEnds):
             "schema": self.schema.saved(),
             "nodes": {kind: self._nodes[kind].encoding() for kind in self.schema.types[1:]},
             "links": [[each.key, each.encoding()] for each in self._links],
+            "sizes": {
+                "nodes": {kind: own.shape.features for kind, own in self._nodes.items()},
+                "links": [
+                    [len(each.relations), len(each.feature_names), each.weighted]
+                    for each in self._links
+                ],
+            },
         }
         return self.inner.encoding() | {TYPED: typed}
 
@@ -166,13 +171,10 @@ def _planned(nodes: Mapping[str, Source], censuses: list[Census], most: int | No
 
 
 def _ends(schema: Schema, censuses: list[Census]) -> dict[str, list[End]]:
-    ends: dict[str, list[End]] = {kind: [] for kind in schema.types}
-    few = len(schema.relations) <= _FEW_RELATIONS
-    places = ((c, at * c.links.span) for c in censuses for at in range(len(c.links.relations)))
-    for (head, _, tail, one_way), (census, start) in zip(schema.relations, places, strict=True):
-        if head == tail:
-            ends[head].append(End(census, start, (0, 1), one_way and few))
-        else:
-            ends[head].append(End(census, start, (0,), False))
-            ends[tail].append(End(census, start + census.links.tail_start, (1,), False))
-    return ends
+    places = [(c, at * c.links.span) for c in censuses for at in range(len(c.links.relations))]
+
+    def end(role: Role) -> End:
+        census, start = places[role.relation]
+        return End(role, census, start + census.links.tail_start * role.sides[0])
+
+    return {kind: [*map(end, own)] for kind, own in roles(schema).items()}

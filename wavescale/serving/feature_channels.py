@@ -1,0 +1,140 @@
+"""The filters' responses to the features, at a patch's new nodes."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from wavescale.common.spans import spans
+from wavescale.filters.local_hops import bank_families
+from wavescale.filters.schema import BAND_PREFIX, Path, Step
+from wavescale.serving.patch import Patch
+from wavescale.serving.paths import PathWalk
+from wavescale.serving.stored_graph import UNDIRECTED, StoredGraph, directed_path
+from wavescale.store.mapped_rows import MappedRows
+
+type Channels = dict[str, np.ndarray]
+"""float32 [new nodes, columns] by name."""
+
+_VALUES_A_BLOCK, _FEWEST_COLUMNS = 1 << 25, 16
+
+
+class Reach(NamedTuple):
+    """Where a channel's values come from."""
+
+    first: Step | None
+    """The step from a node to the neighbours that bring them."""
+    relation: str | None
+    """Its name for the user; None for all edges of a plain graph."""
+    kind: str
+    """The type whose features or labels they are."""
+
+
+def by_blocks(width: int, rows: int, compute: Callable[[range], Channels]) -> Channels:
+    """`compute` on as many columns at a time as keep its `rows` within a bounded memory."""
+    size = max(_VALUES_A_BLOCK // max(rows, 1) // _FEWEST_COLUMNS, 1) * _FEWEST_COLUMNS
+    first, *others = (compute(columns) for columns in spans(width, size))
+    if not others:
+        return first
+    return {name: np.hstack([own, *(each[name] for each in others)]) for name, own in first.items()}
+
+
+class FeatureChannels:
+    def __init__(self, graph: StoredGraph, wanted: Collection[str]) -> None:
+        self.graph, target, schema = graph, graph.target, graph.schema
+        store, names = graph.store, dict(_path_names(graph))
+        bank = bank_families(store.bank) if schema.links_targets else []
+        self._families = [each for each in bank if any(name in wanted for name in each.wanted)]
+        # A family of second order starts from one of the first.
+        self._families = bank if any(_signal(each.stored) != "x" for each in self._families) else self._families
+        self._bands = {BAND_PREFIX + schema.name(path): path for path in schema.bands}
+        self._bands = {name: path for name, path in self._bands.items() if name in wanted}
+        self._paths = {
+            name: path for (kind, path), name in names.items() if kind == target and name in wanted
+        }
+        self._rows, self._places = {}, {}
+        for kind, each in graph.types.items():
+            own = [name for (of, _), name in names.items() if of == kind]
+            own += [name for family in self._families for name in family.stored if kind == target]
+            if present := [name for name in dict.fromkeys(own) if name in each.store.channels]:
+                self._rows[kind] = MappedRows(each.store, present)
+                self._places[kind] = {name: at for at, name in enumerate(present)}
+        self._names = names
+
+    @property
+    def reaches(self) -> dict[str, Reach]:
+        graph, paths = self.graph, self._paths | self._bands
+        bank = (name for family in self._families for name in family.wanted)
+        return dict.fromkeys(bank, Reach(UNDIRECTED, None, graph.target)) | {
+            name: reach_of(graph, path) for name, path in paths.items()
+        }
+
+    def own_shares(self, degree: np.ndarray) -> dict[str, np.ndarray]:
+        """Of each node's `x` in the channels that hold some, given its undirected degree."""
+        shares = dict.fromkeys(["x", *self._bands], np.ones_like(degree))
+        for family in self._families:
+            if _signal(family.stored) == "x":
+                shares |= zip(family.wanted, family.own_shares(degree), strict=True)
+        return shares
+
+    def __call__(self, patch: Patch) -> Channels:
+        rows = sum(patch.size(kind) * len(each.channels) for kind, each in self._rows.items())
+        width = patch.x[self.graph.target].shape[1]
+        return by_blocks(width, rows, lambda columns: self._block(patch, columns))
+
+    def _block(self, patch: Patch, columns: range) -> Channels:
+        target, span = self.graph.target, slice(columns.start, columns.stop)
+        x = {kind: values[:, span] for kind, values in patch.x.items()}
+        gathered = cache(lambda kind: self._rows[kind](patch.stored[kind], columns))
+
+        def stored(kind: str, path: Path) -> np.ndarray | None:
+            place = self._places.get(kind, {}).get(self._names.get((kind, path), ""))
+            if place is None:
+                return None
+            values = gathered(kind)[:, place]
+            return values + patch.changes[kind][:, span] if not path and kind in patch.changes else values
+
+        result = {"x": x[target]}
+        for family in self._families:
+            signal, places = _signal(family.stored), self._places[target]
+            known = gathered(target)[:, [places[name] for name in family.stored]]
+            if signal == "x":
+                values = np.concatenate([x[target], stored(target, ())])
+            else:
+                values = np.concatenate([abs(result[signal]), np.abs(known[:, 0], out=known[:, 0])])
+            responses = family.at_new(patch.edges(UNDIRECTED), values, known)
+            result |= zip(family.wanted, responses, strict=True)
+        walk = PathWalk(patch, x, stored)
+        result |= {name: walk.at_new(target, path) for name, path in self._paths.items()}
+        return result | {
+            name: x[target] - walk.at_new(target, path) for name, path in self._bands.items()
+        }
+
+
+def reach_of(graph: StoredGraph, path: Path) -> Reach:
+    if not path:
+        return Reach(None, None, graph.target)
+    if path[0].relation >= 0:
+        return Reach(path[0], graph.schema.name(path), graph.far(path[-1]))
+    words = ("outgoing" if step.way == "forward" else "incoming" for step in path)
+    return Reach(path[0], "-".join(words), graph.target)
+
+
+def _signal(stored: Collection[str]) -> str:
+    return next(iter(stored))
+
+
+def _path_names(graph: StoredGraph) -> Iterator[tuple[tuple[str, Path], str]]:
+    """The channel that would hold each path's response, by the type at which it starts."""
+    schema, target = graph.schema, graph.target
+    yield (target, ()), "x"
+    yield from (((target, path), schema.name(path)) for path in schema.paths)
+    for kind, tails in schema.tails.items():
+        yield (kind, ()), schema.features_name(kind)
+        yield from (((kind, path), schema.name(path)) for path in tails)
+    for prefix in ("in", "out"):
+        hops = 1
+        while f"{prefix}{hops}" in graph.store.channels:
+            yield (target, directed_path(prefix[0] * hops)), f"{prefix}{hops}"
+            hops += 1

@@ -1,0 +1,185 @@
+"""What `wavescale.load` returns."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from wavescale.common.errors import UserError
+from wavescale.common.options import require
+from wavescale.common.resources import memory_budget
+from wavescale.common.threads import shared_property
+from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.tables.cells import Cells
+from wavescale.datasets.tables.frames import arrow_nodes, arrow_table
+from wavescale.datasets.tables.ids import id_values
+from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.reading import Table, plain_values
+from wavescale.inference.predict import check_wanted, output_columns
+from wavescale.models.objectives import Columns
+from wavescale.runs.run import Run
+from wavescale.serving.explanations import Explainer, Subjects
+from wavescale.serving.features import TypeFeatures
+from wavescale.serving.loaded_run import LoadedRun
+from wavescale.serving.patch import PatchMaker
+from wavescale.serving.request import Request, RequestReader, edge_forms
+from wavescale.store import Store
+from wavescale.store.order import unknown_ids
+
+
+class Predictor:
+    """A run's answers, with its store mapped and its model built. Threads may share one."""
+
+    def __init__(
+        self,
+        run: Run,
+        store: Store,
+        columns: ColumnsConfig,
+        memory: str | None = None,
+        many_calls: bool = True,
+    ) -> None:
+        """`columns` names those of the tables. `many_calls` repays an index of the ids."""
+        self.loaded = LoadedRun(run, store, memory, many_calls)
+        self._columns, self._memory = columns, memory_budget(memory)
+
+    def __repr__(self) -> str:
+        return f"Predictor({self.loaded.run.folder.location!r})"
+
+    def predict(self, ids: Any, top_k: int | None = None) -> pa.Table:
+        """Predictions for stored nodes, in the order of `ids`: a sequence, or a table of them."""
+        return self._of_stored(ids, top_k, None, None)
+
+    def explain(
+        self, ids: Any, reasons: int = 5, outcome: object = None, top_k: int | None = None
+    ) -> pa.Table:
+        """The same, with the strongest `reasons` and neighbours behind each.
+
+        They explain the class or target `outcome`; by default the positive or the likeliest one.
+        """
+        require("reasons", reasons, reasons >= 1, "at least 1")
+        return self._of_stored(ids, top_k, reasons, outcome)
+
+    def predict_new(
+        self,
+        nodes: Any,
+        edges: Any = None,
+        top_k: int | None = None,
+        explain: int | None = None,
+        outcome: object = None,
+    ) -> pa.Table:
+        """Predictions for nodes that the store lacks, from their raw rows and their edges.
+
+        For a typed graph, `edges` maps `(src, relation, dst)` to tables, and `nodes` may map types
+        to tables. `explain` asks for so many reasons.
+        """
+        key = self._columns.id_column
+        if _maps_to_tables(nodes):
+            nodes = {kind: arrow_nodes(own, key, kind) for kind, own in nodes.items()}
+        else:
+            nodes = arrow_nodes(nodes, key, self.loaded.graph.target)
+        if isinstance(edges, Mapping) and all(isinstance(key, tuple) for key in edges):
+            edges = {triple: arrow_table(own) for triple, own in edges.items()}
+        elif edges is not None:
+            edges = arrow_table(edges)
+        return pa.table(self.answer(self._reader(nodes, edges), top_k, explain, outcome))
+
+    def reader(self, scratch: Path | None = None) -> RequestReader:
+        return RequestReader(self.loaded.graph, self._columns, self._memory, scratch)
+
+    def answer(
+        self,
+        request: Request,
+        top_k: int | None,
+        explain: int | None,
+        outcome: object,
+        methods: tuple[str, ...] = (),
+    ) -> Columns:
+        """`methods` are those of the model to report too: `embed` and `attention`."""
+        loaded, model = self.loaded, self.loaded.model
+        check_wanted(model.trained, top_k, "attention" in methods and model.module)
+        require("explain", explain, explain is None or explain >= 1, "at least 1")
+        with _without_gradients():
+            patch = self._patches(request)
+            shares = loaded.new_shares(patch)
+            scores = loaded.new_scores(patch, shares)
+            more = {name: model.at_new(name, patch, shares[0].groups) for name in methods}
+            columns = {"id": request.nodes[loaded.graph.target].ids.values}
+            columns |= output_columns(loaded.objective, scores, top_k, more, model.module.attended)
+            if explain:
+                columns |= self._explainer(Subjects.new(patch, shares), scores, explain, outcome)
+        return columns
+
+    def explanations(
+        self, nodes: np.ndarray, scores: Tensor, count: int, outcome: object
+    ) -> Columns:
+        """For stored `nodes` with these final `scores`."""
+        with _without_gradients():
+            return self._explainer(Subjects.stored(self.loaded, nodes), scores, count, outcome)
+
+    def _of_stored(
+        self, ids: Any, top_k: int | None, reasons: int | None, outcome: object
+    ) -> pa.Table:
+        loaded, stored = self.loaded, self.loaded.graph.types[self.loaded.graph.target]
+        check_wanted(loaded.model.trained, top_k, None)
+        wanted = self._as_ids(ids)
+        if (nodes := stored.find(wanted)).min() < 0:
+            raise unknown_ids(wanted, np.flatnonzero(nodes < 0), " For new nodes, use predict_new.")
+        with _without_gradients():
+            scores = loaded.stored_scores(nodes)
+            columns = {"id": stored.ids(nodes), **loaded.objective.columns(scores, top_k)}
+        if reasons:
+            columns |= self.explanations(nodes, scores, reasons, outcome)
+        return pa.table(columns)
+
+    def _as_ids(self, ids: Any) -> pa.Array:
+        target = self.loaded.graph.target
+        if hasattr(ids, "columns") or isinstance(ids, Mapping):
+            given = arrow_nodes(ids, self._columns.id_column, target)
+            table = Table.in_memory(given, "the table of ids", self._memory)
+            name = Layout(self._columns, Path(), self._memory, target).id_column(table)
+            ids = given.column(table.parts[0].columns.index(name))
+        try:
+            if not isinstance(ids, pa.Array | pa.ChunkedArray):
+                ids = [ids] if np.isscalar(ids) else ids
+                ids = pa.array(np.asarray(ids) if hasattr(ids, "__array__") else list(ids))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise UserError(f"The ids must be all integers or all text: {error}") from error
+        if not len(ids):
+            raise UserError("There are no ids: give at least one.")
+        ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+        return id_values(Cells("id", plain_values(ids), lambda row: f"Item {row + 1} of the ids"))
+
+    @shared_property
+    def features(self) -> dict[str, TypeFeatures]:
+        graph = self.loaded.graph
+        return {kind: TypeFeatures(graph, kind, edge_forms(graph)) for kind in graph.types}
+
+    @shared_property
+    def _reader(self) -> RequestReader:
+        return self.reader()
+
+    @shared_property
+    def _patches(self) -> PatchMaker:
+        return PatchMaker(self.loaded.graph, self.features)
+
+    @shared_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.loaded, self.features)
+
+
+def _maps_to_tables(nodes: Any) -> bool:
+    """As opposed to mapping names to columns."""
+    tables = (isinstance(own, Mapping) or hasattr(own, "columns") for own in nodes.values()) if isinstance(nodes, Mapping) else [False]
+    return all(tables)
+
+
+@contextmanager
+def _without_gradients() -> Iterator[None]:
+    """Whatever the caller's mode: an explanation takes gradients through what is held."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
