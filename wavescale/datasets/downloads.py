@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from wavescale.common.cache import require_may_download
 from wavescale.common.errors import UserError
 from wavescale.common.options import format_size
 from wavescale.common.progress import Progress, log
@@ -47,6 +48,7 @@ def _alone_writing(target: Path) -> Iterator[None]:
     """Waits for any other job that is fetching `target`, which may therefore exist by then."""
     from filelock import FileLock
 
+    require_may_download(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_name(f".{target.name}.lock")):

@@ -11,9 +11,9 @@ import numpy as np
 import xxhash
 from pyarrow import fs
 
+from wavescale.common.cache import cache_file
 from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
-from wavescale.common.resources import cache_folder
 
 REMEMBER_FROM_BYTES = 32 * 2**20
 # Within a tick of the file system's clock, a second edit would leave the same time stamp.
@@ -67,7 +67,7 @@ def remembered(files: Sequence[File], question: Any, answer: Callable[[], Any]) 
 
 def remembered_under(key: Sequence[Any], answer: Callable[[], Any]) -> Any:
     """`answer()`, a JSON value that follows from `key`, cached."""
-    cache, name = Folder(cache_folder() / "files"), f"{digest(*key)}.json"
+    cache, name = Folder.of_file(str(cache_file(f"files/{digest(*key)}.json")))
     with suppress(OSError, UnreadableError):
         return cache.read_json(name)
     result = answer()

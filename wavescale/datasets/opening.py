@@ -24,14 +24,16 @@ def open_source(
     memory: int,
     encoding: dict[str, Any] | None = None,
     executor: Executor | None = None,
+    snapshot: bool = True,
 ) -> Source:
     """The graph that `config` names, downloaded first if it is a named one that is absent.
 
     The source may keep files in `scratch` while it is in use, and sizes its buffers to a small
     share of `memory` bytes. `encoding` is that of the graph which a model was trained on.
-    The workers of `executor` help to survey large tables.
+    The workers of `executor` help to survey large tables. Without `snapshot`, labels and splits are
+    read as for training even so.
     """
-    config = replace(config, snapshot=encoding is not None)
+    config = replace(config, snapshot=snapshot and encoding is not None)
     if isinstance(config, SyntheticConfig):
         from wavescale.datasets.synthetic import SyntheticSource
 

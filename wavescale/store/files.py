@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from wavescale.common.cache import cache_file
 from wavescale.common.errors import UnreadableError
 from wavescale.common.folders import Folder
-from wavescale.common.resources import cache_folder, free_disk
+from wavescale.common.resources import free_disk
 from wavescale.store.manifest import REBUILD, File
 
 GROUP_NAME = r"[\w@=+-][\w@=+.-]*"
@@ -182,8 +183,8 @@ def to_matrix(column: pa.FixedSizeListArray) -> np.ndarray:
 
 def _staged(folder: Folder, file: File) -> str:
     """A local copy of a file on an object store, which cannot be mapped."""
-    cache = cache_folder() / "staged"
-    path = cache / f"{int(file['xxh3_128'], 16):032x}.arrow"
+    path = cache_file(f"staged/{int(file['xxh3_128'], 16):032x}.arrow")
+    cache = path.parent
     try:
         os.utime(path)
     except FileNotFoundError:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wavescale.common.cache import require_may_download
 from wavescale.common.errors import UserError
 from wavescale.common.progress import log
 from wavescale.datasets.fingerprints import File, digest, file_digest
@@ -150,6 +151,7 @@ def _download(name: str, revision: str | None) -> Path:
     if revision:
         with suppress(OSError):
             return snapshot(cached=True)
+    require_may_download(f"The text model {name}")
     log.info("Fetching the text model %s", name)
     try:
         return snapshot(cached=False)
