@@ -2,6 +2,8 @@
 
 `format1/` is the work of commit 8d399be on a generated graph, with its paths made relative: a
 store with label channels, a run that reads them and smooths, and that run's predictions.
+`cached/` there is a run whose store was in the cache, on tables that are now encoded and split in
+another way.
 """
 
 import pkgutil
@@ -45,6 +47,16 @@ def test_the_run_gives_its_old_predictions():
 def test_it_gives_them_on_a_store_that_is_made_again():
     shutil.rmtree("store")
     assert_predicts_as_then(*TABLES, "cache=cache", tolerance=1e-3)
+
+
+def test_a_cached_store_is_rebuilt_with_its_old_encoding_and_split(tmp_path, monkeypatch):
+    monkeypatch.chdir("cached")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    assert_predicts_as_then(tolerance=1e-3)
+    run = wavescale.open_run("run")
+    wavescale.predict("run=run", "out=test.csv", "split=test", "labels=true")
+    rows = csv.read_csv("test.csv").to_pandas()
+    assert (rows.label == rows.prediction).mean() == pytest.approx(run.metrics["test"])
 
 
 def test_its_command_reuses_both_and_more_epochs_extend_the_run():

@@ -15,6 +15,7 @@ from wavescale.inference.answers import run_outputs
 from wavescale.inference.halo import ENTRIES_AT_ONCE, ENTRY_BYTES
 from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import driver_budget
+from wavescale.inference.true_labels import TrueLabels
 from wavescale.partitioning import StoreConfig, cover_nodes, project_store
 from wavescale.partitioning.feature_pieces import same_encoding
 from wavescale.runs.run import Run
@@ -34,12 +35,13 @@ def predict_rows(
     attention: bool = False,
     source: Source | None = None,
     config: StoreConfig | None = None,
+    truth: TrueLabels | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Predictions for `nodes`, in their order; by default for the store's targets.
 
     With the `source` that `store` was made from, the default is every node, and rows that the store
     lacks are computed on the way; those come in the store's order, each once. `config` gives
-    `memory` and `scratch`.
+    `memory` and `scratch`. `truth` adds each node's split and label.
     """
     config, objective = config or StoreConfig(), run.objective
     nodes = None if nodes is None else np.asarray(nodes, np.int64)
@@ -62,7 +64,8 @@ def predict_rows(
                 run, inputs, wanted, executor, config.memory, methods, config.scratch
             )
             for part, (scores, *more) in outputs:
-                columns = {"id": store.ids(part), **objective.columns(scores, top_k)}
+                known = truth.columns(part) if truth else {}
+                columns = {"id": store.ids(part), **known, **objective.columns(scores, top_k)}
                 if embeddings:
                     columns["embedding"] = from_matrix(more[0].numpy())
                 for index, channel in enumerate(attended):

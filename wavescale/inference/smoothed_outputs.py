@@ -50,13 +50,13 @@ def smoothed_scores(
 ) -> Iterator[Callable[[np.ndarray], Tensor] | None]:
     """A lookup of nodes' scores after Correct and Smooth, or `None` where it does not apply.
 
-    The run keeps the result for its own store. For any other it is made here, and then deleted.
+    The run keeps the result in its own store's order. For any other it is made here, and deleted.
     """
     if train is None or not (kept := run.report["smooth"]):
         yield None
         return
     smoothing, scores = Smoothing(**kept["setting"]), trained.objective.scores
-    if run.has_labels_of(store):
+    if run.has_labels_of(store) and store.fingerprint == run.store_fingerprint:
         folder = run.folder / RECIPES / SMOOTH / kept["key"]
         if "layout" in kept:
             yield lambda nodes: scores(

@@ -47,6 +47,6 @@ submit = _function("submit")
 report = _function("report")
 
 
-def inspect(path: str | os.PathLike[str], verify: bool = True) -> dict[str, Any]:
-    """Describe and verify a store or a run."""
-    return _function("inspect")(path=os.fspath(path), verify=verify)
+def inspect(path: str | os.PathLike[str] | None = None, verify: bool = True) -> dict[str, Any]:
+    """Describe and verify a store or a run, or list a cache's stores: by default the usual one."""
+    return _function("inspect")(path=path and os.fspath(path), verify=verify)

@@ -58,7 +58,7 @@ def store_settings(
             "graph": source.graph_fingerprint(),
             "duplicates": source.duplicates,
             "normalize": like["normalize"] if like else source.normalize,
-            "encoding": like and digest(like),
+            "encoding": None if config.rebuilds else like and digest(like),
             **(source.settings if isinstance(source, CompressedSource) else {}),
             **_type_settings(source),
         },
@@ -86,7 +86,20 @@ def store_key(source: Source, config: StoreConfig, like: dict[str, Any] | None =
     whole = config.keep == "all" or (config.keep is None and values < _ALWAYS_WHOLE_VALUES)
     rows = None if whole else (config.keep, config.halo_hops, config.unlabelled)
     name = "".join(letter if letter.isalnum() else "-" for letter in source.name)[-40:].strip("-")
-    return f"{name}-{digest(VERSION, store_settings(source, config, like), rows)[:16]}"
+    return f"{name}-{_key_digest(store_settings(source, config, like), rows)}"
+
+
+def _key_digest(settings: dict[str, Any], rows: tuple[str | None, int, int] | None) -> str:
+    return digest(VERSION, settings, rows)[:16]
+
+
+def has_key(store: Store, key: str) -> bool:
+    """Whether `store` is of the graph and the settings that `store_key` gave that name."""
+    held = store.manifest["rows"]
+    halos = (0, 1) if store.complete else (held["halo"],)
+    some = [(keep, halo, held["unlabelled"]) for keep in (None, "labelled") for halo in halos]
+    settings = store.manifest["settings"]
+    return any(key.endswith(_key_digest(settings, rows)) for rows in (None, *some))
 
 
 def store_changes(

@@ -1,6 +1,6 @@
 """Settings of the partition and of the store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wavescale.common.options import option, parse_size, require, require_choice
 from wavescale.filters.config import BankConfig
@@ -38,6 +38,8 @@ class StoreConfig:
         None, "Resident memory on each host, such as 4GB; by default most of what is free."
     )
     scratch: str | None = option(None, "Folder for temporary files; by default in the cache.")
+    rebuilds: bool = field(default=False, kw_only=True, metadata={"omegaconf_ignore": True})
+    """Whether a given encoding is the store's own, and so no part of its settings."""
 
     def __post_init__(self) -> None:
         if self.keep is not None:

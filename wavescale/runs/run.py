@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.models.objectives import Objective
+from wavescale.partitioning.build import has_key
 from wavescale.runs.checkpoint import CHECKPOINT_FILE
 from wavescale.runs.history import HISTORY_FILE, Record
 from wavescale.runs.model import MODEL_FILE, TrainedModel
@@ -50,6 +52,13 @@ class Run:
     def store(self) -> str:
         """The location of the store that it trained on."""
         return self.record["store"]
+
+    @cached_property
+    def store_key(self) -> str | None:
+        """The name of its store in the cache; None if that was a `store=` of the user's."""
+        name = Folder.of_file(self.store)[1]
+        is_key = re.fullmatch(r"[\w-]*-[0-9a-f]{16}", name)
+        return name if is_key and self.config.get("store") != self.store else None
 
     @property
     def store_fingerprint(self) -> str:
@@ -141,10 +150,16 @@ class Run:
         """Answer from these before they are saved, so that a run is scored as it will predict."""
         self.model, self.report = model, report
 
+    def trained_on(self, store: Store) -> bool:
+        """Whether `store` is its own. One that the cache made again may have another order."""
+        if store.fingerprint == self.store_fingerprint:
+            return True
+        is_slice = store.base.location != store.location
+        return bool(self.store_key and not is_slice and has_key(store, self.store_key))
+
     def has_labels_of(self, store: Store) -> bool:
         """Whether `store` is its own, under the labels and splits that it trained on."""
-        own = self.store_fingerprint, self.label_fingerprint
-        return (store.fingerprint, store.label_fingerprint) == own
+        return store.label_fingerprint == self.label_fingerprint and self.trained_on(store)
 
     @property
     def has_checkpoint(self) -> bool:

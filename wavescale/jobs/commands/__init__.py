@@ -64,7 +64,12 @@ COMMANDS = {
             "address=URL [key=value …] -- COMMAND",
             "Run a command as a job on a Ray cluster.",
         ),
-        Command("inspect", schemas.InspectConfig, "PATH", "Describe and verify a store or a run."),
+        Command(
+            "inspect",
+            schemas.InspectConfig,
+            "[PATH]",
+            "Describe and verify a store or a run, or list the cache's stores.",
+        ),
         Command("report", schemas.ReportConfig, "run=DIR", "Write one HTML page about a run."),
     )
 }

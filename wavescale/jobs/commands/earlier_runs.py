@@ -26,7 +26,7 @@ def store_of_earlier_release(config: TrainCommandConfig, keys: dict[str, Any]) -
     if not (run.folder.exists(RUN_FILE) and run.folder.exists(CONFIG_FILE)):
         return None
     store = own_store(run, None)
-    if not (store and run.has_labels_of(store) and is_from_earlier_release(store)):
+    if not (store and run.has_labels_of(store) and is_from_earlier_release(run, store)):
         return None
     added = {key: keys["data"].get(key) for key in ("missing_labels", "labels", "time_column")}
     saved = {key: run.config.get(key) for key in STORE_KEYS}
@@ -45,10 +45,10 @@ def store_of_earlier_release(config: TrainCommandConfig, keys: dict[str, Any]) -
         )
 
 
-def is_from_earlier_release(store: Store) -> bool:
-    """0.1.0 did not record whether a split was drawn."""
+def is_from_earlier_release(run: Run, store: Store) -> bool:
+    """0.1.0 did not record whether a split was drawn, but a store that is rebuilt for it does."""
     labels = store.manifest["labels"]
-    return labels is not None and "drawn" not in labels
+    return labels is not None and ("drawn" not in labels or run.record["format"] == 1)
 
 
 def has_same_labels(store: Store, now: Labels | None) -> bool:

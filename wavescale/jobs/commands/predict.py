@@ -1,12 +1,13 @@
 """`wavescale predict`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from wavescale.common.cache import diverting_cache
 from wavescale.common.errors import UserError
+from wavescale.common.leftovers import temporary_folder
 from wavescale.common.progress import log
 from wavescale.datasets import SOURCES, DataConfig, Source, compressed_like
 from wavescale.distributed import open_executor
@@ -14,14 +15,12 @@ from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
 from wavescale.inference.label_inputs import has_enough_labels
 from wavescale.inference.predict import predict_rows
+from wavescale.inference.true_labels import TrueLabels
+from wavescale.jobs.commands.cache import stores_folder, temporary_store
 from wavescale.jobs.commands.earlier_runs import has_same_labels, is_from_earlier_release
-from wavescale.jobs.commands.stores import (
-    as_trained,
-    ensure_store,
-    open_graph,
-    own_store,
-    run_store,
-)
+from wavescale.jobs.commands.recorded_source import recorded_data
+from wavescale.jobs.commands.run_store import present_store, run_store
+from wavescale.jobs.commands.stores import as_trained, ensure_store, open_graph, own_store
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import PredictConfig
 from wavescale.jobs.tablefile import TableFile
@@ -47,22 +46,26 @@ def run(config: PredictConfig) -> dict[str, Any]:
     file, ids = TableFile(str(config.out), config.overwrite), _wanted_ids(config)
     run = open_run(str(config.run), model=config.model)
     run.model.build()  # Before any precomputing, in case model= is missing or does not fit.
-    with (
-        open_executor(config, config.memory, trains=False) as executor,
-        _graph(config, run, executor) as (store, source),
-    ):
-        if ids is None and source is None and not store.complete:
+    with open_executor(config, config.memory, trains=False) as executor, ExitStack() as stack:
+        graph = _snapshot if config.has_source else _stored
+        store, source = graph(config, run, executor, stack)
+        nodes, truth = None if ids is None else store.find(ids), None
+        if config.split or config.labels:
+            truth = TrueLabels.of(run, store, source if config.has_source else None)
+            nodes = truth.nodes(config.split) if config.split else nodes
+        if nodes is None and source is None and not store.complete:
             log.info("The store keeps only some nodes. Add keep=all to predict every node.")
         batches = predict_rows(
             run,
             store,
             executor,
-            nodes=None if ids is None else store.find(ids),
+            nodes=nodes,
             top_k=config.top_k,
             embeddings=config.embeddings,
             attention=config.attention,
             source=source,
             config=config,
+            truth=truth if config.labels else None,
         )
         return {"out": str(file), "rows": file.write(batches)}
 
@@ -80,40 +83,44 @@ def _wanted_ids(config: PredictConfig) -> list[str] | None:
     return ids
 
 
-@contextmanager
-def _graph(
-    config: PredictConfig, run: Run, executor: Executor
-) -> Iterator[tuple[Store, Source | None]]:
+def _stored(
+    config: PredictConfig, run: Run, executor: Executor, stack: ExitStack
+) -> tuple[Store, Source | None]:
     """The store to predict on and, where that may lack some nodes, the source that has all."""
-    if config.data and config.has_source:
-        data = _read_like(config.data, run)
-        with open_graph(config, data, run.encoding["source"], executor) as source:
-            yield _snapshot_store(config, run, source, executor), source
-        return
     if config.store:
         store = as_trained(run, open_store(config.store))
     else:
-        store = run_store(run, None, run.reads_labels)
+        labelled = bool(run.reads_labels or config.split or config.labels)
+        store = run_store(
+            run, needs_labels=labelled, cache=config.cache, config=config, executor=executor
+        )
     if store.complete or config.keep != "all":
-        yield store, None
-        return
-    with open_graph(config, _own_data(run), run.encoding["source"], executor) as source:
-        yield store, source
+        return store, None
+    if (data := recorded_data(run)) is None:
+        raise UserError("The run was trained from a store alone: name its graph with data=.")
+    return store, stack.enter_context(open_graph(config, data, run.encoding["source"], executor))
 
 
-def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: Executor) -> Store:
-    """The run's own store if `source` says nothing new; otherwise another, encoded like it."""
+def _snapshot(
+    config: PredictConfig, run: Run, executor: Executor, stack: ExitStack
+) -> tuple[Store, Source]:
+    """Likewise for `data=`. Only a `store=` outlasts `stack`."""
+    assert config.data
+    temporary = stack.enter_context(temporary_folder(config.scratch))
+    stack.enter_context(diverting_cache(temporary))
+    data = _read_like(config.data, run)
+    source = stack.enter_context(open_graph(config, data, run.encoding["source"], executor))
     location = config.store
-    if (store := own_store(run, location)) and store.is_made_from(source):
-        same = source.label_fingerprint() == run.label_fingerprint
-        if same or not run.reads_labels or (labels := source.labels()) is None:
-            return store
-        if is_from_earlier_release(store) and has_same_labels(store, labels):
-            return store
-        if not has_enough_labels(run.model, known := len(labels.nodes), store.num_nodes):
-            log.warning("This is the run's own graph with only %d labels: using the run's.", known)
-            return store
+    store = own_store(run, location) if location else present_store(run, config.cache)
+    if store and store.is_made_from(source):
+        if _says_nothing_new(source, run, store):
+            return store, source
         location = None
+    if location is None:
+        # Nothing of a temporary store can be continued, so its spills must go with it.
+        config.scratch, location = str(temporary), str(temporary / "store")
+        if config.cache or not executor.local:  # Other hosts see only the cache.
+            location = str(stack.enter_context(temporary_store(stores_folder(config.cache))))
     settings = replace(
         config,
         store=location,
@@ -121,8 +128,20 @@ def _snapshot_store(config: PredictConfig, run: Run, source: Source, executor: E
         halo=int(run.model.config.needs_halo),
         overwrite=False,
     )
-    source = compressed_like(source, run.encoding, run.projection, run.type_projections)
-    return ensure_store(settings, source, executor, like=run.encoding)
+    encoded = compressed_like(source, run.encoding, run.projection, run.type_projections)
+    return ensure_store(settings, encoded, executor, like=run.encoding), source
+
+
+def _says_nothing_new(source: Source, run: Run, store: Store) -> bool:
+    """Whether the labels of `source`, the run's own graph, leave the run's in use."""
+    same = source.label_fingerprint() == run.label_fingerprint
+    if same or not run.reads_labels or (labels := source.labels()) is None:
+        return True
+    if is_from_earlier_release(run, store) and has_same_labels(store, labels):
+        return True
+    if too_few := not has_enough_labels(run.model, known := len(labels.nodes), store.num_nodes):
+        log.warning("This is the run's own graph with only %d labels: using the run's.", known)
+    return too_few
 
 
 def _read_like(data: DataConfig, run: Run) -> DataConfig:
@@ -135,10 +154,3 @@ def _read_like(data: DataConfig, run: Run) -> DataConfig:
     data = replace(data, **{key: saved[key] for key in unset if key in saved})
     # A few whole numbers would look like classes.
     return data if run.model.objective.classifies else replace(data, task=run.model.task.kind)
-
-
-def _own_data(run: Run) -> DataConfig:
-    saved = run.config.get("data") or {}
-    if saved.get("name") not in SOURCES:
-        raise UserError("The run was trained from a store alone: name its graph with data=.")
-    return replace(SOURCES[saved["name"]], **saved)

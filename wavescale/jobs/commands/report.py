@@ -9,7 +9,7 @@ from wavescale.common.folders import Folder
 from wavescale.datasets.source import PARTS
 from wavescale.executor import InProcess
 from wavescale.inference.predict import as_encoded
-from wavescale.jobs.commands.stores import run_store
+from wavescale.jobs.commands.run_store import run_store
 from wavescale.jobs.config.schemas import ReportConfig
 from wavescale.jobs.report import figures
 from wavescale.jobs.report.columns import column_fates
@@ -39,7 +39,7 @@ def run(config: ReportConfig) -> dict[str, Any]:
             f"{folder / name} exists and is not a report. Choose another out=, or add "
             "overwrite=true."
         )
-    store = run_store(finished, config.store, needs_labels=True)
+    store = run_store(finished, config.store, cache=config.cache)
     page = _render(finished, as_encoded(finished, store, InProcess(), None, None))
     folder.remove_drafts()
     folder.write_bytes(name, REPORT_START + b"\n" + page.encode())

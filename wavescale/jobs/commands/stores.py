@@ -10,9 +10,10 @@ from wavescale import datasets, partitioning
 from wavescale.common.errors import UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
-from wavescale.common.resources import cache_folder, memory_budget
+from wavescale.common.resources import memory_budget
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
+from wavescale.jobs.commands.cache import record_use, stores_folder
 from wavescale.jobs.commands.default_store import wanted_components, without_needless_work
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
@@ -55,7 +56,7 @@ def ensure_store(
 
     With `overwrite`, one of other data or settings is replaced, or left for `replacement`.
     """
-    cache = Folder(config.cache or cache_folder() / "stores")
+    cache = stores_folder(config.cache)
     location = config.store or str(cache / partitioning.store_key(source, config, like))
     build = partial(partitioning.build_store, source, config, location, executor, like=like)
     if not (config.overwrite and Folder(location).exists(MANIFEST)):
@@ -97,25 +98,14 @@ def training_store(
     with open_graph(config, executor=executor) as exact:
         source = datasets.compressed(exact, components, config.memory)
         settings = without_needless_work(settings, source)
-        return ensure_store(settings, source, executor, replacement=replacement)
-
-
-def run_store(run: Run, moved_to: str | None, needs_labels: bool) -> Store:
-    """The store that `run` was trained on, with the labels and splits that it had then."""
-    location = moved_to or run.store
-    remedy = "Name its new place with store=, or repeat the train command to make it again."
-    if not Folder(location).exists():
-        raise UserError(f"The store of {run.folder} is not at {location}. {remedy}")
-    store = open_store(location)
-    if store.fingerprint != run.store_fingerprint:
-        raise UserError(f"{location} is not the store that {run.folder} trained on. {remedy}")
-    if needs_labels and run.label_fingerprint not in store.labellings:
-        raise UserError(f"{location} no longer has the labels of {run.folder}. {remedy}")
-    return as_trained(run, store)
+        store = ensure_store(settings, source, executor, replacement=replacement)
+    if not config.store:
+        record_use(store, config.data)
+    return store
 
 
 def own_store(run: Run, moved_to: str | None) -> Store | None:
-    """`run_store` for predicting, or None if that is gone, damaged or replaced."""
+    """The run's store, fit to predict from, or None if that is gone, damaged or replaced."""
     location = moved_to or run.store
     with suppress(UnreadableError):
         if Folder(location).exists(MANIFEST):
@@ -124,14 +114,14 @@ def own_store(run: Run, moved_to: str | None) -> Store | None:
             labelled = labelled or (run.finished and not run.reads_labels)
             projection = store.encoding.get("projection")
             alike = projection in (None, run.encoding.get("projection"))
-            if store.fingerprint == run.store_fingerprint and labelled and alike:
+            if run.trained_on(store) and labelled and alike:
                 return as_trained(run, store)
     return None
 
 
 def as_trained(run: Run, store: Store) -> Store:
     """`store` with the run's labels, if it is the run's own; later commands may have set others."""
-    own = store.fingerprint == run.store_fingerprint and run.label_fingerprint in store.labellings
+    own = run.trained_on(store) and run.label_fingerprint in store.labellings
     return store.with_labels(run.label_fingerprint) if own else store
 
 

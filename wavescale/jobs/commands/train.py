@@ -9,22 +9,12 @@ from wavescale.jobs.commands.default_store import wanted_components
 from wavescale.jobs.commands.earlier_runs import store_of_earlier_release
 from wavescale.jobs.commands.store_replacement import store_for_training
 from wavescale.jobs.config.compose import as_dict, flatten, nested
+from wavescale.jobs.config.paths import with_absolute_paths
 from wavescale.jobs.config.schemas import TrainCommandConfig
 from wavescale.jobs.summary import Summary, readable
 from wavescale.training import RunSpec, train_run
 
 _HEADLINE = ("metric", "valid", "test", "best_epoch", "epochs", "parameters")
-_PATH_KEYS = (
-    "run",
-    "store",
-    "cache",
-    "scratch",
-    "data.root",
-    "data.path",
-    "data.edges",
-    "data.nodes",
-    "data.labels",
-)
 
 
 def run(config: TrainCommandConfig) -> dict[str, Any]:
@@ -53,12 +43,6 @@ def run_spec(config: TrainCommandConfig, store: str) -> RunSpec:
         overwrite=config.overwrite,
         config=_resolved(config),
     )
-
-
-def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
-    """Dotted keys to be saved, with paths that later commands can follow from any folder."""
-    paths = {key for key in _PATH_KEYS if settings.get(key)}
-    return settings | {key: str(Folder(settings[key])) for key in paths}
 
 
 def _resolved(config: TrainCommandConfig) -> dict[str, Any]:

@@ -17,10 +17,11 @@ from wavescale.distributed import open_executor
 from wavescale.jobs.commands import series
 from wavescale.jobs.commands.stores import STORE_KEYS, training_store
 from wavescale.jobs.commands.submission_form import SEARCH_FILE
-from wavescale.jobs.commands.train import run_spec, with_absolute_paths
+from wavescale.jobs.commands.train import run_spec
 from wavescale.jobs.commands.trials import Outcome, Search
 from wavescale.jobs.config import search_spaces
 from wavescale.jobs.config.compose import compose, nested
+from wavescale.jobs.config.paths import with_absolute_paths
 from wavescale.jobs.config.schemas import TrainCommandConfig, TuneConfig
 from wavescale.jobs.config.words import as_words, changed_settings, command_line
 from wavescale.models.config import OwnModelConfig

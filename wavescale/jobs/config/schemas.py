@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wavescale.common.errors import UserError
-from wavescale.common.options import option, require
+from wavescale.common.options import option, require, require_choice
 from wavescale.datasets.config import DataConfig
 from wavescale.distributed.config import ClusterConfig, require_lasting
 from wavescale.models.config import MODELS, ModelConfig
@@ -40,10 +40,6 @@ class GraphConfig(ClusterConfig, StoreConfig):
     @property
     def has_source(self) -> bool:
         return self.data is not None and self.data.name != FROM_STORE
-
-    @property
-    def split(self) -> int:
-        return self.data.split if self.data else 0
 
     @property
     def components(self) -> int | None:
@@ -101,6 +97,10 @@ class TrainCommandConfig(RunConfig):
         if not self.store:
             self.require_source(", or store=DIR")
 
+    @property
+    def split(self) -> int:
+        return self.data.split if self.data else 0
+
 
 @dataclass
 class PredictConfig(RunConfig):
@@ -108,6 +108,8 @@ class PredictConfig(RunConfig):
     out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
     ids: list[str] | None = option(None, "The nodes to predict, as [a,b]; by default all.")
     ids_file: str | None = option(None, "A text file of the nodes to predict, one id a line.")
+    split: str | None = option(None, "The nodes to predict: those of train, valid or test.")
+    labels: bool = option(False, "Add each node's split and true label.")
     top_k: int | None = option(None, "Write only this many likeliest classes of each node.")
     embeddings: bool = option(False, "Add each node's last hidden layer.")
     attention: bool = option(False, "Add each node's attention over the channels.")
@@ -119,6 +121,10 @@ class PredictConfig(RunConfig):
         require("top_k", self.top_k, self.top_k is None or self.top_k >= 1, "at least 1")
         if self.ids is not None and self.ids_file:
             raise UserError("Give ids or ids_file, not both.")
+        if self.split is not None:
+            require_choice("split", self.split, ("train", "valid", "test"))
+            if self.ids is not None or self.ids_file:
+                raise UserError("Give split or the nodes' ids, not both.")
 
 
 @dataclass
@@ -179,11 +185,10 @@ class SubmitConfig:
 
 @dataclass
 class InspectConfig:
-    path: str | None = option(None, "A store or a run; `path=` may be left out.")
+    path: str | None = option(
+        None, "A store, a run or a cache; by default the cache. `path=` may be left out."
+    )
     verify: bool = option(True, "Read every file and compare its checksum.")
-
-    def __post_init__(self) -> None:
-        require_given(self, "path", "DIR")
 
 
 @dataclass
@@ -192,6 +197,7 @@ class ReportConfig:
     model: str | None = option(None, _OWN_MODEL_HELP)
     out: str | None = option(None, "The page to write; by default RUN/report.html.")
     store: str | None = option(None, "The run's store, if it has moved.")
+    cache: str | None = option(None, "Where a lost cached store is rebuilt; by default the run's.")
     overwrite: bool = option(False, "Replace a file at out= that is not a report.")
 
     def __post_init__(self) -> None:
