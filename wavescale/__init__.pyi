@@ -3,6 +3,7 @@ from .common.errors import UserError as UserError
 from .distributed import ray_dataset as ray_dataset
 from .jobs.api import inspect as inspect
 from .jobs.api import leaderboard as leaderboard
+from .jobs.api import load as load
 from .jobs.api import precompute as precompute
 from .jobs.api import predict as predict
 from .jobs.api import report as report

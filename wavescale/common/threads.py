@@ -27,7 +27,7 @@ class _SharedProperty(cached_property[Any]):
 
 
 if TYPE_CHECKING:
-    from functools import cached_property as shared_property  # noqa: F401
+    from functools import cached_property as shared_property
 else:
     shared_property = _SharedProperty
 

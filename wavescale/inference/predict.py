@@ -1,10 +1,11 @@
 """A run's answers for the nodes of a store, as a stream of Arrow batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import require
@@ -16,8 +17,11 @@ from wavescale.inference.halo import ENTRIES_AT_ONCE, ENTRY_BYTES
 from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import driver_budget
 from wavescale.inference.true_labels import TrueLabels
+from wavescale.models.base import NodeModel
+from wavescale.models.objectives import Columns, Objective
 from wavescale.partitioning import StoreConfig, cover_nodes, project_store
 from wavescale.partitioning.feature_pieces import same_encoding
+from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
 from wavescale.store import Store
 from wavescale.store.files import from_matrix
@@ -36,23 +40,23 @@ def predict_rows(
     source: Source | None = None,
     config: StoreConfig | None = None,
     truth: TrueLabels | None = None,
+    explainer: Callable[[Store], Callable[[np.ndarray, Tensor], Columns]] | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Predictions for `nodes`, in their order; by default for the store's targets.
 
     With the `source` that `store` was made from, the default is every node, and rows that the store
     lacks are computed on the way; those come in the store's order, each once. `config` gives
-    `memory` and `scratch`. `truth` adds each node's split and label.
+    `memory` and `scratch`. `truth` adds each node's split and label. `explainer` gives, for a
+    store, further columns from some of its nodes and their scores.
     """
     config, objective = config or StoreConfig(), run.objective
     nodes = None if nodes is None else np.asarray(nodes, np.int64)
     store = as_encoded(run, store, executor, config.memory, config.scratch)
     if nodes is not None and len(nodes) and not 0 <= nodes.min() <= nodes.max() < store.num_nodes:
         raise UserError(f"There is no such node: the graph has 0 to {store.num_nodes - 1:,}.")
-    if top_k is not None:
-        require("top_k", top_k, top_k >= 1, "at least 1")
-        require("top_k", top_k, objective.classifies, "left out for a regression")
-    if attention and not run.model.build().attended:
-        raise UserError(f"model={run.model.config.name} has no attention weights.")
+    check_top_k(objective, top_k)
+    if attention:
+        require_attention(run.model, run.model.build())
     _require_room(run, store, executor, config.memory)
     methods = ("embed",) * embeddings + ("attention",) * attention
     total = len(nodes) if nodes is not None else store.num_nodes if source else len(store.targets)
@@ -60,18 +64,45 @@ def predict_rows(
         for piece, wanted in _pieces(run, store, executor, nodes, source, config):
             inputs = prepare(run, piece, executor, config.memory, config.scratch)
             attended = inputs.trained.build().attended if attention else []
+            explanations = explainer(inputs.store) if explainer else None
             outputs = run_outputs(
                 run, inputs, wanted, executor, config.memory, methods, config.scratch
             )
             for part, (scores, *more) in outputs:
                 known = truth.columns(part) if truth else {}
-                columns = {"id": store.ids(part), **known, **objective.columns(scores, top_k)}
-                if embeddings:
-                    columns["embedding"] = from_matrix(more[0].numpy())
-                for index, channel in enumerate(attended):
-                    columns[f"attention_{channel}"] = pa.array(more[-1][:, index].mean(1).numpy())
+                columns = {"id": store.ids(part), **known}
+                results = dict(zip(methods, more, strict=True))
+                columns |= output_columns(objective, scores, top_k, results, attended)
+                columns |= explanations(part, scores) if explanations else {}
                 progress.advance(len(part))
                 yield pa.record_batch(columns)
+
+
+def check_top_k(objective: Objective, top_k: int | None) -> None:
+    if top_k is not None:
+        require("top_k", top_k, top_k >= 1, "at least 1")
+        require("top_k", top_k, objective.classifies, "left out for a regression")
+
+
+def require_attention(trained: TrainedModel, module: NodeModel) -> None:
+    if not module.attended:
+        raise UserError(f"model={trained.config.name} has no attention weights.")
+
+
+def output_columns(
+    objective: Objective,
+    scores: Tensor,
+    top_k: int | None,
+    results: Mapping[str, Tensor],
+    attended: Sequence[str],
+) -> Columns:
+    """`results` are those of the model's methods `embed` and `attention`, if they are wanted."""
+    columns = objective.columns(scores, top_k)
+    if "embed" in results:
+        columns["embedding"] = from_matrix(results["embed"].numpy())
+    for index, channel in enumerate(attended if "attention" in results else ()):
+        columns[f"attention_{channel}"] = pa.array(results["attention"][:, index].mean(1).numpy())
+    return columns
 
 
 def _require_room(run: Run, store: Store, executor: Executor, memory: str | None) -> None:

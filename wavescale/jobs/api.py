@@ -9,11 +9,17 @@ Each takes the command line's words, keyword settings, or both, and returns what
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from wavescale.common.imports import import_quickly
 from wavescale.common.options import require
 from wavescale.jobs.commands import COMMANDS
 from wavescale.jobs.config.compose import compose, flatten
+
+if TYPE_CHECKING:
+    from wavescale.serving.predictor import Predictor
+
+type Location = str | os.PathLike[str]
 
 
 def _function(name: str) -> Callable[..., dict[str, Any]]:
@@ -50,3 +56,19 @@ report = _function("report")
 def inspect(path: str | os.PathLike[str] | None = None, verify: bool = True) -> dict[str, Any]:
     """Describe and verify a store or a run, or list a cache's stores: by default the usual one."""
     return _function("inspect")(path=path and os.fspath(path), verify=verify)
+
+
+def load(
+    run: Location,
+    model: type | str | None = None,
+    store: Location | None = None,
+    cache: Location | None = None,
+    memory: str | None = None,
+) -> "Predictor":
+    """A finished run, ready to predict and explain stored and new nodes.
+
+    The other arguments are as `predict`'s keys: `store` is the run's own, or a later snapshot's.
+    """
+    folders = (each and os.fspath(each) for each in (store, cache))
+    loader = import_quickly("wavescale.jobs.commands.load")
+    return loader.load(os.fspath(run), model, *folders, memory)

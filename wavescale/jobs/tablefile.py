@@ -95,11 +95,24 @@ def _as_cells(batch: pa.RecordBatch) -> pa.RecordBatch:
         if pa.types.is_fixed_size_list(column.type):
             for index in range(column.type.list_size):
                 cells[f"{name}_{index}"] = _inert(pc.list_element(column, index))
+        elif pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
+            lines = ["; ".join(map(_in_words, own or ())) for own in column.to_pylist()]
+            cells[name] = _inert(pa.array(lines, pa.string()))
         elif pa.types.is_list(column.type):
             cells[name] = _inert(pc.binary_join(column.cast(pa.list_(pa.string())), ";"))
         else:
             cells[name] = _inert(column)
     return pa.record_batch(list(cells.values()), names=_inert(pa.array(list(cells))).to_pylist())
+
+
+def _in_words(record: dict[str, Any]) -> str:
+    """Its values in a row. A flag is shown by its name if it is set."""
+    shown = (
+        f"({key})" if value is True else f"{value:+.3g}" if isinstance(value, float) else str(value)
+        for key, value in record.items()
+        if value is not None and value is not False
+    )
+    return " ".join(shown)
 
 
 def _inert(column: pa.Array) -> pa.Array:

@@ -120,7 +120,9 @@ class FeaturePieces:
             each = self._spill_all(read_rows(self._fragments(), self.spans))
         else:
             degrees = _degrees(store)
-            each = self._spill_all(structural_features(degrees[s.start : s.stop]) for s in self.spans)
+            each = self._spill_all(
+                structural_features(degrees[s.start : s.stop]) for s in self.spans
+            )
         total = sum(each, Moments())
         moments = total.saved() if self.normalize == "standard" else None
         self.attempt.record(f"{self.scope}features", {"tile": self.tile, "moments": moments})

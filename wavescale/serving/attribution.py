@@ -68,7 +68,9 @@ class Attributor:
         model, count = self._model, len(outputs)
         shares = torch.cat([(torch.arange(STEPS) + 0.5) / STEPS, torch.tensor([0.0, 1.0])])
         inputs = [self._read_by(each.module, groups) for each in self._members]
-        ends = [each.module.normalised(*own) for each, own in zip(self._members, inputs, strict=True)]
+        ends = [
+            each.module.normalised(*own) for each, own in zip(self._members, inputs, strict=True)
+        ]
         lines = [
             [
                 start.lerp(end, shares[:, None, None, None]).flatten(0, 1).requires_grad_()

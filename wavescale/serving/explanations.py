@@ -109,14 +109,18 @@ class Explainer:
             numbers["baseline"][rows] = attribution.baseline
             for source, total in found.by_source().items():
                 numbers[f"from_{source}"][rows] = total
-            pairs = zip(found.strongest(count), self._near(subjects, rows, attribution, count), strict=True)
+            pairs = zip(
+                found.strongest(count), self._near(subjects, rows, attribution, count), strict=True
+            )
             for row, pair in zip(rows, pairs, strict=True):
                 reasons[row], neighbours[row] = pair
         score = explained_score(loaded.objective, scores, outputs).double().numpy()
         listed = np.array([sum(each["contribution"] for each in own) for own in reasons])
         task = loaded.objective.task
         offset = np.array(task.offset or [0] * task.outputs)[outputs.numpy()]
-        neighbour = pa.struct({"type": pa.string(), "id": self._id_type, "contribution": pa.float32()})
+        neighbour = pa.struct(
+            {"type": pa.string(), "id": self._id_type, "contribution": pa.float32()}
+        )
         return {
             "explained": pa.array(task.names).take(outputs.numpy()),
             "score": pa.array(score + offset),

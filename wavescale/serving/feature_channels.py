@@ -47,7 +47,9 @@ class FeatureChannels:
         bank = bank_families(store.bank) if schema.links_targets else []
         self._families = [each for each in bank if any(name in wanted for name in each.wanted)]
         # A family of second order starts from one of the first.
-        self._families = bank if any(_signal(each.stored) != "x" for each in self._families) else self._families
+        self._families = (
+            bank if any(_signal(each.stored) != "x" for each in self._families) else self._families
+        )
         self._bands = {BAND_PREFIX + schema.name(path): path for path in schema.bands}
         self._bands = {name: path for name, path in self._bands.items() if name in wanted}
         self._paths = {
@@ -93,7 +95,11 @@ class FeatureChannels:
             if place is None:
                 return None
             values = gathered(kind)[:, place]
-            return values + patch.changes[kind][:, span] if not path and kind in patch.changes else values
+            return (
+                values + patch.changes[kind][:, span]
+                if not path and kind in patch.changes
+                else values
+            )
 
         result = {"x": x[target]}
         for family in self._families:

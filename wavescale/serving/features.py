@@ -99,7 +99,9 @@ class TypeFeatures:
         after = before.copy()
         for part in parts:
             _add_edges(after, first, part, edges[part.role.relation])
-        if self.encoding["normalize"] == "row":  # A stored row no longer says what it was divided by.
+        if (
+            self.encoding["normalize"] == "row"
+        ):  # A stored row no longer says what it was divided by.
             return after[:new], None
         return after[:new], self._projected((after - before)[new:] / deviation, first)
 

@@ -134,7 +134,7 @@ class LabelsNearby:
         tails = {path[at:] for path in paths for at in range(1, len(path))}
         rows = sum(graph.types[graph.near(tail[0])].store.num_nodes for tail in tails)
         seeds = self._seeds(2 * (rows + graph.store.num_nodes))
-        held = {(): seeds.numpy()}
+        held: dict[Path, np.ndarray] = {(): seeds.numpy()}
         if typed := [tail for tail in tails if tail[0].relation >= 0]:
             # A graph of its own, whose buffers go with it.
             walk = cast(TypedGraph, graph.store.graph()).walk(seeds, typed)

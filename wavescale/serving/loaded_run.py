@@ -40,7 +40,9 @@ class LoadedRun:
 
     def __init__(self, run: Run, store: Store, memory: str | None, many_calls: bool) -> None:
         self.run, self.memory, self.objective = run, memory, run.objective
-        self._inputs = prepare(run, as_encoded(run, store, InProcess(), memory, None), InProcess(), memory)
+        self._inputs = prepare(
+            run, as_encoded(run, store, InProcess(), memory, None), InProcess(), memory
+        )
         self.graph = StoredGraph(self._inputs.store, many_calls)
         self.model = LoadedModel(run, self._inputs.trained, self.graph)
         other = run.model_without_labels

@@ -55,7 +55,8 @@ def strongest_neighbours(
             some = _Ties(*(each[span.start : span.stop] for each in ties))
             alone = loaded.channels(_each_alone(loaded, step, some, average[some.rows]))
             moved = sum(
-                np.einsum("nf,nf->n", slopes[name][some.rows], alone[name]) - offsets[name][some.rows]
+                np.einsum("nf,nf->n", slopes[name][some.rows], alone[name])
+                - offsets[name][some.rows]
                 for name in channels
             )
             found[graph.far(step)].append((some.rows, some.nodes, some.shares * moved))
@@ -86,4 +87,6 @@ def _each_alone(loaded: LoadedRun, step: Step, ties: _Ties, x: np.ndarray) -> Pa
     stored = dict.fromkeys(graph.types, ties.nodes[:0]) | {far: ties.nodes}
     entries: Entries = np.arange(count), new[far] + np.arange(count), ties.degrees
     signals = dict.fromkeys(graph.types, x[:0]) | {graph.target: x}
-    return Patch(graph, new, stored, lambda taken: entries if taken == step else NO_ENTRIES, signals)
+    return Patch(
+        graph, new, stored, lambda taken: entries if taken == step else NO_ENTRIES, signals
+    )

@@ -49,7 +49,8 @@ class Patch:
             before = np.zeros(self.size(near), np.float32)
             before[self.new[near] :] = self.graph.edges(step).degree[self.stored[near]]
             sizes = self.new[near], before, self.new[far], self.size(far)
-            self._edges[step] = LocalEdges(*self.entries(step), *sizes)
+            rows, columns, weights = self.entries(step)
+            self._edges[step] = LocalEdges(rows, columns, weights, *sizes)
         return self._edges[step]
 
 
@@ -108,7 +109,10 @@ class PatchMaker:
         if not len(nodes) or (kind in self._x and stored.store.complete):
             return
         if kind in self._x:
-            nodes = nodes[stored.store.nodes.take(stored.store.nodes.searchsorted(nodes), mode="clip") != nodes]
+            nodes = nodes[
+                stored.store.nodes.take(stored.store.nodes.searchsorted(nodes), mode="clip")
+                != nodes
+            ]
         remedy = KEEP_ALL
         if self.graph.store.complete:
             remedy = (
@@ -124,7 +128,9 @@ class PatchMaker:
     def _add_structure(self, patch: Patch) -> None:
         """For a graph without features, whose `x` is made from the degrees."""
         kind, directed = self.graph.target, bool(self.graph.store.bank.directed)
-        degrees = [patch.edges(step).degree for step in (UNDIRECTED, *(INCOMING, OUTGOING) * directed)]
+        degrees = [
+            patch.edges(step).degree for step in (UNDIRECTED, *(INCOMING, OUTGOING) * directed)
+        ]
         x = self.features[kind].stored(structural_features(np.stack(degrees, 1)))
         patch.x[kind], stored = np.split(x, [patch.new[kind]])
         patch.changes[kind] = stored - self._stored_x(kind, patch.stored[kind])

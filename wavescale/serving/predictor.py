@@ -20,14 +20,15 @@ from wavescale.datasets.tables.frames import arrow_nodes, arrow_table
 from wavescale.datasets.tables.ids import id_values
 from wavescale.datasets.tables.layout import Layout
 from wavescale.datasets.tables.reading import Table, plain_values
-from wavescale.inference.predict import check_wanted, output_columns
+from wavescale.inference.predict import check_top_k, output_columns, require_attention
 from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run
 from wavescale.serving.explanations import Explainer, Subjects
 from wavescale.serving.features import TypeFeatures
 from wavescale.serving.loaded_run import LoadedRun
 from wavescale.serving.patch import PatchMaker
-from wavescale.serving.request import Request, RequestReader, edge_forms
+from wavescale.serving.reasons import Reasons
+from wavescale.serving.request import Request, RequestReader
 from wavescale.store import Store
 from wavescale.store.order import unknown_ids
 
@@ -101,7 +102,9 @@ class Predictor:
     ) -> Columns:
         """`methods` are those of the model to report too: `embed` and `attention`."""
         loaded, model = self.loaded, self.loaded.model
-        check_wanted(model.trained, top_k, "attention" in methods and model.module)
+        check_top_k(loaded.objective, top_k)
+        if "attention" in methods:
+            require_attention(model.trained, model.module)
         require("explain", explain, explain is None or explain >= 1, "at least 1")
         with _without_gradients():
             patch = self._patches(request)
@@ -121,11 +124,20 @@ class Predictor:
         with _without_gradients():
             return self._explainer(Subjects.stored(self.loaded, nodes), scores, count, outcome)
 
+    def contributions(self, nodes: np.ndarray) -> list[tuple[np.ndarray, Reasons]]:
+        """All reasons for stored `nodes`, a few rows at a time: see `Explainer.reasons`."""
+        with _without_gradients():
+            scores, explainer = self.loaded.stored_scores(nodes), self._explainer
+            subjects, outputs = Subjects.stored(self.loaded, nodes), explainer.outputs(scores, None)
+            return [
+                (rows, found) for rows, _, found in explainer.reasons(subjects, scores, outputs)
+            ]
+
     def _of_stored(
         self, ids: Any, top_k: int | None, reasons: int | None, outcome: object
     ) -> pa.Table:
         loaded, stored = self.loaded, self.loaded.graph.types[self.loaded.graph.target]
-        check_wanted(loaded.model.trained, top_k, None)
+        check_top_k(loaded.objective, top_k)
         wanted = self._as_ids(ids)
         if (nodes := stored.find(wanted)).min() < 0:
             raise unknown_ids(wanted, np.flatnonzero(nodes < 0), " For new nodes, use predict_new.")
@@ -157,7 +169,7 @@ class Predictor:
     @shared_property
     def features(self) -> dict[str, TypeFeatures]:
         graph = self.loaded.graph
-        return {kind: TypeFeatures(graph, kind, edge_forms(graph)) for kind in graph.types}
+        return {kind: TypeFeatures(graph, kind, self._reader.forms) for kind in graph.types}
 
     @shared_property
     def _reader(self) -> RequestReader:
@@ -174,8 +186,9 @@ class Predictor:
 
 def _maps_to_tables(nodes: Any) -> bool:
     """As opposed to mapping names to columns."""
-    tables = (isinstance(own, Mapping) or hasattr(own, "columns") for own in nodes.values()) if isinstance(nodes, Mapping) else [False]
-    return all(tables)
+    if not isinstance(nodes, Mapping):
+        return False
+    return all(isinstance(own, Mapping) or hasattr(own, "columns") for own in nodes.values())
 
 
 @contextmanager

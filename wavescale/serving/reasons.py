@@ -42,7 +42,9 @@ class _Sums:
 class Reasons:
     """Some nodes' contributions of every topic along every route, which add up to their scores."""
 
-    def __init__(self, routes: Mapping[Route, _Sums], distance: np.ndarray, rest: np.ndarray) -> None:
+    def __init__(
+        self, routes: Mapping[Route, _Sums], distance: np.ndarray, rest: np.ndarray
+    ) -> None:
         """The `routes` account for the `distance` from the baseline, and predictions the `rest`."""
         pooled = np.hstack([route.topics.pool(own.contributions) for route, own in routes.items()])
         # What the few steps of the integral miss is shared out by size.
@@ -83,7 +85,9 @@ class Reasons:
 class Translator:
     def __init__(self, loaded: LoadedRun, features: Mapping[str, TypeFeatures]) -> None:
         graph, self._loaded, self._features = loaded.graph, loaded, features
-        self._topics = {kind: feature_topics(own, graph.schema) for kind, own in features.items()}
+        self._topics = {
+            kind: feature_topics(own, graph.schema, kind) for kind, own in features.items()
+        }
         self._labels = label_topics(loaded.objective.task)
         self._of_features, self._of_labels = loaded.features.reaches, loaded.labels.reaches
         self._kinds = graph.store.kinds

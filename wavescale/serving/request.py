@@ -196,7 +196,9 @@ class RequestReader:
         new = request.nodes[kind].ids if count else None
         nodes = new.find_exactly(ids).astype(np.int64) if new else np.full(len(ids), -1)
         if len(others := np.flatnonzero(nodes < 0)):
-            stored = self.graph.types[kind].find(ids if len(others) == len(ids) else ids.take(others))
+            stored = self.graph.types[kind].find(
+                ids if len(others) == len(ids) else ids.take(others)
+            )
             nodes[others] = np.where(stored < 0, -1, stored + count)
         if new and nodes.min() < 0:
             nodes = np.where(nodes < 0, new.find(ids), nodes)

@@ -58,7 +58,9 @@ class LoadedModel:
         run, size = getattr(self.module, method), SCORED_AT_ONCE["cpu"]
         if len(groups[0]) <= size:
             return run(*groups)
-        return torch.cat([run(*parts) for parts in zip(*(g.split(size) for g in groups), strict=True)])
+        return torch.cat(
+            [run(*parts) for parts in zip(*(g.split(size) for g in groups), strict=True)]
+        )
 
     def at_new(self, method: str, patch: Patch, groups: Sequence[Tensor]) -> Tensor:
         """The same for the new nodes of `patch`, with their neighbours if the model reads those."""

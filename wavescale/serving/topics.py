@@ -28,14 +28,19 @@ type Meaning = tuple[Topic, str | None]
 
 
 class Topics:
-    def __init__(self, meanings: Sequence[Meaning], estimated: np.ndarray | None = None) -> None:
-        """`estimated` marks the features that compression has mixed with others."""
+    def __init__(
+        self, meanings: Sequence[Meaning], estimated: np.ndarray | None = None, kind: str = ""
+    ) -> None:
+        """`estimated` marks what compression has mixed, and `kind` is a type besides the target."""
+        self.kind = kind
         places = {topic: at for at, topic in enumerate(dict.fromkeys(m[0] for m in meanings))}
         self.topics, self._categories = list(places), [category for _, category in meanings]
         owners = np.array([places[topic] for topic, _ in meanings])
         self._order = np.argsort(owners, kind="stable")
         self._starts = np.searchsorted(owners[self._order], np.arange(len(places) + 1))
-        self.estimated = self.pool(np.zeros(len(owners)) if estimated is None else estimated * 1.0) > 0
+        self.estimated = (
+            self.pool(np.zeros(len(owners)) if estimated is None else estimated * 1.0) > 0
+        )
 
     def pool(self, values: np.ndarray) -> np.ndarray:
         """From features to topics, on the last axis."""
@@ -53,10 +58,14 @@ class Topics:
         if not len(present := members[deviations[members] > 0]):
             return column, None, None
         direction = np.sign(contributions[members].sum())
-        return column, self._categories[present[(direction * contributions[present]).argmax()]], "high"
+        return (
+            column,
+            self._categories[present[(direction * contributions[present]).argmax()]],
+            "high",
+        )
 
 
-def feature_topics(features: TypeFeatures, schema: Schema) -> Topics:
+def feature_topics(features: TypeFeatures, schema: Schema, kind: str) -> Topics:
     meanings = [*_of_table(features.own, "x")]
     meanings += [(Topic("(identity)", None, False), None)] * SIGNATURE_COLUMNS * features.signed
     for part in features.parts:
@@ -70,9 +79,8 @@ def feature_topics(features: TypeFeatures, schema: Schema) -> Topics:
             ]
     meanings = meanings or [(Topic("(number of edges)"), None)] * features.width
     projection = features.projection
-    estimated = None if projection is None else abs(projection).max(1) != 1
-    size = [(Topic(SIZE), None)]
-    return Topics([*meanings, *size], None if estimated is None else np.append(estimated, False))
+    estimated = None if projection is None else np.append(abs(projection).max(1) != 1, False)
+    return Topics([*meanings, (Topic(SIZE), None)], estimated, kind * (kind != schema.target))
 
 
 def label_topics(task: Task) -> Topics:

@@ -32,7 +32,7 @@ def refuse_edge_copies(source: TypedSource, config: ColumnsConfig) -> None:
             return
         sampled = checked_rows(labels, WIDEST_CHECKED)
         for end in ends:
-            for side in end.sides:
+            for side in end.role.sides:
                 for find in (_relation, _means):
                     for name, rows, values in find(end, side, labels, sampled):
                         if len(rows) and column_key(name) not in named:

@@ -68,7 +68,9 @@ class Encoder:
         self.starts = np.cumsum([0, *map(column_width, columns)])
         self.scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
         self.others = sorted(set(range(len(columns))) - set(self.scalars))
-        self.texts = {at: TextEncoder(c, caches) for at, c in enumerate(columns) if c["kind"] in TEXTS}
+        self.texts = {
+            at: TextEncoder(c, caches) for at, c in enumerate(columns) if c["kind"] in TEXTS
+        }
         scalars = [columns[at] for at in self.scalars]
         self.fills = np.array([column["fill"] for column in scalars], np.float64)[:, None]
         self.flagged = np.array([column.get("flag", False) for column in scalars], bool)

@@ -1,7 +1,7 @@
 """Where a graph's tables are: named one by one, or in the folder that `data.path` names."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
@@ -31,11 +31,33 @@ def table_locations(
     if not (is_folder(folder) and (edges := _entry(folder, "edges"))):
         raise UserError(f"data.path={folder} has no edges. It must be a folder with {_FORMS}.")
     nodes = _entry(folder, "nodes")
-    if not any(len(_segments(name)) > 1 for name in _tables(edges)):
+    if not _names_relations(edges):
         return str(edges), str(nodes) if nodes else None
     if nodes and not is_folder(nodes):
         raise UserError(f"The edges have types, so {nodes} must be a folder: nodes/TYPE.*.")
     types = _by_key(nodes, _tables(nodes), _stem) if nodes else {}
+    return _by_relation(edges, types), types
+
+
+def added_locations(
+    nodes: str, edges: str | None, types: Collection[str]
+) -> tuple[str | dict[str, str], str | dict[Triple, str] | None]:
+    """Of new nodes and edges: a table each, or folders with one for each of `types` or relation."""
+    by_type = {}
+    if types and any(
+        _stem(name).casefold() in map(str.casefold, types) for name in _tables(Folder(nodes))
+    ):
+        by_type = _by_key(Folder(nodes), _tables(Folder(nodes)), _stem)
+    if edges and _names_relations(Folder(edges)):
+        return by_type or nodes, _by_relation(Folder(edges), types)
+    return by_type or nodes, edges
+
+
+def _names_relations(edges: Folder) -> bool:
+    return any(len(_segments(name)) > 1 for name in _tables(edges))
+
+
+def _by_relation(edges: Folder, types: Iterable[str]) -> dict[Triple, str]:
     spelling = {kind.casefold(): kind for kind in types}
 
     def triple(name: str) -> Triple:
@@ -45,7 +67,7 @@ def table_locations(
         head, tail = (spelling.setdefault(kind.casefold(), kind) for kind in (head, tail))
         return head, "_".join(relation), tail
 
-    return _by_key(edges, _tables(edges), triple), types
+    return _by_key(edges, _tables(edges), triple)
 
 
 def is_folder(folder: Folder) -> bool:

@@ -13,7 +13,7 @@ from wavescale.datasets.tables.reading import Table
 
 VERSION = 1
 """Part of the fingerprints: raise it whenever the same files and encoding give other features."""
-_SURVEY = 4
+_SURVEY = 6
 """Raise it whenever the same files get another encoding or other labels."""
 _IRRELEVANT = ("split", "components", "edges", "nodes", "path", "paths")
 

@@ -1,15 +1,22 @@
 """`wavescale predict`."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
 
 from wavescale.common.cache import diverting_cache
 from wavescale.common.errors import UserError
 from wavescale.common.leftovers import temporary_folder
 from wavescale.common.progress import log
 from wavescale.datasets import SOURCES, DataConfig, Source, compressed_like
+from wavescale.datasets.tables.folder import added_locations
 from wavescale.distributed import open_executor
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
@@ -18,12 +25,14 @@ from wavescale.inference.predict import predict_rows
 from wavescale.inference.true_labels import TrueLabels
 from wavescale.jobs.commands.cache import stores_folder, temporary_store
 from wavescale.jobs.commands.earlier_runs import has_same_labels, is_from_earlier_release
+from wavescale.jobs.commands.load import predictor_of
 from wavescale.jobs.commands.recorded_source import recorded_data
 from wavescale.jobs.commands.run_store import present_store, run_store
 from wavescale.jobs.commands.stores import as_trained, ensure_store, open_graph, own_store
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import PredictConfig
 from wavescale.jobs.tablefile import TableFile
+from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run, open_run
 from wavescale.store import Store, open_store
 
@@ -49,6 +58,8 @@ def run(config: PredictConfig) -> dict[str, Any]:
     with open_executor(config, config.memory, trains=False) as executor, ExitStack() as stack:
         graph = _snapshot if config.has_source else _stored
         store, source = graph(config, run, executor, stack)
+        if config.add_nodes:
+            return {"out": str(file), "rows": file.write([_new_nodes(config, run, store)])}
         nodes, truth = None if ids is None else store.find(ids), None
         if config.split or config.labels:
             truth = TrueLabels.of(run, store, source if config.has_source else None)
@@ -66,8 +77,29 @@ def run(config: PredictConfig) -> dict[str, Any]:
             source=source,
             config=config,
             truth=truth if config.labels else None,
+            explainer=partial(_explainer, config, run) if config.explain else None,
         )
         return {"out": str(file), "rows": file.write(batches)}
+
+
+def _new_nodes(config: PredictConfig, run: Run, store: Store) -> pa.RecordBatch:
+    predictor = predictor_of(run, store, config.memory, many_calls=False)
+    methods = ("embed",) * config.embeddings + ("attention",) * config.attention
+    graph = predictor.loaded.graph
+    nodes, edges = added_locations(
+        str(config.add_nodes), config.add_edges, graph.types if graph.store.types else ()
+    )
+    with temporary_folder(config.scratch) as scratch:
+        request = predictor.reader(scratch)(nodes, edges)
+        wanted = config.top_k, config.explain, config.outcome, methods
+        return pa.record_batch(predictor.answer(request, *wanted))
+
+
+def _explainer(
+    config: PredictConfig, run: Run, store: Store
+) -> Callable[[np.ndarray, Tensor], Columns]:
+    predictor = predictor_of(run, store, config.memory, many_calls=False)
+    return partial(predictor.explanations, count=config.explain or 0, outcome=config.outcome)
 
 
 def _wanted_ids(config: PredictConfig) -> list[str] | None:
@@ -94,7 +126,7 @@ def _stored(
         store = run_store(
             run, needs_labels=labelled, cache=config.cache, config=config, executor=executor
         )
-    if store.complete or config.keep != "all":
+    if store.complete or config.keep != "all" or config.add_nodes:
         return store, None
     if (data := recorded_data(run)) is None:
         raise UserError("The run was trained from a store alone: name its graph with data=.")

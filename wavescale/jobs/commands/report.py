@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wavescale.common.errors import UserError
@@ -9,11 +10,13 @@ from wavescale.common.folders import Folder
 from wavescale.datasets.source import PARTS
 from wavescale.executor import InProcess
 from wavescale.inference.predict import as_encoded
+from wavescale.jobs.commands.load import predictor_of
 from wavescale.jobs.commands.run_store import run_store
 from wavescale.jobs.config.schemas import ReportConfig
 from wavescale.jobs.report import figures
 from wavescale.jobs.report.columns import column_fates
 from wavescale.jobs.report.findings import examine
+from wavescale.jobs.report.importance import Importance, column_importance
 from wavescale.jobs.report.without_graph import score_without_graph
 from wavescale.jobs.summary import shown
 from wavescale.runs.run import REPORT_FILE, REPORT_START, Run, is_report, open_run
@@ -46,6 +49,12 @@ def run(config: ReportConfig) -> dict[str, Any]:
     return {"out": str(folder / name)}
 
 
+def _importance(run: Run, store: Store, nodes: np.ndarray) -> list[Importance]:
+    if not run.model.config.from_store:
+        return []
+    return column_importance(predictor_of(run, store, None, many_calls=False), nodes)
+
+
 def _render(run: Run, store: Store) -> str:
     labels, objective = store.required_labels(), run.model.objective
     parts = {name: objective.examples(labels.part(name, run.split)) for name in PARTS}
@@ -71,6 +80,7 @@ def _render(run: Run, store: Store) -> str:
         task=summarise_task(objective, parts, test=True),
         without_graph=score_without_graph(run, store, parts),
         columns=column_fates(run.encoding),
+        importance=_importance(run, store, parts[findings.part].nodes),
         decision_curves=figures.decision_curves(findings),
         quality=quality,
         curves=figures.learning_curves(run.history, metric, metrics["best_epoch"]),

@@ -113,6 +113,16 @@ class PredictConfig(RunConfig):
     top_k: int | None = option(None, "Write only this many likeliest classes of each node.")
     embeddings: bool = option(False, "Add each node's last hidden layer.")
     attention: bool = option(False, "Add each node's attention over the channels.")
+    explain: int | None = option(None, "Add this many reasons and neighbours for each prediction.")
+    outcome: str | None = option(
+        None, "The class or target to explain; by default the positive or the likeliest one."
+    )
+    add_nodes: str | None = option(
+        None, "Predict the new nodes in this table, or in this folder of TYPE.* tables."
+    )
+    add_edges: str | None = option(
+        None, "Their edges: a table, or a folder of SRC__RELATION__DST.* tables."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,6 +135,17 @@ class PredictConfig(RunConfig):
             require_choice("split", self.split, ("train", "valid", "test"))
             if self.ids is not None or self.ids_file:
                 raise UserError("Give split or the nodes' ids, not both.")
+        require("explain", self.explain, self.explain is None or self.explain >= 1, "at least 1")
+        if self.outcome is not None:
+            require_given(self, "explain", "5")
+        if self.add_edges:
+            require_given(self, "add_nodes", "FILE")
+        picks = self.ids is not None or self.ids_file or self.split or self.labels
+        if self.add_nodes and (picks or self.has_source):
+            raise UserError(
+                "add_nodes= predicts the new nodes beside a store: leave out data=, ids=, "
+                "ids_file=, split= and labels=."
+            )
 
 
 @dataclass
