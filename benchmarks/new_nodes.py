@@ -49,7 +49,9 @@ class Tables:
         touches = {}
         for key, table in self.edges.items():
             ends = [table[at] for at, kind in enumerate(key[::2]) if kind == self.target]
-            touches[key] = np.any([np.zeros(len(table), bool), *(pc.is_in(e, ids) for e in ends)], 0)
+            touches[key] = np.any(
+                [np.zeros(len(table), bool), *(pc.is_in(e, ids) for e in ends)], 0
+            )
         rest = Tables(
             {key: table.filter(~touches[key]) for key, table in self.edges.items()},
             self.nodes | {self.target: own.filter(pc.invert(held))},
@@ -94,7 +96,10 @@ def _from_pyg(folder: Path, scratch: Path) -> Tables:
 def rounds(graph: Tables, share: float) -> Iterator[pa.Array]:
     nodes = graph.nodes[graph.target]
     test = nodes.filter(pc.field("split") == "test")["id"].combine_chunks()
-    test, size = test.take(np.random.default_rng(0).permutation(len(test))), round(share * len(nodes))
+    test, size = (
+        test.take(np.random.default_rng(0).permutation(len(test))),
+        round(share * len(nodes)),
+    )
     return (test[start : start + size] for start in range(0, min(POOLED, len(test)), size))
 
 
@@ -111,7 +116,9 @@ def compare(name: str, shares: list[float], folder: Path) -> None:
     graph, run = read_graph(name, folder), folder / "run"
     keys = {"run": run, "cache": folder / "cache"}
     metric = {"data.metric": "rocauc"} if name == "tolokers" else {}  # That of its authors.
-    trained = wavescale.train(data=graph.split(next(rounds(graph, USUAL_SHARE)))[0].pair, **keys, **metric)
+    trained = wavescale.train(
+        data=graph.split(next(rounds(graph, USUAL_SHARE)))[0].pair, **keys, **metric
+    )
     wavescale.predict(data=graph.pair, out=folder / "whole.parquet", overwrite=True, **keys)
     whole, nodes = parquet.read_table(folder / "whole.parquet"), graph.nodes[graph.target]
     for share in shares:

@@ -107,9 +107,11 @@ class Family:
         exact = np.linalg.lstsq(known.T, powers)[0]
         spectrum = np.cos(np.linspace(0, np.pi / 2, _FREQUENCIES)) ** 2
         gains = np.vander(spectrum, known.shape[1], increasing=True) / _FREQUENCIES**0.5
-        # The stored values' rounding must not be magnified.
+        # The stored values' rounding must not be magnified, and a constant must pass as it is.
+        rounding = _ROUNDING**2 * np.diag(((gains @ known.T) ** 2).sum(0))
+        gains[0] *= _FREQUENCIES
         basis = gains @ known.T
-        gram = basis.T @ basis + _ROUNDING**2 * np.diag((basis**2).sum(0))
+        gram = basis.T @ basis + rounding
         fitted = np.linalg.solve(gram, basis.T @ gains @ powers)
         is_exact = abs(known.T @ exact - powers).max(0, initial=0) < 1e-9
         return np.where(is_exact, exact, fitted).T.astype(np.float32)

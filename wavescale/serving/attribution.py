@@ -1,7 +1,7 @@
 """Integrated gradients (Sundararajan et al., 2017) from an average node to a given one.
 
 The line between them runs after the model's normalisation, whose steps and kinks a few gradients
-would miss. The result is then taken back through it by secants, which is exact.
+would miss. The result is then put in stored units, at each column's typical scale.
 """
 
 from collections.abc import Sequence
@@ -39,6 +39,9 @@ class Attribution(NamedTuple):
     score: np.ndarray
     """From the nodes' own channels, before their neighbours' predictions have a say."""
     terms: list[Term]
+    average_x: np.ndarray
+    deviation_x: np.ndarray
+    """For a model that reads only filters of it."""
 
 
 def explained_score(objective: Objective, scores: Tensor, outputs: Tensor) -> Tensor:
@@ -52,7 +55,8 @@ def explained_score(objective: Objective, scores: Tensor, outputs: Tensor) -> Te
 class Attributor:
     def __init__(self, model: LoadedModel) -> None:
         self._model, nodes = model, model.graph.store.targets
-        sample = model.stored(nodes[:: -(-len(nodes) // _AVERAGED_NODES)])
+        sample = model.stored(nodes := nodes[:: -(-len(nodes) // _AVERAGED_NODES)])
+        self._average_x = model.graph.types[model.graph.target].x(nodes).mean(0)
         module = cast(StoredModel, model.module)
         self._committee = module if isinstance(module, Committee) else None
         members = self._committee.voters if self._committee else [module]
@@ -63,7 +67,7 @@ class Attributor:
         return self._committee.read_by(member, groups) if self._committee else groups
 
     @torch.enable_grad()
-    def __call__(self, groups: Sequence[Tensor], outputs: Tensor) -> Attribution:
+    def __call__(self, groups: Sequence[Tensor], x: np.ndarray, outputs: Tensor) -> Attribution:
         """`outputs` has the class or target to explain for each row."""
         model, count = self._model, len(outputs)
         shares = torch.cat([(torch.arange(STEPS) + 0.5) / STEPS, torch.tensor([0.0, 1.0])])
@@ -92,20 +96,22 @@ class Attributor:
             for term in member.terms(own, end, [next(means) for _ in end])
         ]
         baseline, score = along[STEPS:].detach().numpy()
-        return Attribution(baseline, score, terms)
+        average, first = np.broadcast_to(self._average_x, x.shape), terms[0]
+        if "x" in first.channels:
+            average = first.average[:, first.channels.index("x")]
+        return Attribution(baseline, score, terms, average, x - average)
 
 
 class _Member:
     def __init__(self, module: StoredModel, sample: Sequence[Tensor]) -> None:
-        self.module, self._means = module, [group.mean(0, keepdim=True) for group in sample]
-        self.start = module.normalised(*self._means)
+        self.module, normalised = module, module.normalised(*sample)
+        self.start = [each.mean(0, keepdim=True) for each in normalised]
         normalise = getattr(module, "normalise", None)
         self._equal = normalise if isinstance(normalise, EqualRows) else None
-        if self._equal:
-            # The mean row is short and would be stretched, so directions and lengths are averaged.
-            self._means[0] = (sample[0] / row_lengths(sample[0])).mean(0, keepdim=True)
-            typical = [each.mean(0, keepdim=True) for each in module.normalised(*sample)]
-            self.start = [typical[0], *self.start[1 : len(sample)], *typical[len(sample) :]]
+        self._direction = (sample[0] / row_lengths(sample[0])).mean(0)
+        pairs = zip(sample, normalised, strict=False)
+        gains = (after.std(0, correction=0) / raw.std(0, correction=0) for raw, after in pairs)
+        self._gains = [torch.where(gain.isfinite() & (gain > 0), gain, 1) for gain in gains]
 
     def scores(self, normalised: Sequence[Tensor]) -> Tensor:
         scores = self.module.score(*normalised)
@@ -119,7 +125,7 @@ class _Member:
             sizes = torch.zeros(2, *values.shape[:2])
             if at == 0 and self._equal:
                 lengths, stretch = row_lengths(values), self._equal.stretch
-                average = lengths * self._means[0]
+                average = lengths * self._direction
                 slope = gradients[0] if stretch is None else gradients[0] @ stretch.T
                 slope = slope * self._equal.factor(lengths)
                 # A row of zeros differs from the average direction by no column in particular.
@@ -129,9 +135,8 @@ class _Member:
                     sizes[1] = (ends[-1] - self.start[-1])[..., 0]
                     sizes[0] += gradients[-1][..., 0] * sizes[1]
             else:
-                average = self._means[at].expand_as(values)
-                secant = (ends[at] - self.start[at]) / (values - average)
-                slope = gradients[at] * secant.nan_to_num(0, 0, 0)
+                slope = gradients[at] * self._gains[at]
+                average = values - (ends[at] - self.start[at]) / self._gains[at]
             arrays = (each.numpy() for each in (slope, values - average, average, sizes))
             terms.append(Term(channels, *arrays))
         return terms

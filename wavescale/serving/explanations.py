@@ -33,17 +33,20 @@ class Subjects(NamedTuple):
     """The nodes to be explained."""
 
     shares: Sequence[Share]
+    x: np.ndarray
     degree: np.ndarray
     neighbours: Neighbours
 
     @classmethod
     def stored(cls, loaded: LoadedRun, nodes: np.ndarray) -> "Subjects":
-        degree = loaded.graph.edges(UNDIRECTED).degree[nodes]
-        return cls(loaded.stored_shares(nodes), degree, partial(_of_stored, loaded.graph, nodes))
+        graph = loaded.graph
+        x, degree = graph.types[graph.target].x(nodes), graph.edges(UNDIRECTED).degree[nodes]
+        return cls(loaded.stored_shares(nodes), x, degree, partial(_of_stored, graph, nodes))
 
     @classmethod
     def new(cls, patch: Patch, shares: Sequence[Share]) -> "Subjects":
-        return cls(shares, patch.edges(UNDIRECTED).degree, partial(_of_new, patch))
+        x, degree = patch.x[patch.graph.target], patch.edges(UNDIRECTED).degree
+        return cls(shares, x, degree, partial(_of_new, patch))
 
 
 def _of_stored(
@@ -97,7 +100,8 @@ class Explainer:
                 self._attributors[model] = Attributor(model)
             for span in spans(len(all_rows), size):
                 rows = all_rows[part := slice(span.start, span.stop)]
-                found = self._attributors[model]([group[part] for group in groups], outputs[rows])
+                inputs = [group[part] for group in groups]
+                found = self._attributors[model](inputs, subjects.x[rows], outputs[rows])
                 yield rows, found, self._translate(found, subjects.degree[rows], final[rows])
 
     def __call__(self, subjects: Subjects, scores: Tensor, count: int, outcome: object) -> Columns:

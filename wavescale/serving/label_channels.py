@@ -28,7 +28,6 @@ from wavescale.serving.held_walk import HeldWalk
 from wavescale.serving.patch import Patch
 from wavescale.serving.paths import PathWalk
 from wavescale.serving.stored_graph import UNDIRECTED, StoredGraph, directed_path
-from wavescale.store.mapped_rows import MappedRows
 
 
 class LabelsNearby:
@@ -48,7 +47,6 @@ class LabelsNearby:
             if isinstance(group, LabelChannels | RelayChannel):
                 self._known: KnownLabels = group.known
                 self._add(group, wanted)
-        self._x = MappedRows(graph.store, ["x"])
 
     def _add(self, group: LabelChannels | RelayChannel, wanted: Collection[str]) -> None:
         if isinstance(group, RelayChannel):
@@ -104,7 +102,9 @@ class LabelsNearby:
         kept = np.sqrt(edges.before[edges.new :]) / roots[edges.new :]
         heard = self._walk.powers[1][nodes, : self._known.width] * kept[:, None]
         labels = np.concatenate([first_hop, heard]) / roots[:, None]
-        x = np.concatenate([patch.x[target], self._x(nodes)[:, 0] + patch.changes.get(target, 0)])
+        x = np.concatenate(
+            [patch.x[target], self.graph.types[target].x(nodes) + patch.changes.get(target, 0)]
+        )
         gated = (x[:, :, None] * labels[:, None]).reshape(len(x), -1)
         return edges.mean_at_new(gated) * roots[: edges.new, None]
 

@@ -23,7 +23,7 @@ from wavescale.serving.label_channels import LabelsNearby
 from wavescale.serving.patch import KEEP_ALL, Patch
 from wavescale.serving.scoring import LoadedModel
 from wavescale.serving.smoothing import Smoother
-from wavescale.serving.stored_graph import StoredGraph
+from wavescale.serving.stored_graph import StoredGraph, absent
 from wavescale.store import Store
 
 
@@ -49,7 +49,7 @@ class LoadedRun:
         is_needed = other and other is not self.model.trained
         self._stand_in = LoadedModel(run, other, self.graph) if other and is_needed else None
         self._is_snapshot = not run.has_labels_of(self.graph.store)
-        self._smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
+        self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
         masses = mass_channels(run, self.model.trained)
         self._masses = [
@@ -75,8 +75,8 @@ class LoadedRun:
 
     @shared_property
     def _smoother(self) -> Smoother:
-        assert self._smoothing
-        return Smoother(self.graph, self._inputs, self._smoothing, self.memory, self.reserve)
+        assert self.smoothing
+        return Smoother(self.graph, self._inputs, self.smoothing, self.memory, self.reserve)
 
     def channels(self, patch: Patch) -> Channels:
         return self.features(patch) | self.labels(patch)
@@ -105,15 +105,14 @@ class LoadedRun:
         return shares
 
     def stored_scores(self, nodes: np.ndarray) -> Tensor:
-        if self.model.by_rows and not self._smoothing:
+        if self.model.by_rows and not self.smoothing:
             first, *others = self.stored_shares(nodes)
             return _overridden(_alone(first), others)
         targets = self.graph.store.targets
-        rows = targets.searchsorted(nodes)
-        if len(lacking := nodes[targets.take(rows, mode="clip") != nodes]):
+        if len(lacking := absent(nodes, targets)):
             example = self.graph.store.ids(lacking[:1])[0].as_py()
             raise UserError(f"The store lacks rows that the node {example!r} needs. {KEEP_ALL}")
-        return torch.from_numpy(self._all_scores[rows])
+        return torch.from_numpy(self._all_scores[targets.searchsorted(nodes)])
 
     @shared_property
     def _all_scores(self) -> np.ndarray:
@@ -125,7 +124,7 @@ class LoadedRun:
     def new_scores(self, patch: Patch, shares: Sequence[Share]) -> Tensor:
         model = self.model
         scores = model.restore(model.at_new("forward", patch, shares[0].groups))
-        if self._smoothing:
+        if self.smoothing:
             scores = floored(model.trained, self._calibrate_smoothed(self._smoother(patch, scores)))
         else:
             scores = model.final(scores)

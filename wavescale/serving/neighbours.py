@@ -46,14 +46,14 @@ def strongest_neighbours(
     for channel in slopes:
         if first := reaches[channel].first:
             by_step[first].append(channel)
-    first_term = attribution.terms[0]
-    average = first_term.average[:, first_term.channels.index("x")]
     found = defaultdict(list)
     for step, channels in by_step.items():
         ties = _ties([neighbours(step, row) for row in range(rows)])
         for span in spans(len(ties.rows), _TRIED_AT_ONCE):
             some = _Ties(*(each[span.start : span.stop] for each in ties))
-            alone = loaded.channels(_each_alone(loaded, step, some, average[some.rows]))
+            alone = loaded.channels(
+                _each_alone(loaded, step, some, attribution.average_x[some.rows])
+            )
             moved = sum(
                 np.einsum("nf,nf->n", slopes[name][some.rows], alone[name])
                 - offsets[name][some.rows]

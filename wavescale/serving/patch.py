@@ -15,7 +15,6 @@ from wavescale.partitioning.feature_pieces import structural_features
 from wavescale.serving.features import TypeFeatures
 from wavescale.serving.request import Listed, Request
 from wavescale.serving.stored_graph import INCOMING, OUTGOING, UNDIRECTED, StoredGraph
-from wavescale.store.mapped_rows import MappedRows
 
 type Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Ascending near nodes, far nodes and weights."""
@@ -58,11 +57,6 @@ class PatchMaker:
     def __init__(self, graph: StoredGraph, features: Mapping[str, TypeFeatures]) -> None:
         self.graph, self.features = graph, features
         self._adds = graph.store.manifest["settings"]["data"]["duplicates"] == "sum"
-        self._x = {
-            kind: MappedRows(each.store, each.store.channels[:1])
-            for kind, each in graph.types.items()
-            if each.store.channels
-        }
 
     def __call__(self, request: Request) -> Patch:
         new = {kind: request.count(kind) for kind in self.graph.types}
@@ -86,7 +80,7 @@ class PatchMaker:
     def _stored_x(self, kind: str, nodes: np.ndarray) -> np.ndarray:
         if not len(nodes):
             return np.empty((0, self.features[kind].width), np.float32)
-        return self._x[kind](nodes)[:, 0]
+        return self.graph.types[kind].x(nodes)
 
     def _renumbered(
         self, request: Request, new: dict[str, int]
@@ -105,25 +99,18 @@ class PatchMaker:
         return {kind: nodes[kind][count:] - count for kind, count in new.items()}, edges
 
     def _require_rows(self, kind: str, nodes: np.ndarray) -> None:
-        stored = self.graph.types[kind]
-        if not len(nodes) or (kind in self._x and stored.store.complete):
+        stored, remedy = self.graph.types[kind], KEEP_ALL
+        if not len(lacking := stored.lacking(nodes)):
             return
-        if kind in self._x:
-            nodes = nodes[
-                stored.store.nodes.take(stored.store.nodes.searchsorted(nodes), mode="clip")
-                != nodes
-            ]
-        remedy = KEEP_ALL
         if self.graph.store.complete:
             remedy = (
                 f"It keeps only the types next to {self.graph.target}: leave those edges out, or "
                 "recompute the whole graph with predict data=."
             )
-        if len(nodes):
-            raise UserError(
-                f"{self.graph.store.location} has no row for {len(nodes):,} of the neighbours, such "
-                f"as the {kind} {stored.ids(nodes[:1])[0].as_py()!r}. {remedy}"
-            )
+        raise UserError(
+            f"{self.graph.store.location} has no row for {len(lacking):,} of the neighbours, such "
+            f"as the {kind} {stored.ids(lacking[:1])[0].as_py()!r}. {remedy}"
+        )
 
     def _add_structure(self, patch: Patch) -> None:
         """For a graph without features, whose `x` is made from the degrees."""

@@ -107,7 +107,7 @@ class Predictor:
             require_attention(model.trained, model.module)
         require("explain", explain, explain is None or explain >= 1, "at least 1")
         with _without_gradients():
-            patch = self._patches(request)
+            patch = self.patch(request)
             shares = loaded.new_shares(patch)
             scores = loaded.new_scores(patch, shares)
             more = {name: model.at_new(name, patch, shares[0].groups) for name in methods}
@@ -176,7 +176,7 @@ class Predictor:
         return self.reader()
 
     @shared_property
-    def _patches(self) -> PatchMaker:
+    def patch(self) -> PatchMaker:
         return PatchMaker(self.loaded.graph, self.features)
 
     @shared_property

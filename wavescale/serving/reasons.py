@@ -49,8 +49,8 @@ class Reasons:
         pooled = np.hstack([route.topics.pool(own.contributions) for route, own in routes.items()])
         # What the few steps of the integral miss is shared out by size.
         sizes = abs(pooled).astype(np.float64)
-        missed = (distance - pooled.sum(1, np.float64)) / np.maximum(sizes.sum(1), 1e-300)
-        self.contributions = np.hstack([pooled + sizes * missed[:, None], rest[:, None]])
+        self.missed = (distance - pooled.sum(1, np.float64)) / np.maximum(sizes.sum(1), 1e-300)
+        self.contributions = np.hstack([pooled + sizes * self.missed[:, None], rest[:, None]])
         predictions = _Sums(rest[:, None], rest[:, None])
         self._routes = [*routes.items(), (Route(NEIGHBOURS, None, _PREDICTIONS), predictions)]
         self._starts = np.cumsum([0, *(len(route.topics.topics) for route, _ in self._routes)])
@@ -99,14 +99,13 @@ class Translator:
     def __call__(self, attribution: Attribution, degree: np.ndarray, score: np.ndarray) -> Reasons:
         """`degree` is the nodes' undirected one, and `score` their final one."""
         routes, shares = defaultdict[Route, _Sums](_Sums), self._loaded.features.own_shares(degree)
-        own = None
+        own = attribution.deviation_x
         for term in attribution.terms:
             if "x" in term.channels:  # It begins the terms of each model.
                 own = term.deviation[:, term.channels.index("x")]
             if term.channels[0] in self._of_labels:
                 self._add_labels(routes, term)
             else:
-                assert own is not None
                 self._add_features(routes, term, own, shares)
         before = attribution.score.astype(np.float64)
         is_rounding = abs(score - before) < 1e-4 * (abs(score) + abs(attribution.baseline))

@@ -15,6 +15,7 @@ from wavescale.filters.relations import TypedGraph
 from wavescale.filters.schema import Relation, Schema, Step
 from wavescale.store import Store
 from wavescale.store.files import from_vector, map_table
+from wavescale.store.mapped_rows import MappedRows
 
 UNDIRECTED, OUTGOING, INCOMING = Step(-1, "both"), Step(-1, "forward"), Step(-1, "backward")
 """Steps along all edges among the target's nodes, whatever their relation."""
@@ -37,6 +38,20 @@ class StoredType:
     @shared_property
     def _sources(self) -> np.ndarray:
         return self.store.order.sources()
+
+    @shared_property
+    def _x(self) -> MappedRows:
+        return MappedRows(self.store, self.store.channels[:1])
+
+    def x(self, nodes: np.ndarray) -> np.ndarray:
+        """Their own features, as stored."""
+        return self._x(nodes)[:, 0]
+
+    def lacking(self, nodes: np.ndarray) -> np.ndarray:
+        """Those that have no stored rows."""
+        if not self.store.groups:
+            return nodes
+        return nodes[:0] if self.store.complete else absent(nodes, self.store.nodes)
 
     @property
     def id_type(self) -> pa.DataType:
@@ -120,6 +135,10 @@ class StoredGraph:
         return StoredEdges(
             self.whole.of_step(step)[0], starts[::-1] if step.way == "backward" else starts
         )
+
+
+def absent(nodes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return nodes[ascending.take(ascending.searchsorted(nodes), mode="clip") != nodes]
 
 
 def directed_path(hops: Iterable[str]) -> tuple[Step, ...]:
