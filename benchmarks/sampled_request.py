@@ -12,8 +12,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
-from sampled_sage import NEIGHBOURS, Sage, read_tables
+from pyarrow import parquet
+from sampled_sage import NEIGHBOURS, Sage
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.utils import to_undirected
@@ -28,12 +30,12 @@ DEGREE, REQUESTS = 20, 1000
 
 @torch.inference_mode()
 def main(folder: Path) -> None:
-    x, edges, y, _ = read_tables(folder)
-    edge_index = to_undirected(torch.from_numpy(edges).long(), num_nodes=len(x))
-    data, model = (
-        Data(torch.from_numpy(x), edge_index.flip(0)),
-        Sage(x.shape[1], int(y.max()) + 1).eval(),
-    )
+    table, edges = (parquet.read_table(folder / f"{name}.parquet") for name in ("nodes", "edges"))
+    x = np.stack(table.drop_columns(["id", "label", "split"]).columns, 1)
+    ends = np.stack([pc.index_in(end, table["id"].combine_chunks()) for end in edges.columns])
+    edge_index = to_undirected(torch.from_numpy(ends).long(), num_nodes=len(x))
+    data = Data(torch.from_numpy(x), edge_index.flip(0))
+    model = Sage(x.shape[1], pc.max(table["label"]).as_py() + 1).eval()
     nodes = np.flatnonzero(np.bincount(edge_index[0].numpy()) == DEGREE)
     torch.set_num_threads(1)
     medians = {}

@@ -23,7 +23,7 @@ import torch
 from pyarrow import parquet
 
 import wavescale
-from benchmarks.datafiles import generated, write_parquet
+from benchmarks.datafiles import generated, write_tables
 from benchmarks.harness import WAVESCALE, print_hardware, run_command
 from benchmarks.new_nodes import PLAIN, USUAL_SHARE, Tables
 from benchmarks.results import print_limit, print_ratio, print_result
@@ -38,10 +38,9 @@ def tables(folder: Path) -> list[str]:
 def prepare(folder: Path, scale: float) -> None:
     """The graph `whole`, the `new` hundredth of it, the `rest`, and a run on that."""
     if not (folder / "rest").exists():
-        write_parquet(generated("products", scale), folder / "whole")
+        write_tables(generated("products", scale), folder / "whole")
         edges, nodes = (
-            parquet.read_table(next((folder / "whole").glob(f"{name}*")))
-            for name in ("edges", "nodes")
+            parquet.read_table(folder / "whole" / f"{name}.parquet") for name in ("edges", "nodes")
         )
         test = nodes.filter(pc.field("split") == "test")["id"].to_numpy()
         ids = np.random.default_rng(0).choice(test, round(USUAL_SHARE * len(nodes)), replace=False)
