@@ -197,6 +197,22 @@ def test_an_edge_column_that_copies_a_label_is_refused(tmp_path):
     precompute(tmp_path, "data.ignored_columns=[segment]", data=graph)
 
 
+@pytest.mark.parametrize("copy", ["class", "indicators", "quantity"])
+def test_an_edge_attr_that_copies_a_label_is_refused(tmp_path, copy):
+    torch.manual_seed(0)
+    data, noise = HeteroData(), torch.randn(900, 1)
+    data["user"].x = torch.randn(300, 2)
+    y = data["user"].y = torch.randn(300) if copy == "quantity" else torch.randint(3, (300,))
+    buyers, _ = data[BUYS].edge_index = torch.randint(300, (2, 900))
+    data[BUYS].edge_attr = noise
+    precompute(tmp_path / "innocent", data=data)
+    columns = torch.eye(3)[y] if copy == "indicators" else y[:, None]
+    data[BUYS].edge_attr = torch.hstack([noise, columns[buyers]])
+    with pytest.raises(UserError, match=r"buys.edge_attr\[:, 1\] copies the label"):
+        precompute(tmp_path / "refused", data=data)
+    precompute(tmp_path / "vouched", "data.feature_columns=[edge_attr]", data=data)
+
+
 def test_a_type_column_or_a_quantity_that_copies_a_label_is_refused(tmp_path):
     edges, nodes = shop(300)
     follows, users = edges[FOLLOWS], nodes["user"]

@@ -14,11 +14,14 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.pyg import DataSource, attribute_rows, listed_edges
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
+from wavescale.datasets.spread import WIDEST_CHECKED
+from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
 from wavescale.datasets.typed.links import Links
 from wavescale.datasets.typed.matching import choose_target
 from wavescale.datasets.typed.source import TypedSource
 
 _OF_THE_TARGET = ("y", "train_mask", "val_mask", "valid_mask", "test_mask")
+_REMEDIES = "take it out, or set data.feature_columns=[edge_attr]"
 
 
 def from_hetero_data(
@@ -46,7 +49,10 @@ def from_hetero_data(
     for triple in data.edge_types:
         with _naming(f"edge type {triple}"):
             links.append(_ArrayLinks(triple, data[triple], counts))
-    return TypedSource(config, nodes, links, memory, encoding)
+    source = TypedSource(config, nodes, links, memory, encoding)
+    if not (config.snapshot or "edge_attr" in (getattr(config, "feature_columns", None) or ())):
+        refuse_edge_copies(source, (), lambda _: _REMEDIES)
+    return source
 
 
 def _node_counts(data: Any) -> dict[str, int]:
@@ -85,7 +91,10 @@ class _ArrayLinks(Links):
 
     @property
     def feature_names(self) -> list[str]:
-        return ["edge_attr"] * self._features.shape[1]
+        """A narrow `edge_attr` may be unrelated columns side by side."""
+        if (width := self._features.shape[1]) > WIDEST_CHECKED:
+            return [f"{self.name}.edge_attr"] * width
+        return [f"{self.name}.edge_attr[:, {at}]" for at in range(width)]
 
     def fingerprint(self) -> str:
         return digest(*self._edges, self._features)

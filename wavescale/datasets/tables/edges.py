@@ -95,10 +95,6 @@ class EdgeTable(Links):
         return self._types["name"] if self._types else None
 
     @property
-    def is_plain(self) -> bool:
-        return not (self._types or self.feature_names)
-
-    @property
     def content(self) -> list[Any]:
         """What identifies the edges."""
         return self._summary["content"]

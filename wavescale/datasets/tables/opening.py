@@ -12,14 +12,15 @@ from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.source import Source
-from wavescale.datasets.tables.edge_leaks import refuse_edge_copies
 from wavescale.datasets.tables.edges import PLAIN, EdgeTable
 from wavescale.datasets.tables.folder import Triple
 from wavescale.datasets.tables.ids import IdIndex, distinct_ids
 from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.leaks import remedies
 from wavescale.datasets.tables.nodes import LabelColumns, NodeTable
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.source import TableSource
+from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
 from wavescale.datasets.typed.matching import TYPED, choose_target, given_to_links, given_to_nodes
 from wavescale.datasets.typed.source import TypedSource
 from wavescale.executor import Executor, InProcess
@@ -68,7 +69,10 @@ def open_tables(
     if not is_typed and links[0].is_plain:
         return TableSource(sources[target], links[0])
     source = TypedSource(config, sources, links, memory, encoding)
-    refuse_edge_copies(source, config)
+    if not config.snapshot:
+        named = (*(config.feature_columns or ()), config.type_column or "")
+        exempt = {found for each in links for found in map(each.table.find, named) if found}
+        refuse_edge_copies(source, exempt, remedies)
     return source
 
 

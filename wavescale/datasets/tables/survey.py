@@ -10,6 +10,7 @@ import pyarrow as pa
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
 from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.copies import checked_rows
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.free_text.prose import SAMPLE, looks_like_prose
 from wavescale.datasets.moments import Moments
@@ -27,7 +28,7 @@ from wavescale.datasets.tables.cells import (
     words,
 )
 from wavescale.datasets.tables.encoder import DAY, WEEK, Column, value_width
-from wavescale.datasets.tables.leaks import checked_rows, refuse_copies
+from wavescale.datasets.tables.leaks import refuse_copies
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.scaling import fit_curve
 from wavescale.datasets.tables.sparse_cells import holds_sparse

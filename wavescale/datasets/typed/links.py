@@ -51,6 +51,15 @@ class Links(ABC):
         """For each feature of an edge, the column that it comes from."""
         return []
 
+    @property
+    def type_column(self) -> str | None:
+        """The column that gives the relations."""
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.type_column or self.feature_names)
+
     @abstractmethod
     def fingerprint(self) -> str: ...
 
