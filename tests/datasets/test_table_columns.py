@@ -308,3 +308,16 @@ def test_any_arrow_type_gives_a_graph_or_a_message(name):
             assert np.isfinite(features(*changed)).all()
         except UserError as error:
             assert "Row 1 of" in str(error)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("filled", [0.02, 1, np.repeat([0.02, 1], 10)[:, None]])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_wide_list_is_filled_with_its_means(dtype, filled, has_gaps):
+    random = np.random.default_rng(0)
+    values = (random.lognormal(size=(20, 300)) * (random.random((20, 300)) < filled)).astype(dtype)
+    values[4, :2] = np.nan if has_gaps else 0
+    (column,) = wrap({"v": list(values)}).encoding()["columns"]
+    # To the bit, since the encoding is part of a store's fingerprint.
+    means, tolerance = np.nanmean(values.astype(float), 0), 1e-12 * has_gaps
+    np.testing.assert_allclose(column["fill"], means, rtol=tolerance)

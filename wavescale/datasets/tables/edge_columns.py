@@ -4,11 +4,11 @@ import re
 
 from wavescale.common.errors import UserError
 from wavescale.datasets.config import ColumnsConfig
-from wavescale.datasets.tables.cells import word_key, words
 from wavescale.datasets.tables.encoder import Column, column_width
 from wavescale.datasets.tables.leaks import names_a_split
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.split_columns import split_columns
+from wavescale.datasets.tables.survey import count_words
 
 MOST_VALUES = 64
 _TYPE_NAMES = ("type", "relation")
@@ -33,27 +33,17 @@ def type_column(table: Table, taken: list[str], config: ColumnsConfig) -> Column
     else:
         names = [table.find(config.type_column)] if config.type_column else []
     for name in filter(None, names):
-        values = _values(table, name, config.match_case)
-        if 1 < len(values) <= MOST_VALUES:
-            categories = sorted(values - {""})
-            column = {"name": name, "categories": categories, "match_case": config.match_case}
-            return column | {"flag": "" in values}
-        if config.type_column and len(values) > MOST_VALUES:
+        counts = count_words(table, [name], config.match_case, MOST_VALUES)[name]
+        has_empty = len(counts) <= MOST_VALUES and counts.total() < table.count_rows()
+        if 1 < (values := len(counts) + has_empty) <= MOST_VALUES:
+            column = {"name": name, "categories": sorted(counts), "match_case": config.match_case}
+            return column | {"flag": has_empty}
+        if config.type_column and values > MOST_VALUES:
             raise UserError(
                 f"data.type_column={name} has over {MOST_VALUES} values in {table.name}. Merge the "
                 "rare ones, or leave the key out to read the column as a feature."
             )
     return None
-
-
-def _values(table: Table, name: str, match_case: bool) -> set[str]:
-    found: set[str] = set()
-    for distinct, which in table.map(lambda batch: words(batch[0]), [name]):
-        found |= {word_key(word, match_case) for word in distinct}
-        found |= {""} if which.min() < 0 else set()
-        if len(found) > MOST_VALUES:
-            break
-    return found
 
 
 def feature_candidates(table: Table, taken: list[str], config: ColumnsConfig) -> list[str]:

@@ -15,7 +15,7 @@ from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.free_text.prose import SAMPLE, looks_like_prose
 from wavescale.datasets.moments import Moments
 from wavescale.datasets.source import Labels
-from wavescale.datasets.sparse_rows import Csr, joined
+from wavescale.datasets.sparse_rows import Csr, Rows, joined, to_dense
 from wavescale.datasets.spread import WIDEST_CHECKED, float16_blurs, sampled_rows
 from wavescale.datasets.tables.cells import (
     Cells,
@@ -85,7 +85,7 @@ def fit(
     id_like = {name for name in guesses if _ID_NAME.search(name) and not tallies[name].fractions}
     id_like = {name for name in id_like if guesses[name]["kind"] != "time"}
     counted = textual | id_like if config.feature_columns is None else textual
-    counts = _count_words(table, sorted(counted - as_text), config.match_case)
+    counts = count_words(table, sorted(counted - as_text), config.match_case)
     if config.text_columns is None:
         as_text = {name for name in textual - forced if _is_prose(table, name, counts[name])}
     columns, among_sampled = [], np.searchsorted(sampled, usual) if compared else slice(None)
@@ -245,16 +245,18 @@ def _is_unique(counts: Counter[str], textual: bool) -> bool:
     return textual and (distinct > MAX_DISTINCT or distinct > max(20, total / 2))
 
 
-def _count_words(table: Table, names: list[str], match_case: bool) -> dict[str, Counter[str]]:
-    """How often each value occurs, until a column has too many to be categories."""
+def count_words(
+    table: Table, names: list[str], match_case: bool, most: int = MAX_DISTINCT
+) -> dict[str, Counter[str]]:
+    """How often each value occurs, until a column has more than `most`."""
     counts: dict[str, Counter[str]] = {name: Counter() for name in names}
     for batch in table.map(list, names):
         for cells in batch:
-            if len(found := counts[cells.name]) <= MAX_DISTINCT and not is_list(cells.values):
+            if len(found := counts[cells.name]) <= most and not is_list(cells.values):
                 distinct, which = words(cells)
                 for word, count in zip(distinct, np.bincount(which + 1)[1:].tolist(), strict=True):
                     found[word_key(word, match_case)] += count
-        if all(len(found) > MAX_DISTINCT for found in counts.values()):
+        if all(len(found) > most for found in counts.values()):
             break
     return counts
 
@@ -269,15 +271,14 @@ def _category_column(name: str, counts: Counter[str], match_case: bool) -> Colum
     }
 
 
-def _numeric_column(guess: Column, tally: Tally, sample: np.ndarray, standard: bool) -> Column:
+def _numeric_column(guess: Column, tally: Tally, sample: Rows, standard: bool) -> Column:
     if tally.problem:
         raise tally.problem
+    if guess["kind"] == "list":
+        return guess | {"fill": _means(sample).tolist(), "centre": 0, "scale": 1}
     known = ~np.isnan(sample)
-    if guess["kind"] in ("list", "number"):
-        means = sample.mean(0) if known.all() else Moments.of(sample, known).mean
-        if guess["kind"] == "list":
-            return guess | {"fill": means.tolist(), "centre": 0, "scale": 1}
-        mean = means.item() if known.any() else tally.low
+    if guess["kind"] == "number":
+        mean = _means(sample).item() if known.any() else tally.low
         # The exact moments come later, from float32, which must not round a large mean first.
         centre = float(np.median(sample[known])) if standard and known.any() else 0
         return guess | {"fill": mean, "centre": centre, "scale": 1}
@@ -287,6 +288,14 @@ def _numeric_column(guess: Column, tally: Tally, sample: np.ndarray, standard: b
     if guess["kind"] == "time":
         column["cycles"] = [WEEK, DAY] if (sample[known] % DAY).any() else [WEEK]
     return column
+
+
+def _means(sample: Rows) -> np.ndarray:
+    """Of each column's known values. Both forms add in the same order."""
+    if not (isinstance(sample, np.ndarray) or np.isnan(sample.data).any()):
+        return np.bincount(sample.indices, sample.data, sample.shape[1]) / sample.shape[0]
+    dense = to_dense(sample).astype(np.float64, copy=False)
+    return dense.mean(0) if (known := ~np.isnan(dense)).all() else Moments.of(dense, known).mean
 
 
 def _refuse_unused(table: Table, named: dict[str, str]) -> None:

@@ -17,7 +17,8 @@ from wavescale.common.errors import UserError
 from wavescale.common.progress import Progress
 from wavescale.common.spans import spans
 from wavescale.datasets.sharing import repays_sharing, share
-from wavescale.datasets.sparse_rows import Csr, held_bytes, to_csr
+from wavescale.datasets.sparse_rows import Csr, Rows, compact, held_bytes, joined, to_csr
+from wavescale.datasets.spread import WIDEST_CHECKED
 from wavescale.datasets.tables.cells import (
     Cells,
     as_text,
@@ -48,6 +49,8 @@ _LARGEST = {"curve": 1e307, "time": 1e307}
 """Other kinds reach float32 as they are."""
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _LONG_LIST = 128
+_WIDE_SURCHARGE = 3
+"""Wide lists go in smaller batches, whose memory is reused and not mapped anew."""
 _KEPT_SHARE = 0.05
 """Of `memory=`, for the sparse vectors of all columns."""
 
@@ -56,8 +59,8 @@ _KEPT_SHARE = 0.05
 class Tally:
     """What is known of a column. Its values are numbers, seconds, categories' codes or hashes."""
 
-    sample: np.ndarray
-    """float64 [the sampled rows, the numbers in a cell]; NaN where missing."""
+    sample: Rows
+    """[the sampled rows, the numbers in a cell]; NaN where missing. Dense float64 unless wide."""
     hasher: Any = field(default_factory=xxhash.xxh3_128)
     digest: str = ""
     """Takes the place of `hasher` at the end."""
@@ -119,7 +122,14 @@ def _tally(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tal
     singles = sorted(set(range(len(columns))) - set(scalars))
     groups = [*[scalars] * bool(scalars), *([at] for at in singles)]
     limits = np.array([_LARGEST.get(column["kind"], _LARGEST_FLOAT32) for column in columns])
-    samples = [np.empty((len(g), len(sampled), value_width(columns[g[0]]))) for g in groups]
+    # A dense sample of a bag of words would take longer to allocate than the column to read.
+    wide: dict[int, list[Rows]] = {
+        at: [] for at in singles if value_width(columns[at]) > WIDEST_CHECKED
+    }
+    samples = [
+        np.empty((len(g), 0 if g[0] in wide else len(sampled), value_width(columns[g[0]])))
+        for g in groups
+    ]
     found = {
         at: own for g, s in zip(groups, samples, strict=True) for at, own in zip(g, s, strict=True)
     }
@@ -131,14 +141,18 @@ def _tally(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tal
         return [_block(batch, columns[g[0]], g, limits[g]) for g in groups]
 
     names, cells, start = [c["name"] for c in columns], sum(map(batch_width, columns)), 0
+    cells += _WIDE_SURCHARGE * sum(value_width(columns[at]) for at in wide)
     room = _KEPT_SHARE * table.memory
     with Progress(_CHECKING, table.count_rows(), "row") as progress:
         for blocks in table.map(work, names, cells):
             rows = blocks[0].values.shape[1]
             inside = slice(*np.searchsorted(sampled, [start, start + rows]))
             for block, sample in zip(blocks, samples, strict=True):
-                members = block.members
-                sample[:, inside] = block.values[:, sampled[inside] - start]
+                members, values = block.members, block.values[:, sampled[inside] - start]
+                if members[0] in wide:
+                    wide[members[0]].append(compact(values[0]))
+                else:
+                    sample[:, inside] = values
                 empty[members] += block.empty
                 fractions[members] |= block.fractions
                 low[members] = np.fmin(low[members], block.low)
@@ -149,6 +163,8 @@ def _tally(table: Table, columns: list[Column], sampled: np.ndarray) -> list[Tal
             progress.advance(rows)
     for at, tally in enumerate(tallies):
         tally.empty, tally.fractions = int(empty[at]), bool(fractions[at])
+        if parts := wide.get(at):
+            tally.sample = joined(parts, axis=0)
         tally.low, tally.high = float(low[at]), float(high[at])
         tally.digest, tally.hasher = tally.hasher.hexdigest(), None
     return tallies
