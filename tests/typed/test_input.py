@@ -24,6 +24,8 @@ from tests.typed.shop import (
     with_column,
 )
 from wavescale.common.errors import UserError
+from wavescale.datasets.tables.edges import EdgeTable
+from wavescale.datasets.typed import source
 
 GRAPH = EDGES, NODES = shop(60)
 
@@ -31,6 +33,21 @@ GRAPH = EDGES, NODES = shop(60)
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     return precompute(tmp_path_factory.mktemp("clean"), data=GRAPH)
+
+
+def test_edges_that_fit_are_read_once_and_give_the_same(clean, tmp_path, monkeypatch):
+    rows, plain = [], EdgeTable._edges_in
+
+    def counted(table, batch):
+        rows.append(len(batch[0].values))
+        return plain(table, batch)
+
+    monkeypatch.setattr(EdgeTable, "_edges_in", counted)
+    precompute(tmp_path / "kept", data=GRAPH)
+    assert sum(rows) == (edges := sum(map(len, EDGES.values())))
+    monkeypatch.setattr(source, "_MOST_KEPT", 0)
+    assert_same(precompute(tmp_path / "streamed", data=GRAPH), clean)
+    assert sum(rows) >= 3 * edges
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "csv.gz"])

@@ -10,6 +10,8 @@ import numpy as np
 from wavescale.common.errors import UserError
 from wavescale.common.spans import spans
 
+_COPIED_EDGES = 1 << 20
+
 
 class Edges(NamedTuple):
     """Edges as listed: int32 ends known to be nodes, float32 weights finite and positive."""
@@ -37,6 +39,15 @@ def read_edges(fragments: Sequence[Fragment[Edges]], spans: Sequence[range]) -> 
     batches = _batches(fragments, spans, lambda edges: [a for a in edges if a is not None])
     for src, dst, *weight in _recut(batches, spans):
         yield Edges(src, dst, weight[0] if weight else None)
+
+
+def edge_copies(edges: Edges, span: range) -> Iterator[Edges]:
+    """Reads a fragment of edges that are in memory."""
+    for part in spans(len(span), _COPIED_EDGES):
+        rows, (src, dst, weight) = slice(span[part.start], span.start + part.stop), edges
+        yield Edges(
+            src[rows].copy(), dst[rows].copy(), None if weight is None else weight[rows].copy()
+        )
 
 
 def read_rows(

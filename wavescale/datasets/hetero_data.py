@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from wavescale.common.spans import spans
 from wavescale.datasets.checks import checked_features
 from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.fragments import Edges, Fragment, edge_copies
 from wavescale.datasets.pyg import DataSource, attribute_rows, listed_edges
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
 from wavescale.datasets.spread import WIDEST_CHECKED
@@ -100,13 +101,7 @@ class _ArrayLinks(Links):
         return digest(*self._edges, self._features)
 
     def fragments(self, size: int) -> list[Fragment[Edges]]:
-        return [Fragment(range(self.count), self._batches)]
-
-    def _batches(self) -> Iterator[Edges]:
-        for span in spans(self.count, BATCH_CELLS):
-            src, dst, weight = self._edges
-            rows = slice(span.start, span.stop)
-            yield Edges(src[rows], dst[rows], None if weight is None else weight[rows])
+        return [Fragment(span := range(self.count), partial(edge_copies, self._edges, span))]
 
     def feature_batches(self) -> Iterator[Rows]:
         rows = spans(self.count, max(BATCH_CELLS // self._features.shape[1], 1))

@@ -1,7 +1,7 @@
 """One pass over a table of edges: what meets at each node, and how the edges are listed."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,11 @@ from wavescale.common.errors import NoRoomError
 from wavescale.common.options import listing
 from wavescale.common.progress import Progress
 from wavescale.datasets.fingerprints import remembered
-from wavescale.datasets.fragments import Edges
+from wavescale.datasets.fragments import Edges, Fragment, edge_copies, read_edges
 from wavescale.datasets.sparse_rows import Csr, held_bytes, to_csr
 from wavescale.datasets.typed.links import Links
 
+EDGE_BYTES = 12
 _PIECE = 1 << 20
 _MEMORY_SHARE = 0.1
 """Of `memory=`, for one table's means. Adding them up takes several times as much."""
@@ -26,8 +27,10 @@ class _Counts(NamedTuple):
 
 
 class Census:
-    def __init__(self, links: Links, memory: int) -> None:
-        self.links, self._memory = links, memory
+    def __init__(self, links: Links, memory: int, keeps: bool = False) -> None:
+        """With `keeps`, the edges stay in memory once they are counted."""
+        self.links, self._memory, self._keeps = links, memory, keeps
+        self._kept: Edges | None = None
         self.nodes = len(links.relations) * links.span
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,16 +45,26 @@ class Census:
     @property
     def working_bytes(self) -> int:
         means = 24 * len(self.links.feature_names) * min(self.nodes, self.links.count)
-        return 8 * self.nodes + min(means, int(_MEMORY_SHARE * self._memory))
+        kept = self._keeps * EDGE_BYTES * self.links.count
+        return 8 * self.nodes + kept + min(means, int(_MEMORY_SHARE * self._memory))
 
     @property
     def degrees(self) -> np.ndarray:
         return self._counts.degrees
 
+    def fragments(self, size: int) -> list[Fragment[Edges]]:
+        """Those of the links, cut alike whether they are read from memory or not."""
+        fragments = self.links.fragments(size)
+        if self._kept is None:
+            return fragments
+        return [Fragment(f.span, partial(edge_copies, self._kept, f.span)) for f in fragments]
+
     @cached_property
     def _counts(self) -> _Counts:
         links, degrees = self.links, np.zeros((2, self.nodes), np.int32)
         sums = np.zeros((2, len(links.relations)), np.uint64)
+        if self._keeps and links.count:
+            (self._kept,) = read_edges(links.fragments(_PIECE), [range(links.count)])
         with Progress(f"Counting {links.name} edges", links.count, "edge") as progress:
             for src, dst, weight in self._edges():
                 relation, start = np.divmod(src, links.span)
@@ -96,7 +109,7 @@ class Census:
         return sums
 
     def _edges(self) -> Iterator[Edges]:
-        return (edges for each in self.links.fragments(_PIECE) for edges in each.read())
+        return (edges for each in self.fragments(_PIECE) for edges in each.read())
 
     def _described_edges(self) -> Iterator[tuple[np.ndarray, Any]]:
         """The ends [2, rows] of each batch of features."""

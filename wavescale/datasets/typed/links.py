@@ -1,11 +1,8 @@
 """The edges from one node type to another, whichever format they came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment
@@ -76,24 +73,3 @@ class Links(ABC):
 
     def working_bytes(self) -> int:
         return 0
-
-
-def chained(
-    parts: Iterable[tuple[Links, Callable[[Edges], Edges]]], size: int, weighted: bool
-) -> list[Fragment[Edges]]:
-    """The edges of several tables in a row, each renumbered by its picklable function."""
-    fragments, start = [], 0
-    for links, renumber in parts:
-        for fragment in links.fragments(size):
-            span = range(start + fragment.span.start, start + fragment.span.stop)
-            fragments.append(Fragment(span, partial(_read, fragment, renumber, weighted)))
-        start += links.count
-    return fragments
-
-
-def _read(
-    fragment: Fragment[Edges], renumber: Callable[[Edges], Edges], weighted: bool
-) -> Iterator[Edges]:
-    for src, dst, weight in map(renumber, fragment.read()):
-        lacking = weighted and weight is None
-        yield Edges(src, dst, np.ones(len(src), np.float32) if lacking else weight)

@@ -1,6 +1,6 @@
 """Node types and tables of edges as one source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -16,9 +16,9 @@ from wavescale.datasets.delegating import Delegating
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.source import GraphShape, Related, Source
-from wavescale.datasets.typed.census import Census
+from wavescale.datasets.typed.census import EDGE_BYTES, Census
 from wavescale.datasets.typed.end_features import End, WithEnds, identity_of
-from wavescale.datasets.typed.links import Links, chained
+from wavescale.datasets.typed.links import Links
 from wavescale.datasets.typed.matching import TYPED, like_run, without_mirrors
 from wavescale.filters.path_budget import with_paths
 from wavescale.filters.schema import Relation, Schema
@@ -26,6 +26,8 @@ from wavescale.filters.schema import Relation, Schema
 MOST_TYPES, MOST_RELATIONS = 64, 256
 _FEW_RELATIONS = 8
 """With more, edges out and in are not counted apart: every channel repeats those columns."""
+_KEPT_SHARE, _MOST_KEPT = 0.02, 1 << 27
+"""Of `memory=`, and in bytes, for edges that are read once. More are left to the workers."""
 
 
 class TypedSource(WithEnds):
@@ -41,12 +43,15 @@ class TypedSource(WithEnds):
     ) -> None:
         """The target comes first in `nodes`. `encoding` is that of a run's graph."""
         _check_size(nodes, links)
+        keeps = EDGE_BYTES * sum(each.count for each in links) <= min(
+            _KEPT_SHARE * memory, _MOST_KEPT
+        )
         if encoding is None:
-            self.censuses = without_mirrors([Census(each, memory) for each in links])
+            self.censuses = without_mirrors([Census(each, memory, keeps) for each in links])
             schema = _planned(nodes, self.censuses, config.paths)
         else:
             schema, links = Schema.load(encoding[TYPED]["schema"]), like_run(encoding, nodes, links)
-            self.censuses = [Census(each, memory) for each in links]
+            self.censuses = [Census(each, memory, keeps) for each in links]
         self.schema, self._links = schema, [census.links for census in self.censuses]
         self._nodes = {kind: nodes[kind] for kind in schema.types}
         prints = [each.graph_fingerprint() for each in self._nodes.values()]
@@ -59,21 +64,23 @@ class TypedSource(WithEnds):
                 for kind in others
                 for own in [nodes[kind]]
             }
-            self.related = Related(schema, _SideBySide(self, self._links), types, config.components)
+            self.related = Related(
+                schema, _SideBySide(self, self.censuses), types, config.components
+            )
 
     @property
-    def _among_targets(self) -> list[Links]:
-        return [each for each in self._links if each.head == each.tail == self.schema.target]
+    def _among_targets(self) -> list[Census]:
+        return [c for c in self.censuses if c.links.head == c.links.tail == self.schema.target]
 
     @property
     def shape(self) -> GraphShape:
-        own = self._among_targets
+        own = [each.links for each in self._among_targets]
         edges, weighted = sum(each.count for each in own), any(each.weighted for each in own)
         return replace(super().shape, edges=edges, weighted=weighted)
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
-        parts = [(each, partial(_overlaid, each.span)) for each in self._among_targets]
-        return chained(parts, size, self.shape.weighted)
+        parts = [(each, partial(_overlaid, each.links.span)) for each in self._among_targets]
+        return _chained(parts, size, self.shape.weighted)
 
     def files(self) -> list[File]:
         return [*self.inner.files(), *(file for each in self._links for file in each.files)]
@@ -98,10 +105,10 @@ class TypedSource(WithEnds):
 class _SideBySide(Delegating):
     """All relations as one plain graph, in which each has nodes of its own."""
 
-    def __init__(self, source: Source, links: Sequence[Links]) -> None:
+    def __init__(self, source: Source, censuses: Sequence[Census]) -> None:
         super().__init__(source)
-        self._links = links
-        self._starts = [0, *accumulate(len(each.relations) * each.span for each in links)]
+        self._censuses, self._links = censuses, [each.links for each in censuses]
+        self._starts = [0, *accumulate(each.nodes for each in censuses)]
 
     @property
     def shape(self) -> GraphShape:
@@ -110,7 +117,28 @@ class _SideBySide(Delegating):
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
         shifts = (partial(_shifted, start) for start in self._starts)
-        return chained(zip(self._links, shifts, strict=False), size, self.shape.weighted)
+        return _chained(zip(self._censuses, shifts, strict=False), size, self.shape.weighted)
+
+
+def _chained(
+    parts: Iterable[tuple[Census, Callable[[Edges], Edges]]], size: int, weighted: bool
+) -> list[Fragment[Edges]]:
+    """The edges of several tables in a row, each renumbered by its picklable function."""
+    fragments, start = [], 0
+    for census, renumber in parts:
+        for fragment in census.fragments(size):
+            span = range(start + fragment.span.start, start + fragment.span.stop)
+            fragments.append(Fragment(span, partial(_read, fragment, renumber, weighted)))
+        start += census.links.count
+    return fragments
+
+
+def _read(
+    fragment: Fragment[Edges], renumber: Callable[[Edges], Edges], weighted: bool
+) -> Iterator[Edges]:
+    for src, dst, weight in map(renumber, fragment.read()):
+        lacking = weighted and weight is None
+        yield Edges(src, dst, np.ones(len(src), np.float32) if lacking else weight)
 
 
 def _overlaid(span: int, edges: Edges) -> Edges:
