@@ -10,6 +10,7 @@ from wavescale.filters.operators import allocate
 _PEAK_BITS = 15
 """A column's peak lands in [2¹⁴, 2¹⁵): under float16's 65,504, and far above its subnormals."""
 _VALUES_IN_CACHE = 1 << 18
+_VECTOR_COLUMNS = 32
 
 
 def to_half(responses: Tensor) -> tuple[Tensor, Tensor]:
@@ -22,12 +23,22 @@ def to_half(responses: Tensor) -> tuple[Tensor, Tensor]:
 
         scale = _scale(column_peaks(responses))
         return multiply(responses, 1 / scale, half), scale
-    scale = _scale(responses.amax(0).maximum(-responses.amin(0)))
+    scale = _scale(_peaks(responses))
     # On a CPU the product passes through a float32 copy, which must stay small.
     rows = len(responses) if responses.is_cuda else -(-_VALUES_IN_CACHE // width)
     for part, target in zip(responses.split(rows), half.split(rows), strict=True):
         torch.mul(part, 1 / scale, out=target)
     return half, scale
+
+
+def _peaks(responses: Tensor) -> Tensor:
+    """On a CPU torch is slow on columns that fill no whole vectors, so rows go side by side."""
+    count, width = responses.shape
+    abreast = min(_VECTOR_COLUMNS, count) if responses.is_cpu and width % _VECTOR_COLUMNS else 1
+    whole = count - count % abreast
+    folded = responses[:whole].reshape(-1, abreast * width)
+    extremes = [folded.amax(0).view(-1, width), folded.amin(0).view(-1, width), responses[whole:]]
+    return torch.cat(extremes).abs().amax(0)
 
 
 def _scale(peak: Tensor) -> Tensor:
