@@ -56,18 +56,22 @@ def is_large(shape: DataShape) -> bool:
 def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, labels: bool) -> Forms:
     if not (isinstance(model, GsanPlusConfig) and recipe.select):
         return Forms()
+    bankless = Form("labels-none", {"focus": "none"}, relay=bool(recipe.relay))
+    leans_on_bankless = labels and shape.rare_rows and shape.origins and model.focus is None
     if is_large(shape) and not shape.has_scarce_labels:
         forms = _for_large_graphs(labels, recipe.is_thorough)
     elif shape.has_wide_features and shape.has_other_types:
         forms = _for_several_types(labels, recipe.is_thorough)
     elif shape.has_wide_features:
         forms = _for_wide_features(shape, labels, recipe.is_thorough)
+    elif leans_on_bankless and not recipe.is_thorough:
+        forms, bankless = _for_rare_class_and_paths(recipe), replace(bankless, length=0.6)
     else:
         forms = _for_narrow_features(shape, labels, recipe.is_thorough)
     first, *others = forms.labelled
     if shape.rare_rows:
         # With few examples of a class, the bank may add only noise.
-        others.append(Form("labels-none", {"focus": "none"}, relay=bool(recipe.relay)))
+        others.append(bankless)
 
     def differing(some: list[Form]) -> list[Form]:
         return [form for form in some if form.repeat or form.changes(model) == form.keys]
@@ -121,6 +125,12 @@ def _for_several_types(labels: bool, thorough: bool) -> Forms:
     return Forms(
         plain=[] if labels else more, labelled=[Form("labels"), *more], pooled=True, continues=True
     )
+
+
+def _for_rare_class_and_paths(recipe: RecipeConfig) -> Forms:
+    """The form without the bank carries the committee, so those with many channels are brief."""
+    labelled = [Form("labels", length=0.35, relay=bool(recipe.relay))]
+    return Forms(Form("base", length=0.5), labelled=labelled, pooled=True, continues=True)
 
 
 def _for_narrow_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:

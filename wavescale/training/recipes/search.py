@@ -104,6 +104,7 @@ def _in_form(search: Selection, base: Stage, form: Form) -> Stage:
 def _try_labels(search: Selection, base: Stage, forms: Forms, recipe: RecipeConfig) -> None:
     trainer, (first, *others) = search.trainer, forms.labelled
     plan = with_labels(base.channels, recipe, base.store, trainer.objective.task, trainer.train)
+    plan = replace(plan, relay=plan.relay and any(form.relay for form in forms.labelled))
     base = search.with_channels(base, plan)
     alike = (
         each.model for each in trainer.fitted if each.stage.channels.log_scales == plan.log_scales
