@@ -1,6 +1,9 @@
 """Every command on a typed graph."""
 
+import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -163,3 +166,29 @@ def test_on_larger_graphs(real_graphs, tmp_path, name, words, least):
     assert wavescale.train("data=tables", *words, **keys)["valid"] > least
     wavescale.predict(run=tmp_path / "run", out=tmp_path / "out.parquet")
     assert parquet.read_metadata(tmp_path / "out.parquet").num_rows in (4057, 40_000)
+
+
+def test_a_rare_class_gets_short_single_models(tmp_path):
+    users = NODES["user"]
+    graph = {FOLLOWS: EDGES[FOLLOWS], ("user", "pays", "user"): EDGES[FOLLOWS][:100]}
+    nodes = {"user": with_column(users, "label", (np.arange(300) % 23 == 0).astype(int))}
+    metrics = wavescale.train(data=(graph, nodes), run=tmp_path / "run", cache=tmp_path / "cache")
+    tried = [each["name"] for each in metrics["recipes"]["tried"]]
+    assert tried[:3] == ["base", "labels", "labels-none"]
+    assert not metrics["model"]["ensemble"]
+    assert not metrics["recipes"]["channels"]["relay"]
+
+
+@pytest.mark.parametrize("has_dates", [False, True])
+def test_the_command_imports_pandas_only_for_written_dates(tmp_path, has_dates):
+    dates = [f"2024-03-{1 + at % 28:02} 10:00+02:00" if at % 9 else None for at in range(300)]
+    users = with_column(NODES["user"], "joined", dates) if has_dates else NODES["user"]
+    keys = save(tmp_path / "in", (EDGES, NODES | {"user": users})) | {"train.epochs": 1}
+    words = [f"{key}={value}" for key, value in keys.items()]
+    script = "import sys, wavescale.jobs.cli as cli; cli.main(); print('pandas' in sys.modules)"
+    places = [f"run={tmp_path}/a", f"cache={tmp_path}/cache"]
+    output = subprocess.check_output([sys.executable, "-c", script, "train", *words, *places])
+    assert output.split()[-1].decode() == str(has_dates)
+    wavescale.train(*words, run=tmp_path / "b", cache=tmp_path / "other")
+    ours, plain = (json.loads((tmp_path / run / "run.json").read_text()) for run in "ab")
+    assert ours["encoding"] == plain["encoding"]

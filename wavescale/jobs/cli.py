@@ -12,9 +12,12 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 
 from wavescale.common.errors import UserError
+from wavescale.common.imports import keep_arrow_from_pandas
+from wavescale.datasets.config import TablesConfig
 from wavescale.jobs.commands import COMMANDS, Command
 from wavescale.jobs.help import command_help, overview
 from wavescale.jobs.summary import readable
+from wavescale.models.config.base import BuiltInConfig
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -22,7 +25,7 @@ USER_ERROR, INTERRUPTED = 2, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments), arguments is None)
     except (UserError, OSError) as error:
         print(f"wavescale: {error}", file=sys.stderr)
         return USER_ERROR
@@ -31,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str], owns_process: bool) -> int:
     if arguments == ["--version"]:
         print(version("wavescale"))
         return 0
@@ -57,11 +60,20 @@ def _dispatch(arguments: list[str]) -> int:
     _show_progress()
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if owns_process and _reads_only_tables(config):
+        keep_arrow_from_pandas()
     _load(COMMANDS[name])
     with redirect_stdout(sys.stderr):  # Such as Ray's notices, which would spoil the result.
         result = COMMANDS[name].run(config)
     print(json.dumps(result, indent=2) if "--json" in words else readable(result))
     return result.get("exit_status", 0)
+
+
+def _reads_only_tables(config: object) -> bool:
+    """Whether no model of the user's or another library's runs, which might need pandas."""
+    data, model = getattr(config, "data", None), getattr(config, "model", None)
+    is_plain = isinstance(data, TablesConfig) and not data.text_model
+    return is_plain and isinstance(model, BuiltInConfig)
 
 
 def _load(command: Command) -> None:
