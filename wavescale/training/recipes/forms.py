@@ -56,7 +56,6 @@ def is_large(shape: DataShape) -> bool:
 def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, labels: bool) -> Forms:
     if not (isinstance(model, GsanPlusConfig) and recipe.select):
         return Forms()
-    bankless = Form("labels-none", {"focus": "none"}, relay=bool(recipe.relay))
     leans_on_bankless = labels and shape.rare_rows and shape.origins and model.focus is None
     if is_large(shape) and not shape.has_scarce_labels:
         forms = _for_large_graphs(labels, recipe.is_thorough)
@@ -65,13 +64,13 @@ def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, label
     elif shape.has_wide_features:
         forms = _for_wide_features(shape, labels, recipe.is_thorough)
     elif leans_on_bankless and not recipe.is_thorough:
-        forms, bankless = _for_rare_class_and_paths(recipe), replace(bankless, length=0.6)
+        forms = _for_rare_class_and_paths(recipe)
     else:
         forms = _for_narrow_features(shape, labels, recipe.is_thorough)
     first, *others = forms.labelled
     if shape.rare_rows:
         # With few examples of a class, the bank may add only noise.
-        others.append(bankless)
+        others.append(Form("labels-none", {"focus": "none"}, relay=bool(recipe.relay)))
 
     def differing(some: list[Form]) -> list[Form]:
         return [form for form in some if form.repeat or form.changes(model) == form.keys]
