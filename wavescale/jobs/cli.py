@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
+from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.common.imports import keep_arrow_from_pandas
@@ -60,20 +61,31 @@ def _dispatch(arguments: list[str], owns_process: bool) -> int:
     _show_progress()
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    results: list[dict[str, Any]] = []
     if owns_process and _reads_only_tables(config):
         keep_arrow_from_pandas()
+        atexit.register(_skip_teardown, results)  # Before the libraries' handlers, to run last.
     _load(COMMANDS[name])
     with redirect_stdout(sys.stderr):  # Such as Ray's notices, which would spoil the result.
         result = COMMANDS[name].run(config)
     print(json.dumps(result, indent=2) if "--json" in words else readable(result))
+    results.append(result)
     return result.get("exit_status", 0)
 
 
 def _reads_only_tables(config: object) -> bool:
-    """Whether no model of the user's or another library's runs, which might need pandas."""
+    """Whether no model of the user's or another library's runs, which a shortcut might upset."""
     data, model = getattr(config, "data", None), getattr(config, "model", None)
     is_plain = isinstance(data, TablesConfig) and not data.text_model
     return is_plain and isinstance(model, BuiltInConfig)
+
+
+def _skip_teardown(results: list[dict[str, Any]]) -> None:
+    """Once a command has its result, destroying torch's objects would only take half a second."""
+    if results and "ray" not in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(results[0].get("exit_status", 0))
 
 
 def _load(command: Command) -> None:
@@ -83,7 +95,8 @@ def _load(command: Command) -> None:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     command.load()
     gc.freeze()
-    atexit.register(gc.freeze)
+    # Triton's bindings would list every object that is not collected as a leak.
+    atexit.register(lambda: gc.unfreeze() if "triton" in sys.modules else gc.freeze())
 
 
 def _name_the_path(words: list[str]) -> list[str]:
