@@ -3,8 +3,8 @@
     python -m benchmarks.typed [CASE …] [--seeds N] [--peers]
 
 Each command starts with an empty cache of stores. Scores are in percent: micro-F1, or average
-precision on `fraud`. The peers are benchmarks/typed_peers.py. A peer's time runs from its start to
-its best validation score, imports and reading included.
+precision on `fraud`. The usual peers are in typed_usual.py, and the lean ones in typed_peers.py. A
+peer's time runs from its start to its best validation score, imports and reading included.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import NamedTuple
 
-from benchmarks.default_command import ROOT, timed
+from benchmarks.default_command import timed
 from benchmarks.harness import WAVESCALE, print_hardware
 from benchmarks.results import print_floor, print_ratio, print_result
 
@@ -41,7 +41,8 @@ CASES = {
 SCORE_TARGETS = {"dblp": 95.4, "acm": 94.0, "acm_text": 94.0, "fraud": 72.0}
 PEER_TARGETS = {"dblp": 5, "acm": 5}
 """The peers read neither text nor mixed columns."""
-PEERS = ("rgcn", "hgt")
+MODULES = {"usual": "benchmarks.typed_usual", "lean": "benchmarks.typed_peers"}
+PEERS = [(kind, model) for kind in MODULES for model in ("rgcn", "hgt")]
 CORES = 2
 
 
@@ -54,8 +55,8 @@ def train(folder: Path, settings: tuple[str, ...], seed: int) -> Outcome:
     return Outcome(100 * metrics["valid"], 100 * metrics["test"], seconds)
 
 
-def peer(model: str, folder: Path, seed: int) -> Outcome:
-    command = [sys.executable, ROOT / "benchmarks/typed_peers.py", model, folder, "--seed", seed]
+def peer(kind: str, model: str, folder: Path, seed: int) -> Outcome:
+    command = [sys.executable, "-m", MODULES[kind], model, folder, "--seed", seed]
     best = json.loads(timed(command, CORES)[1])
     return Outcome(100 * best["valid"], 100 * best["test"], best["best_seconds"])
 
@@ -73,19 +74,25 @@ def summarise(what: str, runs: list[Outcome]) -> Outcome:
 
 def compare(name: str, root: Path, seeds: range, with_peers: bool) -> None:
     folder, settings = root / CASES[name].folder, CASES[name].settings
-    ours = summarise(name, [train(folder, settings, seed) for seed in seeds])
+    peers = PEERS if with_peers and name in PEER_TARGETS else []
+    # Seed by seed, so that a change in the host's load falls on all of them.
+    rounds = [
+        [train(folder, settings, seed), *(peer(*each, folder, seed) for each in peers)]
+        for seed in seeds
+    ]
+    own, *others = map(list, zip(*rounds, strict=True))
+    ours = summarise(name, own)
     print_floor(f"{name}, test", ours.test, SCORE_TARGETS[name])
-    if with_peers and name in PEER_TARGETS:
-        for model in PEERS:
-            theirs = summarise(f"{name}, {model}", [peer(model, folder, seed) for seed in seeds])
-            print_ratio(f"{name}, {model}", theirs.seconds, ours.seconds, PEER_TARGETS[name])
+    for (kind, model), runs in zip(peers, others, strict=True):
+        theirs = summarise(what := f"{name}, {kind} {model}", runs)
+        print_ratio(what, theirs.seconds, ours.seconds, PEER_TARGETS[name])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=CASES)
     parser.add_argument("--seeds", type=int, default=5, help="how many, counting from 0")
-    parser.add_argument("--peers", action="store_true", help="also run R-GCN and HGT")
+    parser.add_argument("--peers", action="store_true", help="also run R-GCN and HGT, twice each")
     options = parser.parse_args()
     if options.seeds < 1:
         parser.error("--seeds must be at least 1")

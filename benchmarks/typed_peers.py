@@ -1,6 +1,6 @@
-"""The peers on typed graphs: R-GCN and HGT in PyG, full batch, from the same files.
+"""Lean peers on typed graphs: R-GCN and HGT in PyG, full batch, from the same files.
 
-    python benchmarks/typed_peers.py {rgcn,hgt} FOLDER [--seed N]
+    python -m benchmarks.typed_peers {rgcn,hgt} FOLDER [--seed N]
 
 FOLDER has `nodes/TYPE.parquet` and `edges/SRC__RELATION__DST.parquet`. Ids must be the rows'
 numbers, and only the column `features` is read as input. Prints one JSON line: micro-F1 at the
@@ -12,6 +12,8 @@ import ctypes
 import json
 import time
 import warnings
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -194,25 +196,32 @@ class Network(nn.Module):
         return x[self.target]
 
 
-def train(name: str, graph: Graph, settings: Settings) -> dict[str, float]:
-    model, started = Network(name, graph, settings), psutil.Process().create_time()
+def epochs(name: str, graph: Graph, settings: Settings) -> Iterator[list[float]]:
+    """The validation and test scores before each."""
+    model, (rows, *scored) = Network(name, graph, settings), graph.parts
     optimiser = torch.optim.Adam(
         model.parameters(), settings.rate, weight_decay=settings.decay, fused=True
     )
-    (rows, valid, test), best = graph.parts, {"valid": -1.0, "epoch": 0}
-    for epoch in range(MOST_EPOCHS):
+    while True:
         # Only the head has dropout, so one pass serves both validation and the next step.
         hidden = model()
         right = model.head(hidden.detach()).argmax(1) == graph.labels
-        if (score := right[valid].double().mean().item()) > best["valid"]:
-            best = {"valid": score, "test": right[test].double().mean().item(), "epoch": epoch}
-            best |= {"best_seconds": time.time() - started, "best_cpu": time.process_time()}
-        if epoch - best["epoch"] >= PATIENCE:
-            break
+        yield [right[part].double().mean().item() for part in scored]
         optimiser.zero_grad()
         logits = model.head(F.dropout(hidden[rows], DROPOUT))
         F.cross_entropy(logits, graph.labels[rows]).backward()
         optimiser.step()
+
+
+def until_best(scores: Iterator[list[float]]) -> dict[str, float]:
+    """Takes epochs until validation stops improving."""
+    best, started = {"valid": -1.0, "epoch": 0}, psutil.Process().create_time()
+    for epoch, (valid, test) in enumerate(islice(scores, MOST_EPOCHS)):
+        if valid > best["valid"]:
+            best = {"valid": valid, "test": test, "epoch": epoch}
+            best |= {"best_seconds": time.time() - started, "best_cpu": time.process_time()}
+        if epoch - best["epoch"] >= PATIENCE:
+            break
     return best | {"seconds": time.time() - started, "cpu": time.process_time()}
 
 
@@ -223,17 +232,22 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(option, 2**30)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model", choices=LAYERS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options(__doc__)
     warnings.filterwarnings("ignore", "Sparse")
     keep_freed_memory()
     torch.manual_seed(options.seed)
     settings = SETTINGS.get(options.folder.name, SETTINGS["acm"])[options.model]
-    print(json.dumps(train(options.model, read_graph(options.folder, settings.without), settings)))
+    graph = read_graph(options.folder, settings.without)
+    print(json.dumps(until_best(epochs(options.model, graph, settings))))
 
 
 if __name__ == "__main__":
