@@ -24,6 +24,8 @@ from tests.typed.shop import (
     with_column,
 )
 from wavescale.common.errors import UserError
+from wavescale.datasets.tables.edges import EdgeTable
+from wavescale.datasets.typed import source
 
 GRAPH = EDGES, NODES = shop(60)
 
@@ -31,6 +33,21 @@ GRAPH = EDGES, NODES = shop(60)
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     return precompute(tmp_path_factory.mktemp("clean"), data=GRAPH)
+
+
+def test_edges_that_fit_are_read_once_and_give_the_same(clean, tmp_path, monkeypatch):
+    rows, plain = [], EdgeTable._edges_in
+
+    def counted(table, batch):
+        rows.append(len(batch[0].values))
+        return plain(table, batch)
+
+    monkeypatch.setattr(EdgeTable, "_edges_in", counted)
+    precompute(tmp_path / "kept", data=GRAPH)
+    assert sum(rows) == (edges := sum(map(len, EDGES.values())))
+    monkeypatch.setattr(source, "_MOST_KEPT", 0)
+    assert_same(precompute(tmp_path / "streamed", data=GRAPH), clean)
+    assert sum(rows) >= 3 * edges
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "csv.gz"])
@@ -195,6 +212,22 @@ def test_an_edge_column_that_copies_a_label_is_refused(tmp_path):
     with pytest.raises(UserError, match="segment copies the label"):
         precompute(tmp_path, data=graph)
     precompute(tmp_path, "data.ignored_columns=[segment]", data=graph)
+
+
+@pytest.mark.parametrize("copy", ["class", "indicators", "quantity"])
+def test_an_edge_attr_that_copies_a_label_is_refused(tmp_path, copy):
+    torch.manual_seed(0)
+    data, noise = HeteroData(), torch.randn(900, 1)
+    data["user"].x = torch.randn(300, 2)
+    y = data["user"].y = torch.randn(300) if copy == "quantity" else torch.randint(3, (300,))
+    buyers, _ = data[BUYS].edge_index = torch.randint(300, (2, 900))
+    data[BUYS].edge_attr = noise
+    precompute(tmp_path / "innocent", data=data)
+    columns = torch.eye(3)[y] if copy == "indicators" else y[:, None]
+    data[BUYS].edge_attr = torch.hstack([noise, columns[buyers]])
+    with pytest.raises(UserError, match=r"buys.edge_attr\[:, 1\] copies the label"):
+        precompute(tmp_path / "refused", data=data)
+    precompute(tmp_path / "vouched", "data.feature_columns=[edge_attr]", data=data)
 
 
 def test_a_type_column_or_a_quantity_that_copies_a_label_is_refused(tmp_path):

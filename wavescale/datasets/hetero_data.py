@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ from wavescale.common.spans import spans
 from wavescale.datasets.checks import checked_features
 from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
-from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.fragments import Edges, Fragment, edge_copies
 from wavescale.datasets.pyg import DataSource, attribute_rows, listed_edges
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
+from wavescale.datasets.spread import WIDEST_CHECKED
+from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
 from wavescale.datasets.typed.links import Links
 from wavescale.datasets.typed.matching import choose_target
 from wavescale.datasets.typed.source import TypedSource
 
 _OF_THE_TARGET = ("y", "train_mask", "val_mask", "valid_mask", "test_mask")
+_REMEDIES = "take it out, or set data.feature_columns=[edge_attr]"
 
 
 def from_hetero_data(
@@ -46,7 +50,10 @@ def from_hetero_data(
     for triple in data.edge_types:
         with _naming(f"edge type {triple}"):
             links.append(_ArrayLinks(triple, data[triple], counts))
-    return TypedSource(config, nodes, links, memory, encoding)
+    source = TypedSource(config, nodes, links, memory, encoding)
+    if not (config.snapshot or "edge_attr" in (getattr(config, "feature_columns", None) or ())):
+        refuse_edge_copies(source, (), lambda _: _REMEDIES)
+    return source
 
 
 def _node_counts(data: Any) -> dict[str, int]:
@@ -85,19 +92,16 @@ class _ArrayLinks(Links):
 
     @property
     def feature_names(self) -> list[str]:
-        return ["edge_attr"] * self._features.shape[1]
+        """A narrow `edge_attr` may be unrelated columns side by side."""
+        if (width := self._features.shape[1]) > WIDEST_CHECKED:
+            return [f"{self.name}.edge_attr"] * width
+        return [f"{self.name}.edge_attr[:, {at}]" for at in range(width)]
 
     def fingerprint(self) -> str:
         return digest(*self._edges, self._features)
 
     def fragments(self, size: int) -> list[Fragment[Edges]]:
-        return [Fragment(range(self.count), self._batches)]
-
-    def _batches(self) -> Iterator[Edges]:
-        for span in spans(self.count, BATCH_CELLS):
-            src, dst, weight = self._edges
-            rows = slice(span.start, span.stop)
-            yield Edges(src[rows], dst[rows], None if weight is None else weight[rows])
+        return [Fragment(span := range(self.count), partial(edge_copies, self._edges, span))]
 
     def feature_batches(self) -> Iterator[Rows]:
         rows = spans(self.count, max(BATCH_CELLS // self._features.shape[1], 1))

@@ -56,12 +56,15 @@ def is_large(shape: DataShape) -> bool:
 def plan_forms(model: ModelConfig, shape: DataShape, recipe: RecipeConfig, labels: bool) -> Forms:
     if not (isinstance(model, GsanPlusConfig) and recipe.select):
         return Forms()
+    leans_on_bankless = labels and shape.rare_rows and shape.origins and model.focus is None
     if is_large(shape) and not shape.has_scarce_labels:
         forms = _for_large_graphs(labels, recipe.is_thorough)
     elif shape.has_wide_features and shape.has_other_types:
         forms = _for_several_types(labels, recipe.is_thorough)
     elif shape.has_wide_features:
         forms = _for_wide_features(shape, labels, recipe.is_thorough)
+    elif leans_on_bankless and not recipe.is_thorough:
+        forms = _for_rare_class_and_paths(recipe)
     else:
         forms = _for_narrow_features(shape, labels, recipe.is_thorough)
     first, *others = forms.labelled
@@ -121,6 +124,12 @@ def _for_several_types(labels: bool, thorough: bool) -> Forms:
     return Forms(
         plain=[] if labels else more, labelled=[Form("labels"), *more], pooled=True, continues=True
     )
+
+
+def _for_rare_class_and_paths(recipe: RecipeConfig) -> Forms:
+    """The form without the bank carries the committee, so those with many channels are brief."""
+    labelled = [Form("labels", length=0.35, relay=bool(recipe.relay))]
+    return Forms(Form("base", length=0.5), labelled=labelled, pooled=True, continues=True)
 
 
 def _for_narrow_features(shape: DataShape, labels: bool, thorough: bool) -> Forms:
