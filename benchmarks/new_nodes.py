@@ -145,7 +145,7 @@ def _print(
     gaps = abs(np.array([added[n].to_numpy() - whole[n].to_numpy() for n in names])).max(0)
     print_result(
         f"{what}, {len(added):,} nodes: {same:.1f}% the same; {metric} {ours:.2f} against "
-        f"{theirs:.2f}; largest change of a probability: mean {gaps.mean():.4f}, most {gaps.max():.3f}"
+        f"{theirs:.2f}; change of the probabilities: mean {gaps.mean():.4f}, most {gaps.max():.3f}"
     )
     if share == USUAL_SHARE:
         print_floor(f"{what}: percent the same", same, 99)

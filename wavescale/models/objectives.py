@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -132,11 +133,16 @@ class Objective(ABC):
         return columns
 
     def _names(self, outputs: Tensor) -> pa.Array:
-        return pa.array(self.task.names).take(outputs.numpy())
+        return self._all_names.take(outputs.numpy())
+
+    @cached_property
+    def _all_names(self) -> pa.Array:
+        return pa.array(self.task.names)
 
     def _by_name(self, prefix: str, values: Tensor) -> Columns:
-        pairs = zip(self.task.names, values.T.contiguous().numpy(), strict=True)
-        return {f"{prefix}_{name}": pa.array(column) for name, column in pairs}
+        flat, rows = pa.array(values.numpy().T.ravel()), len(values)
+        names = enumerate(self.task.names)
+        return {f"{prefix}_{name}": flat.slice(at * rows, rows) for at, name in names}
 
 
 class Multiclass(Objective):

@@ -31,7 +31,7 @@ class Term(NamedTuple):
     """From the average node."""
     average: np.ndarray
     sizes: np.ndarray
-    """[2, nodes, channels]: what the rows' lengths add if they are read apart, and their deviation."""
+    """[2, nodes, channels]: what the rows' lengths add, and their deviation."""
 
 
 class Attribution(NamedTuple):

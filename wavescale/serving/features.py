@@ -78,7 +78,7 @@ class TypeFeatures:
         return result
 
     def unprojected(self, stored: np.ndarray, first: int = 0) -> np.ndarray:
-        """The nearest normalised features, from the `first` on: a projection's axes are orthonormal."""
+        """The nearest normalised features from the `first` on. The axes are orthonormal."""
         if self.projection is None:
             return stored[..., first : self.encoded_width or None]
         return stored[..., : self.projection.shape[1]] @ self.projection[first:].T

@@ -26,6 +26,9 @@ from wavescale.serving.smoothing import Smoother
 from wavescale.serving.stored_graph import StoredGraph, absent
 from wavescale.store import Store
 
+_MOST_SCORED_AHEAD = 200_000
+"""A committee takes milliseconds for a node alone, and seconds for this many together."""
+
 
 class Share(NamedTuple):
     """Those of some nodes that one model answers for, and its inputs for them."""
@@ -48,6 +51,8 @@ class LoadedRun:
         other = run.model_without_labels
         is_needed = other and other is not self.model.trained
         self._stand_in = LoadedModel(run, other, self.graph) if other and is_needed else None
+        is_small = self.graph.store.complete and store.num_nodes <= _MOST_SCORED_AHEAD
+        self._holds_scores = many_calls and is_small and bool(self.model.trained.members)
         self._is_snapshot = not run.has_labels_of(self.graph.store)
         self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
@@ -105,7 +110,7 @@ class LoadedRun:
         return shares
 
     def stored_scores(self, nodes: np.ndarray) -> Tensor:
-        if self.model.by_rows and not self.smoothing:
+        if self.model.by_rows and not (self.smoothing or self._holds_scores):
             first, *others = self.stored_shares(nodes)
             return _overridden(_alone(first), others)
         targets = self.graph.store.targets

@@ -81,7 +81,7 @@ def _ties(each: list[tuple[np.ndarray, np.ndarray, float]]) -> _Ties:
 
 
 def _each_alone(loaded: LoadedRun, step: Step, ties: _Ties, x: np.ndarray) -> Patch:
-    """A new node for each tie, whose one edge has all its weight and leaves the far node as it is."""
+    """A new node for each tie. Its one edge has all its weight, and does not move the far node."""
     graph, count, far = loaded.graph, len(ties.rows), loaded.graph.far(step)
     new = dict.fromkeys(graph.types, 0) | {graph.target: count}
     stored = dict.fromkeys(graph.types, ties.nodes[:0]) | {far: ties.nodes}

@@ -106,14 +106,15 @@ class Predictor:
         if "attention" in methods:
             require_attention(model.trained, model.module)
         require("explain", explain, explain is None or explain >= 1, "at least 1")
-        with _without_gradients():
+        with torch.inference_mode():
             patch = self.patch(request)
             shares = loaded.new_shares(patch)
             scores = loaded.new_scores(patch, shares)
             more = {name: model.at_new(name, patch, shares[0].groups) for name in methods}
             columns = {"id": request.nodes[loaded.graph.target].ids.values}
             columns |= output_columns(loaded.objective, scores, top_k, more, model.module.attended)
-            if explain:
+        if explain:
+            with _without_gradients():
                 columns |= self._explainer(Subjects.new(patch, shares), scores, explain, outcome)
         return columns
 
@@ -141,7 +142,7 @@ class Predictor:
         wanted = self._as_ids(ids)
         if (nodes := stored.find(wanted)).min() < 0:
             raise unknown_ids(wanted, np.flatnonzero(nodes < 0), " For new nodes, use predict_new.")
-        with _without_gradients():
+        with torch.inference_mode():
             scores = loaded.stored_scores(nodes)
             columns = {"id": stored.ids(nodes), **loaded.objective.columns(scores, top_k)}
         if reasons:

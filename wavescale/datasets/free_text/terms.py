@@ -55,7 +55,7 @@ def count_terms(
 
 
 def spell_words(texts: pa.Array, ngram: int, terms: np.ndarray) -> list[str]:
-    """For each of the `terms` that is a word, the shortest one in `texts` that gives it; else ''."""
+    """For each of the `terms`, the shortest word in `texts` that gives it; '' for an n-gram."""
     found, lacking = dict[int, str](), terms[terms % 2 == 1]
     for run in runs(texts):
         words = _split(run)[0]

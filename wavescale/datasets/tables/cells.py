@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Cells(NamedTuple):
         return UserError(f"{self.where(row)} has {shown} in the column {self.name}: {problem}")
 
 
+@lru_cache(1 << 16)
 def column_key(name: str) -> str:
     """What a column's name is compared by."""
     return unicodedata.normalize("NFKC", name).strip().casefold()

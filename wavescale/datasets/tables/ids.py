@@ -46,7 +46,9 @@ class IdLookup:
     def find(self, ids: pa.Array) -> np.ndarray:
         """The node of each id as int32, or −1. A spreadsheet may have written 2 as `2.0`."""
         nodes = self.find_exactly(ids)
-        if not (is_text(ids) or is_text(self.values)):
+        if nodes.min(initial=0) >= 0 or not (
+            _has_number(ids) if is_text(ids) else is_text(self.values)
+        ):
             return nodes
         for pattern, replacement in ((_FLOAT_TAIL, r"\1"), (r"^(-?\d+)$", r"\1.0")):
             if nodes.min(initial=0) < 0:
@@ -64,7 +66,8 @@ class IdLookup:
                 np.int32
             )
         if self._hashed is None:
-            return np.array(pc.index_in(ids, self.values).fill_null(-1))
+            places = pc.index_in(ids, self.values)
+            return np.array(places.fill_null(-1) if places.null_count else places)
         from wavescale.datasets.tables.id_kernels import look_up
 
         nodes = look_up(*self._hashed, *_keys(ids))
@@ -72,6 +75,13 @@ class IdLookup:
 
     def has_any(self, ids: list[str]) -> bool:
         return bool((self.find(pa.array(ids, pa.large_string())) >= 0).any())
+
+
+def _has_number(texts: pa.Array) -> bool:
+    """Whether some text starts as one does."""
+    offsets, content = string_buffers(texts)
+    firsts = content[offsets[:-1][offsets[:-1] < len(content)]].tobytes()
+    return re.search(rb"[-\d]", firsts) is not None
 
 
 def _any_repeats(firsts: np.ndarray) -> bool:

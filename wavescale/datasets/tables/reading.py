@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
+from wavescale.common.spans import spans
 from wavescale.common.threads import buffer_count, ordered_map, read_ahead
 from wavescale.datasets.fingerprints import File, digest
 from wavescale.datasets.fragments import Fragment
@@ -45,6 +47,12 @@ class Part(ABC):
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
         """Those columns, then each row's number as a person counts, in about `rows` rows."""
 
+    def arrays(self, columns: list[int], rows: int) -> Iterator[tuple[list[pa.Array], Any]]:
+        """The same as columns and the rows' numbers, in exactly `rows` rows but for the last."""
+        for batch in recut(self.batches(columns, rows), rows):
+            *arrays, numbers = batch.columns
+            yield arrays, numbers
+
     @abstractmethod
     def fingerprint(self, columns: list[str]) -> str:
         """Changes whenever the content of those columns may have."""
@@ -66,9 +74,9 @@ def numbered(columns: Iterable[pa.Array], rows: np.ndarray) -> pa.RecordBatch:
 
 def plain_values(values: pa.Array) -> pa.Array:
     """Without the encodings that only change how values are stored."""
-    if pa.types.is_dictionary(values.type):
+    if isinstance(values, pa.DictionaryArray):
         values = values.dictionary_decode()
-    return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values
+    return values.cast(pa.string()) if isinstance(values, pa.StringViewArray) else values
 
 
 def column_names(names: list[str]) -> list[str]:
@@ -78,13 +86,23 @@ def column_names(names: list[str]) -> list[str]:
 class ArrowPart(Part):
     def __init__(self, table: pa.Table, name: str) -> None:
         self.table, self.name, self.columns = table, name, column_names(table.column_names)
-        self.rows, self.schema = len(table), table.schema
+        self.rows: int = len(table)
+        self.schema = table.schema
 
     def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
-        start = 1
-        for batch in self.table.to_batches(rows):
-            yield numbered(batch.select(columns).columns, np.arange(start, start + len(batch)))
-            start += len(batch)
+        return (numbered(own, np.array(numbers)) for own, numbers in self.arrays(columns, rows))
+
+    def arrays(self, columns: list[int], rows: int) -> Iterator[tuple[list[pa.Array], Any]]:
+        chosen = self.table.select(columns)
+        for span in spans(self.rows, rows):
+            part = chosen if len(span) == self.rows else chosen.slice(span.start, len(span))
+            batches = part.to_batches()
+            arrays = (
+                (pa.concat_batches(batches) if batches[1:] else batches[0]).columns
+                if columns
+                else []
+            )
+            yield [*map(plain_values, arrays)], range(span.start + 1, span.stop + 1)
 
     def fingerprint(self, columns: list[str]) -> str:
         batches = _cells(self, columns, MAX_BATCH_ROWS)
@@ -142,7 +160,10 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that the table has, in the table's own spelling."""
-        return next(filter(None, (self._by_key.get(column_key(name)) for name in names)), None)
+        for name in names:
+            if found := self._by_key.get(column_key(name)):
+                return found
+        return None
 
     def matching(self, pattern: str) -> list[str]:
         """The column `pattern`, or else all that match it."""
@@ -243,16 +264,15 @@ def _cells(part: Part, columns: Sequence[str], rows: int) -> Iterator[list[Cells
     keys = [column_key(name) for name in columns]
     stored = list(dict.fromkeys(key for key in keys if key in position))
     count = 0
-    for batch in recut(part.batches([position[key] for key in stored], rows), rows):
-        count += len(batch)
-        *arrays, numbers = batch.columns
+    for arrays, numbers in part.arrays([position[key] for key in stored], rows):
+        count += len(numbers)
         values = dict(zip(stored, arrays, strict=True))
 
-        def where(row: int, numbers: pa.Array = numbers) -> str:
+        def where(row: int, numbers: Any = numbers) -> str:
             return f"Row {numbers[int(row)]} of {part.name}"
 
         for key in set(keys) - set(stored):
-            values[key] = pa.repeat(constants[key], len(batch))
+            values[key] = pa.repeat(constants[key], len(numbers))
         yield [
             Cells(name, values[key], where, part.decimal, part.schema is None)
             for name, key in zip(columns, keys, strict=True)
