@@ -13,8 +13,6 @@ from importlib.metadata import version
 from typing import Any
 
 from wavescale.common.errors import UserError
-from wavescale.common.imports import keep_arrow_from_pandas
-from wavescale.datasets.config import TablesConfig
 from wavescale.jobs.commands import COMMANDS, Command
 from wavescale.jobs.help import command_help, overview
 from wavescale.jobs.summary import readable
@@ -62,8 +60,7 @@ def _dispatch(arguments: list[str], owns_process: bool) -> int:
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: list[dict[str, Any]] = []
-    if owns_process and _reads_only_tables(config):
-        keep_arrow_from_pandas()
+    if owns_process and not _may_run_own_code(config):
         atexit.register(_skip_teardown, results)  # Before the libraries' handlers, to run last.
     _load(COMMANDS[name])
     with redirect_stdout(sys.stderr):  # Such as Ray's notices, which would spoil the result.
@@ -73,11 +70,9 @@ def _dispatch(arguments: list[str], owns_process: bool) -> int:
     return result.get("exit_status", 0)
 
 
-def _reads_only_tables(config: object) -> bool:
-    """Whether no model of the user's or another library's runs, which a shortcut might upset."""
-    data, model = getattr(config, "data", None), getattr(config, "model", None)
-    is_plain = isinstance(data, TablesConfig) and not data.text_model
-    return is_plain and isinstance(model, BuiltInConfig)
+def _may_run_own_code(config: object) -> bool:
+    """A user's module may leave files that only a whole teardown closes."""
+    return not isinstance(getattr(config, "model", None), BuiltInConfig | None)
 
 
 def _skip_teardown(results: list[dict[str, Any]]) -> None:
