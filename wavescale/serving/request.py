@@ -121,7 +121,7 @@ class RequestReader:
                 )
         if not pieces:
             return None
-        ids = IdLookup(joined_ids(pieces, stored.id_type))
+        ids = IdLookup(joined_ids(pieces, stored.id_type), self.graph.many_calls)
         if ids.has_repeats:
             raise repeated_ids(table, column, ids)
         return NewNodes(table, column, ids)
@@ -195,13 +195,12 @@ class RequestReader:
         ids, count = id_values(cells), request.count(kind)
         new = request.nodes[kind].ids if count else None
         nodes = new.find_exactly(ids).astype(np.int64) if new else np.full(len(ids), -1)
-        if len(others := np.flatnonzero(nodes < 0)):
-            stored = self.graph.types[kind].find(
-                ids if len(others) == len(ids) else ids.take(others)
-            )
-            nodes[others] = np.where(stored < 0, -1, stored + count)
-        if new and nodes.min() < 0:
-            nodes = np.where(nodes < 0, new.find(ids), nodes)
+        if nodes.min() < 0:
+            stored = self.graph.types[kind].find(ids, exactly=nodes.max() >= 0)
+            nodes = np.where((nodes < 0) & (stored >= 0), stored + count, nodes)
+        if new and nodes.min() < 0:  # Such as 2.0 for 2, which takes longer to look for.
+            stored = self.graph.types[kind].find(ids)
+            nodes = np.where(nodes >= 0, nodes, np.where(stored < 0, new.find(ids), stored + count))
         if nodes.min() < 0:
             what = kind if self.graph.store.types else "node"
             raise cells.error(

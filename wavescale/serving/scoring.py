@@ -16,9 +16,11 @@ from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
 from wavescale.serving.feature_channels import Channels
 from wavescale.serving.patch import Patch
+from wavescale.serving.replay import Replay, replay_of
 from wavescale.serving.stored_graph import UNDIRECTED, StoredGraph
 from wavescale.store.mapped_rows import MappedRows
 
+_CHECKED_ROWS = 8
 _ONE_HOP = Family(Operator.walk("column"), {"": power(0)}, {"": power(1)})
 
 
@@ -56,11 +58,20 @@ class LoadedModel:
     def apply(self, method: str, groups: Sequence[Tensor]) -> Tensor:
         """One of the module's methods on rows, a bounded number at a time."""
         run, size = getattr(self.module, method), SCORED_AT_ONCE["cpu"]
+        if len(groups[0]) == 1 and method == "forward" and self._replay:
+            return self._replay(*groups)
         if len(groups[0]) <= size:
             return run(*groups)
         return torch.cat(
             [run(*parts) for parts in zip(*(g.split(size) for g in groups), strict=True)]
         )
+
+    @shared_property
+    def _replay(self) -> Replay | None:
+        if self.module.opaque or not self.graph.many_calls:
+            return None
+        nodes = self.graph.store.targets
+        return replay_of(self.module, self.stored(nodes[:: -(-len(nodes) // _CHECKED_ROWS)]))
 
     def at_new(self, method: str, patch: Patch, groups: Sequence[Tensor]) -> Tensor:
         """The same for the new nodes of `patch`, with their neighbours if the model reads those."""

@@ -57,9 +57,9 @@ class StoredType:
     def id_type(self) -> pa.DataType:
         return self._ids.values.type
 
-    def find(self, ids: pa.Array) -> np.ndarray:
+    def find(self, ids: pa.Array, exactly: bool = False) -> np.ndarray:
         """The node of each id, or −1."""
-        indices = self._ids.find(ids)
+        indices = self._ids.find_exactly(ids) if exactly else self._ids.find(ids)
         return np.where(indices < 0, np.int64(-1), self.store.order.positions()[indices])
 
     def ids(self, nodes: np.ndarray) -> pa.Array:
@@ -103,6 +103,7 @@ class StoredGraph:
     def __init__(self, store: Store, many_calls: bool) -> None:
         """With `many_calls`, ids are indexed so that finding one never reads them all."""
         self.store, self.typed = store, store.encoding["source"].get(TYPED)
+        self.many_calls = many_calls
         plain = Schema(PLAIN[:1], (Relation(*PLAIN),))
         self.schema = Schema.load(self.typed["schema"]) if self.typed else plain
         self.target = self.schema.target

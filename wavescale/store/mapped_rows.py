@@ -12,13 +12,16 @@ from wavescale.store.files import map_batch
 from wavescale.store.manifest import Group
 from wavescale.store.reader import Store
 
+_WIDENED_BY_TORCH = 1 << 16
+"""It takes longer to start than NumPy, and then is several times quicker."""
+
 
 class MappedRows:
     """`Store.true_values` without its cost for each call. Pages stay in memory once read."""
 
     def __init__(self, store: Store, channels: Sequence[str]) -> None:
         self.store, self.channels = store, list(channels)
-        self.width, self._scales = store.width(channels[0]), store.scales(channels)
+        self.width, self._scales = store.width(channels[0]), store.scales(channels).numpy()
         self._groups = [
             (places, _MappedGroup(store, group, [channels[at] for at in places]))
             for group in store.groups.values()
@@ -34,9 +37,9 @@ class MappedRows:
             stored = np.empty((len(rows), len(self.channels), len(columns)), self.store.bank.dtype)
             for places, group in self._groups:
                 stored[:, places] = group.read(rows, columns)
-        # Torch widens float16 several times quicker than NumPy.
-        values = torch.from_numpy(stored).float().numpy()
-        values *= self._scales.numpy()[:, columns.start : columns.stop]
+        few = stored.size < _WIDENED_BY_TORCH
+        values = stored.astype(np.float32) if few else torch.from_numpy(stored).float().numpy()
+        values *= self._scales[:, columns.start : columns.stop]
         return values
 
 

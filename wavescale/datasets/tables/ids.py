@@ -220,8 +220,8 @@ def joined_ids(pieces: list[pa.Array], preferred: pa.DataType | None = None) -> 
 
 def filled_ids(batch: list[Cells]) -> pa.Array:
     ids = id_values(batch[0])
-    empty = pc.equal(ids, "").fill_null(True) if is_text(ids) else ids.is_null()
-    if empty.true_count:
+    if ids.null_count or (is_text(ids) and not np.diff(string_buffers(ids)[0]).all()):
+        empty = pc.equal(ids, "").fill_null(True) if is_text(ids) else ids.is_null()
         row = int(flags(empty).argmax())
         raise batch[0].error(row, "every node needs an id. Give it one, or delete the row.")
     return ids
@@ -277,4 +277,4 @@ def _keys(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return string_buffers(ids)
     offsets = np.arange(0, 8 * len(ids) + 1, 8)
     offsets.flags.writeable = False  # As Arrow's are, so that Numba compiles one version.
-    return offsets, ids.fill_null(0).to_numpy().view(np.uint8)
+    return offsets, (ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint8)

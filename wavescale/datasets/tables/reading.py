@@ -126,7 +126,7 @@ def values_digest(values: pa.Array) -> str:
 
 def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """int64 offsets [n + 1] into the bytes of the strings."""
-    strings = strings.cast(pa.large_string())
+    strings = strings if pa.types.is_large_string(strings.type) else strings.cast(pa.large_string())
     _, offsets, content = strings.buffers()
     starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
     return starts, np.frombuffer(content or b"", np.uint8)
