@@ -27,7 +27,7 @@ try:
         serve.shutdown()
 finally:
     cluster.close()
-expected = predictor.predict_new(*(pa.Table.from_pylist(body[key]) for key in body))
+expected = predictor.predict_new(**body)
 (row,) = answer.json()
 assert abs(row["probability_True"] - expected["probability_True"][0].as_py()) < 1e-5, row
 assert len(row["reasons"]) == 3 and row["neighbours"][0]["id"] == 7, row

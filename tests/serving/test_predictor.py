@@ -59,7 +59,14 @@ def test_ids_come_in_any_form(predictor):
 def test_tables_come_in_any_form(predictor):
     expected, frame = predictor.predict_new(NODES, EDGES), NODES.to_pandas()
     upper = NODES.rename_columns([name.upper() for name in NODES.column_names])
-    for nodes in (frame, frame.set_index("id"), NODES.to_pydict(), upper, NODES.select([2, 1, 0])):
+    for nodes in (
+        frame,
+        frame.set_index("id"),
+        NODES.to_pydict(),
+        NODES.to_pylist(),
+        upper,
+        NODES.select([2, 1, 0]),
+    ):
         assert_close(predictor.predict_new(nodes, EDGES.to_pandas()), expected, 1e-6)
     turned = EDGES.rename_columns(["target", "source", "weight"])
     assert_close(predictor.predict_new(NODES, pa.concat_tables([turned] * 2)), expected, 1e-6)
@@ -86,7 +93,7 @@ NEW = NODES["id"][0].as_py()
         (NODES, edge(NEW, "n0", -1.0), "weights must be positive"),
         (NODES, EDGES.drop_columns("weight"), "add a column weight"),
         (NODES, {("a", "b", "c"): EDGES}, "no table of edges a__b__c"),
-        (NODES, 7, "Arrow tables or data frames"),
+        (NODES, 7, "edges must be an Arrow table"),
         (NODES.take([0, 1, 0]), None, "Row 3 .* repeats .* row 1"),
         (REST[1][5:6], None, "already has that node"),
         (with_column(NODES[:1], "id", [""]), None, "needs an id"),
@@ -94,6 +101,7 @@ NEW = NODES["id"][0].as_py()
         (NODES.drop_columns("colour"), None, "lacks the feature columns colour"),
         (with_column(NODES[:1], "v", [[1.0]]), None, "the list has 1 values"),
         (with_column(NODES[:1], "v", [[np.inf] * 4]), None, "must be finite"),
+        (NODES.rename_columns({"id": "account"}).to_pandas(), None, "no column id"),
         ({"shop": NODES}, None, "no node type shop"),
     ],
 )
@@ -179,6 +187,55 @@ def test_a_lost_store_is_rebuilt(tmp_path):
     expected = wavescale.load(run).predict_new(NODES, EDGES)
     shutil.rmtree(tmp_path / "cache")
     assert_close(wavescale.load(run).predict_new(NODES, EDGES), expected, 1e-6)
+
+
+def test_it_outlives_its_store_and_its_run(tmp_path):
+    words = *QUICK, "partition.parts=4", "recipe.labels=true", "recipe.smooth=true"
+    run = train(tmp_path, REST, *words, "recipe.select=false", cache=tmp_path / "cache")
+
+    def answers(own):
+        return own.explain(REST[1]["id"][:50]), own.predict_new(NODES, EDGES)
+
+    expected, untouched = answers(wavescale.load(run)), wavescale.load(run)
+    shutil.rmtree(tmp_path)
+    assert answers(untouched) == expected
+
+
+def test_keys_say_how_other_tables_are_read(tmp_path):
+    ids = np.arange(len(REST[1]), dtype=np.uint64) + np.uint64(2**63)
+    random = np.random.default_rng(0)
+    columns = {"age": random.random(len(ids)), "city": random.choice(["Köln", "Ulm"], len(ids))}
+    nodes = pa.table({"account": ids, **columns, "label": REST[1]["label"]})
+    edges = pa.table({"payer": ids, "payee": random.permutation(ids), "sum": columns["age"] + 1})
+    keys = {
+        "id_column": "account",
+        "src_column": "payer",
+        "dst_column": "payee",
+        "weight_column": "sum",
+    }
+    words = [f"data.{key}={value}" for key, value in keys.items()]
+    wavescale.precompute(*words, data=(edges, nodes), store=tmp_path / "store")
+    wavescale.train(*QUICK, store=tmp_path / "store", run=(run := tmp_path / "run"))
+    predictor = wavescale.load(run, data=keys)
+    assert predictor.predict([2**63 + 5])["id"].to_pylist() == [2**63 + 5]
+    row, link = {"account": 5, "age": 0.5, "city": "Köln"}, {"payer": 5, "payee": 2**63, "sum": 2}
+    expected = predictor.predict_new([row], [link])
+    with pytest.raises(UserError, match="must be finite"):
+        predictor.predict_new([row | {"age": np.inf}])
+    files = {"add_nodes": tmp_path / "new.csv", "add_edges": tmp_path / "links.csv"}
+    files["add_nodes"].write_text('account,age,city\n5,"0,5",Köln\n', "cp1252")
+    files["add_edges"].write_text(f"payer,payee,sum\n5,{2**63},2\n")
+    data = keys | {"encoding": "cp1252", "decimal": "comma"}
+    assert_close(predicted(run, **files, data=data), expected, 1e-6)
+    files["add_nodes"].write_text("account,age,city\n5,1,Ulm\nTotal,1,\n")
+    with pytest.raises(UserError, match="row of totals"):
+        predicted(run, **files, data=keys)
+
+
+def test_a_snapshots_store_is_not_replaced(run, tmp_path):
+    predicted(run, data=communities(weighted=True), store=tmp_path / "store")
+    with pytest.raises(UserError, match=r"other edges or features.* Name a new folder"):
+        predicted(run, data=communities(weighted=True, seed=1), store=tmp_path / "store")
 
 
 def test_mapped_rows_are_those_that_the_store_reads(tmp_path, monkeypatch):

@@ -15,11 +15,10 @@ from wavescale.common.imports import import_quickly
 from wavescale.common.options import require
 from wavescale.jobs.commands import COMMANDS
 from wavescale.jobs.config.compose import compose, flatten
+from wavescale.jobs.config.schemas import LoadConfig
 
 if TYPE_CHECKING:
     from wavescale.serving.predictor import Predictor
-
-type Location = str | os.PathLike[str]
 
 
 def _function(name: str) -> Callable[..., dict[str, Any]]:
@@ -58,17 +57,12 @@ def inspect(path: str | os.PathLike[str] | None = None, verify: bool = True) -> 
     return _function("inspect")(path=path and os.fspath(path), verify=verify)
 
 
-def load(
-    run: Location,
-    model: type | str | None = None,
-    store: Location | None = None,
-    cache: Location | None = None,
-    memory: str | None = None,
-) -> "Predictor":
+def load(run: str | os.PathLike[str], **settings: Any) -> "Predictor":
     """A finished run, ready to predict and explain stored and new nodes.
 
-    The other arguments are as `predict`'s keys: `store` is the run's own, or a later snapshot's.
+    It takes `predict`'s keys `model`, `store`, `cache` and `memory`, and those of `data` that say
+    how tables are read, as in `data={"id_column": "account"}`.
     """
-    folders = (each and os.fspath(each) for each in (store, cache))
-    loader = import_quickly("wavescale.jobs.commands.load")
-    return loader.load(os.fspath(run), model, *folders, memory)
+    values = flatten({"run": run, **settings}) | {"data.name": "tables"}
+    config = compose(LoadConfig, (), values)
+    return import_quickly("wavescale.jobs.commands.load").load(config)

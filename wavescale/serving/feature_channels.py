@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wavescale.common.resources import threads
 from wavescale.common.spans import spans
+from wavescale.common.threads import thread_map
 from wavescale.filters.local_hops import bank_families
 from wavescale.filters.schema import BAND_PREFIX, Path, Step
 from wavescale.serving.patch import Patch
@@ -17,7 +19,7 @@ from wavescale.store.mapped_rows import MappedRows
 type Channels = dict[str, np.ndarray]
 """float32 [new nodes, columns] by name."""
 
-_VALUES_A_BLOCK, _FEWEST_COLUMNS = 1 << 25, 16
+_VALUES_A_BLOCK, _FEWEST_COLUMNS, _MOST_THREADS = 1 << 25, 16, 4
 
 
 class Reach(NamedTuple):
@@ -34,9 +36,9 @@ class Reach(NamedTuple):
 def by_blocks(width: int, rows: int, compute: Callable[[range], Channels]) -> Channels:
     """`compute` on as many columns at a time as keep its `rows` within a bounded memory."""
     size = max(_VALUES_A_BLOCK // max(rows, 1) // _FEWEST_COLUMNS, 1) * _FEWEST_COLUMNS
-    first, *others = (compute(columns) for columns in spans(width, size))
-    if not others:
-        return first
+    if width <= size:
+        return compute(range(width))
+    first, *others = thread_map(compute, spans(width, size), min(threads(), _MOST_THREADS))
     return {name: np.hstack([own, *(each[name] for each in others)]) for name, own in first.items()}
 
 

@@ -30,7 +30,9 @@ class HeldWalk:
 
     def _block(self, patch: Patch, signal: np.ndarray, columns: range) -> Channels:
         nodes, span = patch.stored[patch.graph.target], slice(columns.start, columns.stop)
-        stored = np.stack([values[nodes, span] for values in self.powers], 1)
+        stored = np.empty((len(nodes), len(self.powers), len(columns)), np.float32)
+        for at, values in enumerate(self.powers):
+            stored[:, at] = values[nodes, span]
         x = np.concatenate([signal[:, span], stored[:, 0]])
         responses = self._family.at_new(patch.edges(UNDIRECTED), x, stored)
         return dict(zip(self._family.wanted, responses, strict=True))

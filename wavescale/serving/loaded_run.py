@@ -62,6 +62,9 @@ class LoadedRun:
             for at, group in enumerate(self.model.inputs)
             if set(group) & set(masses)
         ]
+        if many_calls and self.smoothing and not self._is_snapshot:
+            with torch.inference_mode():  # From the run's files, which training may replace.
+                self.stored_scores(self.graph.store.targets[:1])
 
     def reserve(self, size: int, purpose: str) -> None:
         driver_budget(InProcess(), self.memory).require("cpu", size, purpose)

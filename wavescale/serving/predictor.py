@@ -10,13 +10,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from wavescale.common.errors import UserError
 from wavescale.common.options import require
 from wavescale.common.resources import memory_budget
+from wavescale.common.spans import spans
 from wavescale.common.threads import shared_property
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.tables.cells import Cells
-from wavescale.datasets.tables.frames import arrow_nodes, arrow_table
 from wavescale.datasets.tables.ids import id_values
 from wavescale.datasets.tables.layout import Layout
 from wavescale.datasets.tables.reading import Table, plain_values
@@ -25,12 +24,15 @@ from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run
 from wavescale.serving.explanations import Explainer, Subjects
 from wavescale.serving.features import TypeFeatures
+from wavescale.serving.given import given_edges, given_ids, given_nodes, given_table
 from wavescale.serving.loaded_run import LoadedRun
 from wavescale.serving.patch import PatchMaker
 from wavescale.serving.reasons import Reasons
 from wavescale.serving.request import Request, RequestReader
 from wavescale.store import Store
 from wavescale.store.order import unknown_ids
+
+_EXPLAINED_AT_ONCE = 1024
 
 
 class Predictor:
@@ -78,16 +80,9 @@ class Predictor:
         For a typed graph, `edges` maps `(src, relation, dst)` to tables, and `nodes` may map types
         to tables. `explain` asks for so many reasons.
         """
-        key = self._columns.id_column
-        if _maps_to_tables(nodes):
-            nodes = {kind: arrow_nodes(own, key, kind) for kind, own in nodes.items()}
-        else:
-            nodes = arrow_nodes(nodes, key, self.loaded.graph.target)
-        if isinstance(edges, Mapping) and all(isinstance(key, tuple) for key in edges):
-            edges = {triple: arrow_table(own) for triple, own in edges.items()}
-        elif edges is not None:
-            edges = arrow_table(edges)
-        return pa.table(self.answer(self._reader(nodes, edges), top_k, explain, outcome))
+        nodes = given_nodes(nodes, self._columns.id_column, self.loaded.graph.target)
+        request = self._reader(nodes, given_edges(edges))
+        return pa.table(self.answer(request, top_k, explain, outcome))
 
     def reader(self, scratch: Path | None = None) -> RequestReader:
         return RequestReader(self.loaded.graph, self._columns, self._memory, scratch)
@@ -106,6 +101,7 @@ class Predictor:
         if "attention" in methods:
             require_attention(model.trained, model.module)
         require("explain", explain, explain is None or explain >= 1, "at least 1")
+        require("outcome", outcome, outcome is None or bool(explain), "given only with explain")
         with torch.inference_mode():
             patch = self.patch(request)
             shares = loaded.new_shares(patch)
@@ -123,7 +119,14 @@ class Predictor:
     ) -> Columns:
         """For stored `nodes` with these final `scores`."""
         with _without_gradients():
-            return self._explainer(Subjects.stored(self.loaded, nodes), scores, count, outcome)
+            parts = [
+                self._explainer(
+                    Subjects.stored(self.loaded, nodes[rows]), scores[rows], count, outcome
+                )
+                for span in spans(len(nodes), _EXPLAINED_AT_ONCE)
+                for rows in [slice(span.start, span.stop)]
+            ]
+        return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
 
     def contributions(self, nodes: np.ndarray) -> list[tuple[np.ndarray, Reasons]]:
         """All reasons for stored `nodes`, a few rows at a time: see `Explainer.reasons`."""
@@ -152,20 +155,12 @@ class Predictor:
     def _as_ids(self, ids: Any) -> pa.Array:
         target = self.loaded.graph.target
         if hasattr(ids, "columns") or isinstance(ids, Mapping):
-            given = arrow_nodes(ids, self._columns.id_column, target)
+            given = given_table(ids, "ids", self._columns.id_column, target)
             table = Table.in_memory(given, "the table of ids", self._memory)
             name = Layout(self._columns, Path(), self._memory, target).id_column(table)
             ids = given.column(table.parts[0].columns.index(name))
-        try:
-            if not isinstance(ids, pa.Array | pa.ChunkedArray):
-                ids = [ids] if np.isscalar(ids) else ids
-                ids = pa.array(np.asarray(ids) if hasattr(ids, "__array__") else list(ids))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise UserError(f"The ids must be all integers or all text: {error}") from error
-        if not len(ids):
-            raise UserError("There are no ids: give at least one.")
-        ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
-        return id_values(Cells("id", plain_values(ids), lambda row: f"Item {row + 1} of the ids"))
+        values = plain_values(given_ids(ids))
+        return id_values(Cells("id", values, lambda row: f"Item {row + 1} of the ids"))
 
     @shared_property
     def features(self) -> dict[str, TypeFeatures]:
@@ -183,13 +178,6 @@ class Predictor:
     @shared_property
     def _explainer(self) -> Explainer:
         return Explainer(self.loaded, self.features)
-
-
-def _maps_to_tables(nodes: Any) -> bool:
-    """As opposed to mapping names to columns."""
-    if not isinstance(nodes, Mapping):
-        return False
-    return all(isinstance(own, Mapping) or hasattr(own, "columns") for own in nodes.values())
 
 
 @contextmanager

@@ -14,7 +14,14 @@ from wavescale.datasets.checks import checked_weights
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.tables.cells import Cells, numbers
 from wavescale.datasets.tables.encoder import category_codes
-from wavescale.datasets.tables.ids import IdLookup, filled_ids, id_values, joined_ids, repeated_ids
+from wavescale.datasets.tables.ids import (
+    IdLookup,
+    filled_ids,
+    id_values,
+    joined_ids,
+    refuse_totals,
+    repeated_ids,
+)
 from wavescale.datasets.tables.layout import Layout
 from wavescale.datasets.tables.reading import Table
 from wavescale.serving.columns import ColumnReader
@@ -121,6 +128,7 @@ class RequestReader:
                 )
         if not pieces:
             return None
+        refuse_totals(table, pieces[-1])
         ids = IdLookup(joined_ids(pieces, stored.id_type), self.graph.many_calls)
         if ids.has_repeats:
             raise repeated_ids(table, column, ids)
@@ -129,6 +137,9 @@ class RequestReader:
     def _by_form(self, edges: Given | Mapping[Any, Given] | None) -> list[tuple[EdgeForm, Given]]:
         forms = {form.key: form for form in self.forms}
         if isinstance(edges, Mapping):
+            types, asked = self.forms[0].types, {"__".join(key) for key in edges}
+            if types and len(forms) == 1 and asked - forms.keys():
+                raise UserError(f"Give the edges as one table, with the column {types['name']}.")
             keys = (_spelt("__".join(key), list(forms), "table of edges") for key in edges)
             return [(forms[key], given) for key, given in zip(keys, edges.values(), strict=True)]
         if edges is not None and len(forms) > 1:
@@ -196,7 +207,7 @@ class RequestReader:
         new = request.nodes[kind].ids if count else None
         nodes = new.find_exactly(ids).astype(np.int64) if new else np.full(len(ids), -1)
         if nodes.min() < 0:
-            stored = self.graph.types[kind].find(ids, exactly=nodes.max() >= 0)
+            stored = self.graph.types[kind].find(ids, exactly=bool(nodes.max() >= 0))
             nodes = np.where((nodes < 0) & (stored >= 0), stored + count, nodes)
         if new and nodes.min() < 0:  # Such as 2.0 for 2, which takes longer to look for.
             stored = self.graph.types[kind].find(ids)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.compiling import repays_numba
 from wavescale.common.threads import shared_property
 from wavescale.datasets.tables.edges import PLAIN
 from wavescale.datasets.tables.ids import IdLookup
@@ -14,7 +15,8 @@ from wavescale.filters.graph import IN, OUT, Graph
 from wavescale.filters.relations import TypedGraph
 from wavescale.filters.schema import Relation, Schema, Step
 from wavescale.store import Store
-from wavescale.store.files import from_vector, map_table
+from wavescale.store.files import from_vector, map_table, pin
+from wavescale.store.manifest import listed_files
 from wavescale.store.mapped_rows import MappedRows
 
 UNDIRECTED, OUTGOING, INCOMING = Step(-1, "both"), Step(-1, "forward"), Step(-1, "backward")
@@ -33,7 +35,7 @@ class StoredType:
             return IdLookup(from_vector(np.arange(self.store.num_nodes)))
         values = map_table(self.store.base, file)["id"]
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-        return IdLookup(values, hashed=self._many_calls)
+        return IdLookup(values, hashed=self._many_calls or repays_numba(len(values)))
 
     @shared_property
     def _sources(self) -> np.ndarray:
@@ -101,9 +103,11 @@ class StoredGraph:
     """A plain graph is a typed one with one type and one relation."""
 
     def __init__(self, store: Store, many_calls: bool) -> None:
-        """With `many_calls`, ids are indexed so that finding one never reads them all."""
+        """With `many_calls`, ids are indexed, and the files stay readable if they are deleted."""
         self.store, self.typed = store, store.encoding["source"].get(TYPED)
         self.many_calls = many_calls
+        files = listed_files([store.manifest, store.added]) if many_calls else ()
+        self._pinned = pin(store.folder, files)
         plain = Schema(PLAIN[:1], (Relation(*PLAIN),))
         self.schema = Schema.load(self.typed["schema"]) if self.typed else plain
         self.target = self.schema.target

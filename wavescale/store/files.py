@@ -5,9 +5,10 @@ import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +78,28 @@ def read_projection(folder: Folder, file: File) -> np.ndarray:
     return np.from_dlpack(weights.flatten()).reshape(len(weights), -1)
 
 
+class PinnedFile:
+    """A mapped file. While this lives, it is read from here if it is deleted."""
+
+    def __init__(self, folder: Folder, file: File) -> None:
+        self._checksum = file["xxh3_128"]
+        with pa.memory_map(folder.path(file["path"])) as mapped:
+            self.content = mapped.read_buffer()
+
+    @cached_property
+    def is_intact(self) -> bool:
+        return xxhash.xxh3_128_hexdigest(self.content) == self._checksum
+
+
+_PINNED = WeakValueDictionary[str, PinnedFile]()
+
+
+def pin(folder: Folder, files: Iterable[File]) -> list[PinnedFile]:
+    """Only those of a local folder."""
+    wanted = files if folder.local else ()
+    return [_PINNED.setdefault(file["xxh3_128"], PinnedFile(folder, file)) for file in wanted]
+
+
 def map_batch(folder: Folder, file: File, index: int = 0) -> pa.RecordBatch:
     """Its pages leave memory when it and the arrays read from it are dropped."""
     return _map(folder, file, [index]).get_batch(index)
@@ -95,6 +118,8 @@ def _map(folder: Folder, file: File, batches: list[int] | None) -> pa.ipc.Record
         ) as mapped:
             return pa.ipc.open_file(mapped.read_buffer())
     except (FileNotFoundError, pa.ArrowInvalid) as error:
+        if (pinned := _PINNED.get(file["xxh3_128"])) and pinned.is_intact:
+            return pa.ipc.open_file(pinned.content)
         raise UnreadableError(
             f"{folder / file['path']} is damaged or missing: {error}. {REBUILD}"
         ) from error

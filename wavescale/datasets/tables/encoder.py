@@ -98,6 +98,9 @@ class Encoder:
 
     def _put_scalars(self, batch: list[Cells], encoded: np.ndarray) -> None:
         values, places = number_block(batch), self.starts[self.scalars]
+        if (infinite := np.isinf(values)).any():
+            at, row = np.argwhere(infinite)[0]
+            raise batch[at].error(int(row), "features must be finite. Correct it or empty it.")
         if (missing := np.isnan(values)).any():
             values = np.where(missing, self.fills, values)
             encoded[places[self.flagged] + 1] = missing[self.flagged]

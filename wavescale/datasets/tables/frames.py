@@ -1,7 +1,6 @@
 """Tables that a program holds in memory."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,37 +15,24 @@ def arrow_tables(edges: Any, nodes: Any, id_column: str | None) -> tuple[Any, An
 
     A typed graph is two mappings to such tables: from `(head, relation, tail)`, and from the type.
     """
-    if isinstance(edges, Mapping) and edges and all(isinstance(key, tuple) for key in edges):
-        with _converting():
-            links = {(head, name, tail): pa.table(own) for (head, name, tail), own in edges.items()}
-            by_type = ({} if nodes is None else nodes).items()
-        return links, {kind: arrow_nodes(own, id_column, kind) for kind, own in by_type}
-    return arrow_table(edges), None if nodes is None else arrow_nodes(nodes, id_column, None)
-
-
-@contextmanager
-def _converting() -> Iterator[None]:
     try:
-        yield
+        if isinstance(edges, Mapping) and edges and all(isinstance(key, tuple) for key in edges):
+            links = {(head, name, tail): pa.table(own) for (head, name, tail), own in edges.items()}
+            by_type = {} if nodes is None else nodes
+            return links, {kind: _nodes(own, id_column, kind) for kind, own in by_type.items()}
+        return pa.table(edges), None if nodes is None else _nodes(nodes, id_column, None)
     except (AttributeError, TypeError, ValueError) as error:
-        raise UserError(
-            f"The edges and nodes must be two Arrow tables or data frames: {error}"
-        ) from error
+        raise UserError(f"The pair (edges, nodes) must be two Arrow tables: {error}") from error
 
 
-@_converting()
-def arrow_table(table: Any) -> pa.Table:
-    return table if isinstance(table, pa.Table) else pa.table(table)
+def _nodes(nodes: Any, id_column: str | None, kind: str | None) -> pa.Table:
+    return pa.table(node_frame(nodes, id_column, kind) if hasattr(nodes, "reset_index") else nodes)
 
 
-@_converting()
-def arrow_nodes(nodes: Any, id_column: str | None, kind: str | None) -> pa.Table:
-    if isinstance(nodes, pa.Table):
-        return nodes
-    if hasattr(nodes, "reset_index"):
-        names = {column_key(str(name)) for name in nodes.columns} & {f"{kind}_id", kind}
-        nodes = _in_plain_types(nodes if names else _with_index_as_ids(nodes, id_column))
-    return pa.table(nodes)
+def node_frame(frame: Any, id_column: str | None, kind: str | None, indexed: bool = True) -> Any:
+    """Ready for Arrow. If it is `indexed`, its index gives the ids unless a column does."""
+    names = {column_key(str(name)) for name in frame.columns} & {f"{kind}_id", kind}
+    return _in_plain_types(frame if names or not indexed else _with_index_as_ids(frame, id_column))
 
 
 def _in_plain_types(frame: Any) -> Any:

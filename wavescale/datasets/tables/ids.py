@@ -197,14 +197,17 @@ def _read_ids(table: Table, column: str) -> pa.Array:
             )
     check_node_count(sum(map(len, pieces)), table.name)
     ids = joined_ids(pieces)
-    if not isinstance(table.parts[-1], TextPart):
-        return ids
-    if re.fullmatch(r"(grand )?totals?:?|sum", ids[-1].as_py(), re.IGNORECASE):
+    refuse_totals(table, ids)
+    return joined_ids([ids], pa.int64()) if isinstance(table.parts[-1], TextPart) else ids
+
+
+def refuse_totals(table: Table, ids: pa.Array) -> None:
+    is_written = isinstance(table.parts[-1], TextPart)
+    if is_written and re.fullmatch(r"(grand )?totals?:?|sum", ids[-1].as_py(), re.IGNORECASE):
         raise UserError(
             f"The last row of {table.name}, {ids[-1]}, looks like a row of totals. Delete it, or "
             "move it up if it is a node."
         )
-    return joined_ids([ids], pa.int64())
 
 
 def joined_ids(pieces: list[pa.Array], preferred: pa.DataType | None = None) -> pa.Array:

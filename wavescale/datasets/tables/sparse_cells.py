@@ -20,7 +20,8 @@ def holds_sparse(kind: pa.DataType) -> bool:
     indices, values = fields.get("indices"), fields.get("values")
     if not (isinstance(indices, _LISTS) and isinstance(values, _LISTS)):
         return False
-    return pa.types.is_integer(indices.value_type) and is_numeric(values.value_type)
+    has_indices = pa.types.is_integer(indices.value_type) or pa.types.is_null(indices.value_type)
+    return has_indices and is_numeric(values.value_type)
 
 
 def sparse_matrix(cells: Cells) -> Csr:

@@ -1,6 +1,7 @@
 """Dates and times, typed or written, as seconds since 1970 in UTC."""
 
 import re
+import threading
 import warnings
 
 import numpy as np
@@ -12,6 +13,8 @@ from wavescale.datasets.tables.cells import MISSING, Cells, as_text, flags, is_t
 from wavescale.datasets.tables.reading import Table
 
 ISO = "ISO8601"
+_FILTERS = threading.Lock()
+"""Threads that catch warnings at once would restore each other's filters."""
 _DATE = re.compile(
     r"(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{4}"
     r"|\d\d?[-/](\d\d?|[a-z]{3})[-/]\d\d|\d\d\.\d\d\.\d\d|[a-z]{3,9} \d\d?,?( [\d:+ ]+)? \d{4})"
@@ -100,7 +103,7 @@ def _formats(word: str) -> list[str]:
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
-    with warnings.catch_warnings(action="ignore"):
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
         guesses = [guess_datetime_format(word, dayfirst=first) for first in (False, True)]
     if re.match(r"\d{4}-\d\d|\d{8}T", word):
         return [] if pd.isna(pd.to_datetime(word, "coerce", utc=True)) else [ISO]
@@ -121,7 +124,7 @@ def _parse(cells: Cells, written_as: str, day_first: bool = False) -> tuple[np.n
     import pandas as pd
 
     text = _written(cells)
-    with warnings.catch_warnings(action="ignore"):
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
         times = pd.to_datetime(text.to_pandas(), "coerce", day_first, format=written_as, utc=True)
     parsed = np.array(seconds(cells._replace(values=pa.array(times)), written_as))
     return parsed, np.flatnonzero(np.isnan(parsed) & flags(text.is_valid()))

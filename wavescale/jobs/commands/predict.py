@@ -13,9 +13,10 @@ from torch import Tensor
 
 from wavescale.common.cache import diverting_cache
 from wavescale.common.errors import UserError
+from wavescale.common.folders import Folder
 from wavescale.common.leftovers import temporary_folder
 from wavescale.common.progress import log
-from wavescale.datasets import SOURCES, DataConfig, Source, compressed_like
+from wavescale.datasets import Source, compressed_like
 from wavescale.datasets.tables.folder import added_locations
 from wavescale.distributed import open_executor
 from wavescale.executor import Executor
@@ -26,29 +27,16 @@ from wavescale.inference.true_labels import TrueLabels
 from wavescale.jobs.commands.cache import stores_folder, temporary_store
 from wavescale.jobs.commands.earlier_runs import has_same_labels, is_from_earlier_release
 from wavescale.jobs.commands.load import predictor_of
-from wavescale.jobs.commands.recorded_source import recorded_data
+from wavescale.jobs.commands.recorded_source import read_like, recorded_data
 from wavescale.jobs.commands.run_store import present_store, run_store
 from wavescale.jobs.commands.stores import as_trained, ensure_store, open_graph, own_store
-from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import PredictConfig
 from wavescale.jobs.tablefile import TableFile
 from wavescale.models.objectives import Columns
+from wavescale.partitioning import store_changes
 from wavescale.runs.run import Run, open_run
 from wavescale.store import Store, open_store
-
-_SHARED_BY_SNAPSHOTS = (
-    "duplicates",
-    "task",
-    "metric",
-    "missing_labels",
-    "id_column",
-    "label_column",
-    "match_case",
-    "decimal",
-    "src_column",
-    "dst_column",
-    "weight_column",
-)
+from wavescale.store.manifest import MANIFEST
 
 
 def run(config: PredictConfig) -> dict[str, Any]:
@@ -56,7 +44,7 @@ def run(config: PredictConfig) -> dict[str, Any]:
     run = open_run(str(config.run), model=config.model)
     run.model.build()  # Before any precomputing, in case model= is missing or does not fit.
     with open_executor(config, config.memory, trains=False) as executor, ExitStack() as stack:
-        graph = _snapshot if config.has_source else _stored
+        graph = _snapshot if config.has_source and not config.add_nodes else _stored
         store, source = graph(config, run, executor, stack)
         if config.add_nodes:
             return {"out": str(file), "rows": file.write([_new_nodes(config, run, store)])}
@@ -83,7 +71,7 @@ def run(config: PredictConfig) -> dict[str, Any]:
 
 
 def _new_nodes(config: PredictConfig, run: Run, store: Store) -> pa.RecordBatch:
-    predictor = predictor_of(run, store, config.memory, many_calls=False)
+    predictor = predictor_of(run, store, config.memory, many_calls=False, data=config.data)
     methods = ("embed",) * config.embeddings + ("attention",) * config.attention
     graph = predictor.loaded.graph
     nodes, edges = added_locations(
@@ -140,7 +128,7 @@ def _snapshot(
     assert config.data
     temporary = stack.enter_context(temporary_folder(config.scratch))
     stack.enter_context(diverting_cache(temporary))
-    data = _read_like(config.data, run)
+    data = read_like(config.data, run)
     source = stack.enter_context(open_graph(config, data, run.encoding["source"], executor))
     location = config.store
     store = own_store(run, location) if location else present_store(run, config.cache)
@@ -161,6 +149,13 @@ def _snapshot(
         overwrite=False,
     )
     encoded = compressed_like(source, run.encoding, run.projection, run.type_projections)
+    if Folder(location).exists(MANIFEST) and (
+        changes := store_changes(open_store(location), encoded, settings, run.encoding)
+    ):
+        raise UserError(
+            f"{location} holds a store with {', '.join(changes)}, and predict replaces none. "
+            "Name a new folder with store=, or delete that one."
+        )
     return ensure_store(settings, encoded, executor, like=run.encoding), source
 
 
@@ -174,15 +169,3 @@ def _says_nothing_new(source: Source, run: Run, store: Store) -> bool:
     if too_few := not has_enough_labels(run.model, known := len(labels.nodes), store.num_nodes):
         log.warning("This is the run's own graph with only %d labels: using the run's.", known)
     return too_few
-
-
-def _read_like(data: DataConfig, run: Run) -> DataConfig:
-    """`data`, with the column names and rules that the run was given where it names none."""
-    saved, given = run.config.get("data") or {}, as_dict(data)
-    default = as_dict(SOURCES[data.name])
-    # The seed draws a missing split, but a generated graph's seed says which graph is meant.
-    shared = _SHARED_BY_SNAPSHOTS + ("seed",) * (data.name != "synthetic")
-    unset = [key for key in shared if key in given and given[key] == default[key]]
-    data = replace(data, **{key: saved[key] for key in unset if key in saved})
-    # A few whole numbers would look like classes.
-    return data if run.model.objective.classifies else replace(data, task=run.model.task.kind)

@@ -25,6 +25,19 @@ from wavescale.jobs.config.paths import SOURCE_PATHS
 from wavescale.partitioning import StoreConfig
 from wavescale.runs.run import Run
 
+_SHARED_BY_SNAPSHOTS = (
+    "duplicates",
+    "task",
+    "metric",
+    "missing_labels",
+    "id_column",
+    "label_column",
+    "match_case",
+    "decimal",
+    "src_column",
+    "dst_column",
+    "weight_column",
+)
 _SCHEMES = ("file://", "s3://", "gs://", "gcs://")
 """For other URIs, Arrow loads whichever library or fsspec plug-in they name."""
 
@@ -38,6 +51,18 @@ def recorded_data(run: Run) -> DataConfig | None:
     # The run's encoding has the text model, at the revision that it trained with.
     keys = {key: value for key, value in saved.items() if key in known and key != "text_model"}
     return replace(default, **keys)
+
+
+def read_like(data: DataConfig, run: Run) -> DataConfig:
+    """`data`, with the column names and rules that the run was given where it names none."""
+    saved, given = run.config.get("data") or {}, as_dict(data)
+    default = as_dict(SOURCES[data.name])
+    # The seed draws a missing split, but a generated graph's seed says which graph is meant.
+    shared = _SHARED_BY_SNAPSHOTS + ("seed",) * (data.name != "synthetic")
+    unset = [key for key in shared if key in given and given[key] == default[key]]
+    data = replace(data, **{key: saved[key] for key in unset if key in saved})
+    # A few whole numbers would look like classes.
+    return data if run.model.objective.classifies else replace(data, task=run.model.task.kind)
 
 
 @contextmanager

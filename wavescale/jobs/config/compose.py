@@ -99,6 +99,8 @@ def _take_groups(
     given: dict[str, Any], top: Collection[str], default_model: bool
 ) -> dict[str, Any]:
     """The configs that `data=` and `model=` choose."""
+    if given.get("add_nodes") and given.get("data.name") is None:
+        given["data.name"] = "tables"  # Its keys say how the new nodes' files are read.
     without_source = {"data.split", "data.normalize", "data.components"}
     if given.keys() & without_source and given.get("data.name") is None:
         given["data.name"] = FROM_STORE

@@ -5,7 +5,7 @@ from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import option, require, require_choice
-from wavescale.datasets.config import DataConfig
+from wavescale.datasets.config import DataConfig, TablesConfig
 from wavescale.distributed.config import ClusterConfig, require_lasting
 from wavescale.models.config import MODELS, ModelConfig
 from wavescale.partitioning.config import StoreConfig
@@ -141,11 +141,26 @@ class PredictConfig(RunConfig):
         if self.add_edges:
             require_given(self, "add_nodes", "FILE")
         picks = self.ids is not None or self.ids_file or self.split or self.labels
-        if self.add_nodes and (picks or self.has_source):
+        if self.add_nodes and (picks or not self._has_only_columns):
             raise UserError(
                 "add_nodes= predicts the new nodes beside a store: leave out data=, ids=, "
                 "ids_file=, split= and labels=."
             )
+
+    @property
+    def _has_only_columns(self) -> bool:
+        data = self.data
+        return isinstance(data, TablesConfig) and not (data.path or data.edges or data.nodes)
+
+
+@dataclass
+class LoadConfig:
+    run: str | None = option(None, "The run.")
+    model: str | None = option(None, _OWN_MODEL_HELP)
+    store: str | None = option(None, "The run's own store after a move, or a later snapshot's.")
+    cache: str | None = option(None, "Where a lost cached store is rebuilt.")
+    memory: str | None = option(None, "Resident memory, such as 4GB.")
+    data: DataConfig | None = option(None, "How the tables of requests are read.")
 
 
 @dataclass
