@@ -16,6 +16,7 @@ import wavescale
 from tests.serving.graphs import QUICK, assert_close, communities, held_out, predicted, train
 from tests.typed.shop import save, shop, with_column
 from wavescale import UserError
+from wavescale.datasets.tables.encoder import Encoder
 from wavescale.store.mapped_rows import MappedRows
 
 REST, (NODES, EDGES) = held_out(communities(weighted=True))
@@ -236,6 +237,26 @@ def test_a_snapshots_store_is_not_replaced(run, tmp_path):
     predicted(run, data=communities(weighted=True), store=tmp_path / "store")
     with pytest.raises(UserError, match=r"other edges or features.* Name a new folder"):
         predicted(run, data=communities(weighted=True, seed=1), store=tmp_path / "store")
+
+
+def test_plain_numbers_in_one_step_equal_those_read_by_column(tmp_path, monkeypatch):
+    random, count = np.random.default_rng(0), len(REST[1])
+    columns = {
+        "wide": np.exp(5 * random.standard_normal(count)),
+        "whole": pa.array(random.integers(2**40, size=count), mask=random.random(count) < 0.2),
+        "single": random.random(count, np.float32),
+    }
+    nodes = pa.table({"id": REST[1]["id"], "label": REST[1]["label"], **columns})
+    predictor = wavescale.load(train(tmp_path, (REST[0], nodes), *QUICK))
+    new = with_column(nodes[:50], "id", np.arange(50))
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "__call__", None)
+        at_once = predictor.predict_new(new)
+    monkeypatch.setattr("wavescale.serving.columns._FEW_ROWS", 0)
+    assert predictor.predict_new(new) == at_once
+    monkeypatch.undo()
+    with pytest.raises(UserError, match=r"Row 1 .* inf in the column single"):
+        predictor.predict_new(with_column(new[:1], "single", [np.inf]))
 
 
 def test_mapped_rows_are_those_that_the_store_reads(tmp_path, monkeypatch):

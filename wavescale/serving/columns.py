@@ -10,9 +10,11 @@ from wavescale.common.options import listing
 from wavescale.datasets.checks import checked_features
 from wavescale.datasets.tables.cells import Cells, holds_lists, matrix, numbers
 from wavescale.datasets.tables.encoder import Encoder
-from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.reading import ArrowPart, Table
 from wavescale.datasets.tables.split_columns import split_columns
 from wavescale.datasets.tables.survey import require_columns
+
+_FEW_ROWS = 256
 
 
 class ColumnReader:
@@ -20,6 +22,7 @@ class ColumnReader:
 
     def __init__(self, encoding: Mapping[str, Any], width: int) -> None:
         self.columns, self.width = encoding.get("columns"), width
+        self._names = [column["name"] for column in self.columns or ()]
         self._encoder = Encoder(self.columns, caches=False) if self.columns else None
 
     def read(self, table: Table, reserved: Sequence[str]) -> Iterator[np.ndarray]:
@@ -27,13 +30,26 @@ class ColumnReader:
         if not self.width:
             return iter([np.empty((table.count_rows(), 0), np.float32)])
         if self.columns and self._encoder:
+            if (encoded := self._all_at_once(table, self._encoder)) is not None:
+                return iter([encoded])
             require_columns(table, self.columns)
-            names = [column["name"] for column in self.columns]
-            return map(self._encoder, table.batches(names, self.width))
+            return map(self._encoder, table.batches(self._names, self.width))
         others = {*reserved, table.find("label"), table.find("y"), *split_columns(table)}
         if not (names := [name for name in table.columns if name not in others]):
             raise self._mismatch(table, names, 0)
         return (self._as_given(table, batch) for batch in table.batches(names, self.width))
+
+    def _all_at_once(self, table: Table, encoder: Encoder) -> np.ndarray | None:
+        """A few rows of plain numbers in one step, where each column would take as long."""
+        (part, *_), names = table.parts, self._names
+        if encoder.others or not isinstance(part, ArrowPart) or part.rows > _FEW_ROWS:
+            return None
+        try:
+            (batch,) = part.table.select(names).to_batches()
+            values = batch.to_tensor(null_to_nan=True).to_numpy()
+        except (KeyError, TypeError, ValueError):  # Such as other spellings, or text.
+            return None
+        return encoder.of_numbers(values.T.astype(np.float64))
 
     def _as_given(self, table: Table, batch: list[Cells]) -> np.ndarray:
         blocks = [

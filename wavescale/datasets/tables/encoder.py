@@ -67,6 +67,7 @@ class Encoder:
         self.columns = columns
         self.starts = np.cumsum([0, *map(column_width, columns)])
         self.scalars = [at for at, column in enumerate(columns) if column["kind"] in SCALARS]
+        self._places = self.starts[self.scalars]
         self.others = sorted(set(range(len(columns))) - set(self.scalars))
         self.texts = {
             at: TextEncoder(c, caches) for at, c in enumerate(columns) if c["kind"] in TEXTS
@@ -97,18 +98,30 @@ class Encoder:
         return np.ascontiguousarray(encoded.T)
 
     def _put_scalars(self, batch: list[Cells], encoded: np.ndarray) -> None:
-        values, places = number_block(batch), self.starts[self.scalars]
+        values = number_block(batch)
         if (infinite := np.isinf(values)).any():
             at, row = np.argwhere(infinite)[0]
             raise batch[at].error(int(row), "features must be finite. Correct it or empty it.")
+        scaled, where = self._scaled(values, encoded), batch[0].where
+        encoded[self._places] = checked_features(scaled.T, where, lambda at: batch[at].name).T
+
+    def of_numbers(self, values: np.ndarray) -> np.ndarray | None:
+        """From float64 [columns, rows], if all are scalars. None if some value is to be refused."""
+        encoded = np.zeros((self.starts[-1], values.shape[1]), np.float32)
+        with np.errstate(over="ignore"):
+            encoded[self._places] = self._scaled(values, encoded)
+        return None if np.isinf(values).any() or np.isinf(encoded).any() else encoded.T
+
+    def _scaled(self, values: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+        """It also sets the flags in `encoded`."""
         if (missing := np.isnan(values)).any():
             values = np.where(missing, self.fills, values)
-            encoded[places[self.flagged] + 1] = missing[self.flagged]
+            encoded[self._places[self.flagged] + 1] = missing[self.flagged]
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = standardise(values, self.centres, self.scales)
         for at in np.flatnonzero(((values < self.lows) | (values > self.highs)).any(1)):
             scaled[at] = apply_curve(values[at], *self.curves[at])  # type: ignore[misc]
-        encoded[places] = checked_features(scaled.T, batch[0].where, lambda at: batch[at].name).T
+        return scaled
 
 
 def _line(column: Column) -> tuple[float, float, float, float]:

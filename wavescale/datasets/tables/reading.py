@@ -140,8 +140,8 @@ class Table:
     ) -> None:
         self.name, self.parts, self.memory, self.files = name, parts, memory, files
         self.columns = _all_columns(parts[0])
-        self._by_key = {column_key(column): column for column in self.columns}
-        for part in parts:
+        self._by_key = dict(zip(map(column_key, self.columns), self.columns, strict=True))
+        for part in parts if parts[1:] or len(self._by_key) < len(self.columns) else ():
             keys = [column_key(column) for column in _all_columns(part)]
             if len(set(keys)) < len(keys):
                 twice = next(key for key in keys if keys.count(key) > 1)
@@ -254,7 +254,7 @@ def groups_of_at_least(counts: Sequence[int], least: int) -> Iterator[range]:
 
 
 def _all_columns(part: Part) -> list[str]:
-    named = [name for name in part.columns if name]
+    named = [*filter(None, part.columns)]
     return [*named, *(name for name in part.constants if name not in named)]
 
 
