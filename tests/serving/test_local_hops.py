@@ -44,7 +44,9 @@ def errors(weights, x, bank):
         for family in bank_families(bank)
         for stored in [np.stack([old[name] for name in family.stored], 1, dtype=np.float32)]
         for name, values in zip(
-            family.wanted, family.at_new(edges, x.astype(np.float32), stored), strict=True
+            family.wanted,
+            family.at_new(edges, x[:NEW].astype(np.float32), stored.__getitem__),
+            strict=True,
         )
     }
 
@@ -56,6 +58,7 @@ def test_they_are_exact_until_a_change_passes_along_an_old_edge(dense_cells, see
     weights, x = adjacency(random, density), random.standard_normal((ALL, 3))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(local_hops, "_MOST_DENSE_CELLS", dense_cells)
+        patch.setattr(local_hops, "_VALUES_A_READ", dense_cells)
         found = errors(weights, x, bank)
         assert max(found[name] for name in ["low1", "psi0", *["psi1"] * (walk == "row")]) < 1e-5
         weights[NEW:, NEW:] = 0

@@ -131,6 +131,7 @@ def test_blocks_of_columns_change_nothing(tmp_path, monkeypatch):
     predictor = wavescale.load(train(tmp_path, rest, *LABELS))
     at_once = predictor.predict_new(*request)
     monkeypatch.setattr(feature_channels, "_VALUES_A_BLOCK", 1)
+    monkeypatch.setattr(feature_channels, "_READ_TOGETHER", 0)
     assert_close(predictor.predict_new(*request), at_once, 1e-5)
 
 

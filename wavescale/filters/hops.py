@@ -36,7 +36,10 @@ def hop(graph: Graph, x: Tensor, operator: Operator, rows: Tensor | None = None)
     """`operator` applied to `x` [n, F], without gradients. Only `rows` are computed, if given."""
     check_signal(graph, x.shape)
     x = x.detach().to(graph.device, torch.promote_types(x.dtype, torch.float32)).contiguous()
-    y = x / operator.divisor(graph.degree, x.dtype) if operator.exponent else x
+    y = x
+    if operator.exponent:
+        y = allocate(x.shape, x.device, x.dtype)
+        torch.div(x, operator.divisor(graph.degree, x.dtype), out=y)
     result = allocate((len(x if rows is None else rows), x.shape[1]), x.device, x.dtype)
     step(graph, operator, y, Outputs(power=result, slots=slots_of(graph, rows)))
     return result

@@ -4,7 +4,7 @@ What a stored neighbour's older edges bring at each hop follows from its stored 
 are taken not to change, which is the only approximation besides that of `Family.completion`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wavescale.common.spans import spans
 from wavescale.filters.config import BankConfig, numbered, path_channel
 from wavescale.filters.operators import Operator
 
@@ -20,6 +21,7 @@ type Polynomials = Mapping[str, np.ndarray]
 
 _MOST_DENSE_CELLS = 1 << 14
 """Making a sparse matrix takes longer than a product with a dense one of this size."""
+_VALUES_A_READ = 1 << 20
 _FREQUENCIES, _ROUNDING = 1024, 5e-4
 
 
@@ -43,39 +45,43 @@ class LocalEdges:
         added = np.bincount(self.rows, self.weights, len(self.before))
         return (self.before + added).astype(np.float32)
 
-    def products(self, gain: np.ndarray) -> tuple[Any, Any]:
-        """`diag(gain) W`: the new rows, and the stored ones, whose entries are all at new nodes."""
-        values, cut = self.weights * gain[self.rows], np.searchsorted(self.rows, self.new)
+    def products(self, gain: np.ndarray) -> tuple[Any, Any, Any]:
+        """The blocks of `diag(gain) W`: new by new, new by stored, and stored by new."""
+        values, cut = self.weights * gain[self.rows], self.rows.searchsorted(self.new)
         rows, columns, stored = self.rows, self.columns, len(self.before) - self.new
+        of_new = _matrix(rows[:cut], columns[:cut], values[:cut], (self.new, self.far))
         return (
-            _matrix(rows[:cut], columns[:cut], values[:cut], (self.new, self.far)),
+            of_new[:, : self.far_new],
+            of_new[:, self.far_new :],
             _matrix(rows[cut:] - self.new, columns[cut:], values[cut:], (stored, self.far_new)),
         )
 
     @cached_property
-    def _means(self) -> tuple[Any, Any, np.ndarray]:
+    def _means(self) -> tuple[Any, Any, Any, np.ndarray]:
         gain = 1 / np.where(self.degree > 0, self.degree, 1)
         return *self.products(gain), (self.before * gain)[self.new :, None]
 
-    def mean_at_new(self, far: np.ndarray) -> np.ndarray:
-        return self._means[0] @ far
+    def mean_at_new(self, far_new: np.ndarray, far_stored: np.ndarray) -> np.ndarray:
+        among_new, to_new, *_ = self._means
+        return among_new @ far_new + to_new @ far_stored if self.far_new else to_new @ far_stored
 
     def mean_at_stored(self, before: np.ndarray, far_new: np.ndarray) -> np.ndarray:
-        _, added, kept = self._means
-        return kept * before + added @ far_new
+        *_, to_stored, kept = self._means
+        return kept * before + to_stored @ far_new
 
 
 def _matrix(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> Any:
     if shape[0] <= 1 or shape[1] <= 1 or prod(shape) <= _MOST_DENSE_CELLS:
-        matrix = np.zeros(shape, np.float32)
-        matrix[rows, columns] = values
-        return matrix
+        dense = np.zeros(shape, np.float32)
+        dense[rows, columns] = values
+        return dense
     from scipy.sparse import csr_array
 
     starts = np.searchsorted(rows, np.arange(shape[0] + 1))
-    return csr_array((values.astype(np.float32), columns, starts), shape)
+    matrix = csr_array((values.astype(np.float32), columns, starts), shape)
+    return matrix.tocsc() if shape[1] > shape[0] else matrix  # The larger operand is then streamed.
 
 
 @dataclass(frozen=True)
@@ -116,29 +122,55 @@ class Family:
         is_exact = abs(known.T @ exact - powers).max(0, initial=0) < 1e-9
         return np.where(is_exact, exact, fitted).T.astype(np.float32)
 
-    def at_new(self, edges: LocalEdges, x: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        """[wanted, new nodes, F], from `x` at all nodes and `stored` [nodes, channels, F]."""
-        operator, new, before = self.operator, edges.new, edges.before[edges.new :]
-        total, old_total = self._total(edges.degree), self._total(before)
+    def at_new(
+        self,
+        edges: LocalEdges,
+        x: np.ndarray,
+        stored: Callable[[slice], np.ndarray],
+        change: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """[wanted, new nodes, F] from their `x`, and from any `change` in the stored nodes'.
+
+        `stored` gives [nodes, channels, F] for some of those. Each is read once.
+        """
+        operator, new = self.operator, edges.new
+        total = self._total(edges.degree)
         gain, scale = operator.rate / total, (total**operator.exponent)[:, None]
-        to_new, to_stored = edges.products(gain)
+        among_new, to_new, to_stored = edges.products(gain)
         stays = (operator.own - gain * edges.degree)[:, None]
-        # A stored node's hop, solved for the sum over its old neighbours.
-        after = old_total ** (1 - operator.exponent) / total[new:]
-        earlier = after * (operator.rate * before / old_total - operator.own)
-        y, powers = x / scale, np.empty((self.hops + 1, new, x.shape[1]), np.float32)
-        powers[0] = y[:new]
-        for hop in range(1, self.hops + 1):
-            np.add(stays[:new] * y[:new], to_new @ y, out=powers[hop])
-            if hop < self.hops:
-                mix = after[:, None] * self.completion[hop]
-                mix += earlier[:, None] * self.completion[hop - 1]
-                y[new:] *= stays[new:]
-                y[new:] += to_stored @ y[:new]
-                y[new:] += (mix[:, None] @ stored)[:, 0]
-                y[:new] = powers[hop]
+        mix = self._mix(edges.before[new:], total[new:], stays[new:], scale[new:])
+        brought = np.zeros((new, self.hops * x.shape[1]), np.float32)
+        size = max(_VALUES_A_READ // (x.shape[1] * len(self.stored)), new)
+        for span in spans(len(mix), size):
+            rows = slice(span.start, span.stop)
+            brought += to_new[:, rows] @ (mix[rows] @ stored(rows)).reshape(len(span), -1)
+        powers = np.empty((self.hops + 1, *x.shape), np.float32)
+        powers[0], powers[1:] = x / scale[:new], brought.reshape(new, self.hops, -1).swapaxes(0, 1)
+        # What the stored nodes have beyond that: the change, and what the new nodes send them.
+        echo = None if change is None else change / scale[new:]
+        for hop in range(self.hops):
+            powers[hop + 1] += stays[:new] * powers[hop] + among_new @ powers[hop]
+            if echo is not None:
+                powers[hop + 1] += to_new @ echo
+            if hop + 1 < self.hops:
+                sent = to_stored @ powers[hop]
+                echo = sent if echo is None else np.add(sent, stays[new:] * echo, out=sent)
         flat = self.coefficients @ powers.reshape(self.hops + 1, -1)
-        return flat.reshape(-1, *powers.shape[1:]) * scale[:new]
+        return flat.reshape(-1, *x.shape) * scale[:new]
+
+    def _mix(
+        self, before: np.ndarray, total: np.ndarray, stays: np.ndarray, scale: np.ndarray
+    ) -> np.ndarray:
+        """[stored nodes, hops, channels]: each one's state before each hop, from its channels."""
+        operator, old_total, known = self.operator, self._total(before), self.completion
+        # Its hop in the old graph, solved for the sum over its old neighbours.
+        after = (old_total ** (1 - operator.exponent) / total)[:, None, None]
+        earlier = (operator.rate * before / old_total - operator.own)[:, None, None]
+        mix = np.empty((len(before), *known.shape), np.float32)
+        mix[:, 0], mix[:, 1:] = known[0] / scale, after * (known[1:] + earlier * known[:-1])
+        for hop in range(1, self.hops):
+            mix[:, hop] += stays * mix[:, hop - 1]
+        return mix
 
     def own_shares(self, degree: np.ndarray) -> np.ndarray:
         """[wanted, nodes]: how much of a node's own signal is in each without having left it."""

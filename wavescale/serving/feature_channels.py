@@ -1,7 +1,7 @@
 """The filters' responses to the features, at a patch's new nodes."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ type Channels = dict[str, np.ndarray]
 """float32 [new nodes, columns] by name."""
 
 _VALUES_A_BLOCK, _FEWEST_COLUMNS, _MOST_THREADS = 1 << 25, 16, 4
+_READ_TOGETHER = 1024
+"""Up to this many neighbours, one read serves all families."""
 
 
 class Reach(NamedTuple):
@@ -62,9 +64,12 @@ class FeatureChannels:
             own = [name for (of, _), name in names.items() if of == kind]
             own += [name for family in self._families for name in family.stored if kind == target]
             if present := [name for name in dict.fromkeys(own) if name in each.store.channels]:
-                self._rows[kind] = MappedRows(each.store, present)
+                self._rows[kind] = MappedRows(each.store, present, graph.many_calls)
                 self._places[kind] = {name: at for at, name in enumerate(present)}
         self._names = names
+        self._family_rows = [
+            MappedRows(store, list(each.stored), graph.many_calls) for each in self._families
+        ]
 
     @property
     def reaches(self) -> dict[str, Reach]:
@@ -83,7 +88,8 @@ class FeatureChannels:
         return shares
 
     def __call__(self, patch: Patch) -> Channels:
-        rows = sum(patch.size(kind) * len(each.channels) for kind, each in self._rows.items())
+        held = 2 + 2 * len(self._paths)  # Rows of values for each node.
+        rows = held * sum(map(patch.size, self.graph.types))
         width = patch.x[self.graph.target].shape[1]
         return by_blocks(width, rows, lambda columns: self._block(patch, columns))
 
@@ -103,16 +109,22 @@ class FeatureChannels:
                 else values
             )
 
-        result = {"x": x[target]}
-        for family in self._families:
-            signal, places = _signal(family.stored), self._places[target]
-            known = gathered(target)[:, [places[name] for name in family.stored]]
-            if signal == "x":
-                values = np.concatenate([x[target], stored(target, ())])
+        def channels_of(rows: MappedRows, modulus: bool, some: slice) -> np.ndarray:
+            if len(nodes := patch.stored[target]) > _READ_TOGETHER:
+                values = rows(nodes[some], columns)
             else:
-                values = np.concatenate([abs(result[signal]), np.abs(known[:, 0], out=known[:, 0])])
-            responses = family.at_new(patch.edges(UNDIRECTED), values, known)
-            result |= zip(family.wanted, responses, strict=True)
+                values = gathered(target)[some, [self._places[target][n] for n in rows.channels]]
+            if modulus:
+                np.abs(values[:, 0], out=values[:, 0])
+            return values
+
+        result, edges = {"x": x[target]}, partial(patch.edges, UNDIRECTED)
+        change = patch.changes[target][:, span] if target in patch.changes else None
+        for family, rows in zip(self._families, self._family_rows, strict=True):
+            is_second = (signal := _signal(family.stored)) != "x"
+            known = partial(channels_of, rows, is_second)
+            own, moved = (abs(result[signal]), None) if is_second else (x[target], change)
+            result |= zip(family.wanted, family.at_new(edges(), own, known, moved), strict=True)
         walk = PathWalk(patch, x, stored)
         result |= {name: walk.at_new(target, path) for name, path in self._paths.items()}
         return result | {

@@ -25,14 +25,14 @@ class HeldWalk:
 
     def __call__(self, patch: Patch, signal: np.ndarray) -> Channels:
         """`signal` is that of the new nodes."""
-        rows = patch.size(patch.graph.target) * len(self.powers)
+        rows = patch.size(patch.graph.target) * 2
         return by_blocks(signal.shape[1], rows, partial(self._block, patch, signal))
 
     def _block(self, patch: Patch, signal: np.ndarray, columns: range) -> Channels:
         nodes, span = patch.stored[patch.graph.target], slice(columns.start, columns.stop)
-        stored = np.empty((len(nodes), len(self.powers), len(columns)), np.float32)
-        for at, values in enumerate(self.powers):
-            stored[:, at] = values[nodes, span]
-        x = np.concatenate([signal[:, span], stored[:, 0]])
-        responses = self._family.at_new(patch.edges(UNDIRECTED), x, stored)
+
+        def stored(rows: slice) -> np.ndarray:
+            return np.stack([values[nodes[rows], span] for values in self.powers], 1)
+
+        responses = self._family.at_new(patch.edges(UNDIRECTED), signal[:, span], stored)
         return dict(zip(self._family.wanted, responses, strict=True))

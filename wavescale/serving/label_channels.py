@@ -20,7 +20,7 @@ from wavescale.channels.labels import (
 from wavescale.common.threads import shared_property
 from wavescale.filters.hops import hop
 from wavescale.filters.local_hops import power
-from wavescale.filters.operators import Operator, in_whole_vectors
+from wavescale.filters.operators import Operator, allocate, in_whole_vectors
 from wavescale.filters.relations import TypedGraph, walk_order
 from wavescale.filters.schema import Path
 from wavescale.serving.feature_channels import Channels, Reach, reach_of
@@ -106,7 +106,7 @@ class LabelsNearby:
             [patch.x[target], self.graph.types[target].x(nodes) + patch.changes.get(target, 0)]
         )
         gated = (x[:, :, None] * labels[:, None]).reshape(len(x), -1)
-        return edges.mean_at_new(gated) * roots[: edges.new, None]
+        return edges.mean_at_new(*np.split(gated, [edges.new])) * roots[: edges.new, None]
 
     @property
     def _padded_width(self) -> int:
@@ -116,7 +116,9 @@ class LabelsNearby:
         """Of all nodes, once there is room for that many `rows` like theirs."""
         self._reserve(4 * rows * self._padded_width, "the labels around all nodes")
         seeds = self._known.seeds(torch.arange(self._known.width))
-        signal = torch.zeros(self.graph.store.num_nodes, self._padded_width)
+        signal = allocate(
+            (self.graph.store.num_nodes, self._padded_width), seeds.values.device
+        ).zero_()
         signal[seeds.nodes, : self._known.width] = seeds.values
         return signal
 

@@ -25,7 +25,6 @@ class PathWalk:
         """`signal` is that of each type's new nodes, and `stored` gives the others' responses."""
         self._patch, self._signal, self._stored = patch, signal, stored
         self._new: dict[Path, np.ndarray] = {}
-        self._all: dict[tuple[str, Path], np.ndarray] = {}
 
     def at_new(self, kind: str, path: Path) -> np.ndarray:
         if not path:
@@ -33,8 +32,8 @@ class PathWalk:
         if path not in self._new:
             edges = self._patch.edges(path[0])
             if len(edges.rows) and edges.rows[0] < edges.new:
-                far = self._at_all(self._patch.graph.far(path[0]), path[1:])
-                self._new[path] = edges.mean_at_new(far)
+                far = self._patch.graph.far(path[0]), path[1:]
+                self._new[path] = edges.mean_at_new(self.at_new(*far), self._at_stored(*far))
             else:
                 self._new[path] = np.zeros((edges.new, self._width), np.float32)
         return self._new[path]
@@ -42,12 +41,6 @@ class PathWalk:
     @property
     def _width(self) -> int:
         return self._signal[self._patch.graph.target].shape[1]
-
-    def _at_all(self, kind: str, path: Path) -> np.ndarray:
-        if (kind, path) not in self._all:
-            parts = self.at_new(kind, path), self._at_stored(kind, path)
-            self._all[kind, path] = np.concatenate(parts) if len(parts[0]) else parts[1]
-        return self._all[kind, path]
 
     def _at_stored(self, kind: str, path: Path) -> np.ndarray:
         patch = self._patch

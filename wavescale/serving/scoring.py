@@ -10,7 +10,7 @@ from wavescale.common.threads import shared_property
 from wavescale.filters.local_hops import Family, power
 from wavescale.filters.operators import Operator
 from wavescale.inference.answers import calibration_of, floored
-from wavescale.inference.scorers import SCORED_AT_ONCE
+from wavescale.inference.scorers import SCORED_AT_ONCE, in_slices
 from wavescale.models.base import StoredModel
 from wavescale.runs.model import TrainedModel
 from wavescale.runs.run import Run
@@ -31,7 +31,7 @@ class LoadedModel:
         self.by_rows = isinstance(self.module, StoredModel) and not self.module.alpha
         """Whether a node's scores follow from its own channels alone."""
         self.inputs = self.module.inputs if isinstance(self.module, StoredModel) else [["x"]]
-        self._rows = [MappedRows(graph.store, group) for group in self.inputs]
+        self._rows = [MappedRows(graph.store, group, graph.many_calls) for group in self.inputs]
         self._calibrate = calibration_of(run, "model" if trained is run.model else "without_labels")
         self.restore: Callable[[Tensor], Tensor] = (
             trained.units.restorer() if trained.units else lambda scores: scores
@@ -81,9 +81,12 @@ class LoadedModel:
         if self.by_rows or method != "forward":
             return own
         nodes = patch.stored[self.graph.target]
-        parts = np.array_split(nodes, -(-len(nodes) // SCORED_AT_ONCE["cpu"])) if len(nodes) else []
-        projected = torch.cat([own, *(self.module(*self.stored(part)) for part in parts)]).numpy()
-        (walked,) = _ONE_HOP.at_new(patch.edges(UNDIRECTED), projected, projected[len(own) :, None])
+
+        def projected(rows: slice) -> np.ndarray:
+            parts = in_slices(nodes[rows], SCORED_AT_ONCE["cpu"])
+            return torch.cat([self.module(*self.stored(part)) for part in parts]).numpy()[:, None]
+
+        (walked,) = _ONE_HOP.at_new(patch.edges(UNDIRECTED), own.numpy(), projected)
         return self.module.output.mix(own, torch.from_numpy(walked))
 
     @shared_property

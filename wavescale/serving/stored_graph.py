@@ -43,7 +43,7 @@ class StoredType:
 
     @shared_property
     def _x(self) -> MappedRows:
-        return MappedRows(self.store, self.store.channels[:1])
+        return MappedRows(self.store, self.store.channels[:1], self._many_calls)
 
     def x(self, nodes: np.ndarray) -> np.ndarray:
         """Their own features, as stored."""

@@ -17,13 +17,14 @@ _WIDENED_BY_TORCH = 1 << 16
 
 
 class MappedRows:
-    """`Store.true_values` without its cost for each call. Pages stay in memory once read."""
+    """`Store.true_values` without its cost for each call."""
 
-    def __init__(self, store: Store, channels: Sequence[str]) -> None:
+    def __init__(self, store: Store, channels: Sequence[str], keeps: bool = True) -> None:
+        """If it `keeps` them mapped, pages stay in memory once they are read."""
         self.store, self.channels = store, list(channels)
         self.width, self._scales = store.width(channels[0]), store.scales(channels).numpy()
         self._groups = [
-            (places, _MappedGroup(store, group, [channels[at] for at in places]))
+            (places, _MappedGroup(store, group, [channels[at] for at in places], keeps))
             for group in store.groups.values()
             if (places := [at for at, name in enumerate(channels) if name in group["exponents"]])
         ]
@@ -37,15 +38,18 @@ class MappedRows:
             stored = np.empty((len(rows), len(self.channels), len(columns)), self.store.bank.dtype)
             for places, group in self._groups:
                 stored[:, places] = group.read(rows, columns)
-        few = stored.size < _WIDENED_BY_TORCH
-        values = stored.astype(np.float32) if few else torch.from_numpy(stored).float().numpy()
+        values = np.empty(stored.shape, np.float32)
+        if stored.size < _WIDENED_BY_TORCH:
+            values[...] = stored
+        else:
+            torch.from_numpy(values).copy_(torch.from_numpy(stored))
         values *= self._scales[:, columns.start : columns.stop]
         return values
 
 
 class _MappedGroup:
-    def __init__(self, store: Store, group: Group, channels: list[str]) -> None:
-        self.store, self.group, self.channels = store, group, channels
+    def __init__(self, store: Store, group: Group, channels: list[str], keeps: bool) -> None:
+        self.store, self.group, self.channels, self._keeps = store, group, channels, keeps
         firsts = [
             (shard, index, first)
             for shard in range(store.parts)
@@ -78,4 +82,4 @@ class _MappedGroup:
         start, stop = int(addresses.min()), max(each.address + each.size for each in buffers)
         values = np.frombuffer(pa.foreign_buffer(start, stop - start, batch), self.store.bank.dtype)
         mapped = sliding_window_view(values, length), (addresses - start) // values.itemsize
-        return self._windows.setdefault((number, length), mapped)
+        return self._windows.setdefault((number, length), mapped) if self._keeps else mapped
