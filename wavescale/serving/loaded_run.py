@@ -27,7 +27,7 @@ from wavescale.serving.stored_graph import StoredGraph, absent
 from wavescale.store import Store
 
 _MOST_SCORED_AHEAD = 200_000
-"""A committee takes milliseconds for a node alone, and seconds for this many together."""
+"""Scoring this many takes a second or so, after which a stored node is only looked up."""
 
 
 class Share(NamedTuple):
@@ -52,7 +52,7 @@ class LoadedRun:
         is_needed = other and other is not self.model.trained
         self._stand_in = LoadedModel(run, other, self.graph) if other and is_needed else None
         is_small = self.graph.store.complete and store.num_nodes <= _MOST_SCORED_AHEAD
-        self._holds_scores = many_calls and is_small and bool(self.model.trained.members)
+        self._holds_scores = many_calls and is_small
         self._is_snapshot = not run.has_labels_of(self.graph.store)
         self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
