@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import wavescale
 from tests.datasets.graphs import MEMORY, read_whole
 from tests.jobs.tables import graph, predict, random_edges, thirds, train
 from wavescale.common.errors import UserError
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.free_text import embedding, model_files
 from wavescale.datasets.free_text.model import TextModel
-from wavescale.datasets.free_text.vector_cache import VectorCache
+from wavescale.datasets.free_text.vector_cache import VectorCache, text_key
 from wavescale.datasets.tables import text_columns
 from wavescale.datasets.tables.opening import open_tables
 from wavescale.executor import InProcess
@@ -186,3 +187,14 @@ def test_a_snapshots_new_texts_are_embedded_by_the_runs_model(tmp_path):
     )
     later = graph(edges, t=texts(*topics[::-1]))
     assert (predict(tmp_path, later)["prediction"] == 1 - labels).mean() > 0.9
+
+
+def test_a_loaded_run_embeds_new_texts_and_keeps_none(tmp_path, pinned):
+    label, texts = np.arange(60) % 2, ["lovely service, thank you", "a rude and late courier"]
+    notes = [f"{texts[own]}, order {at}" for at, own in enumerate(label)]
+    data = graph(random_edges(60), label=label, split=thirds(60), note=notes)
+    train(tmp_path, data, f"data.text_model={NAME}", "data.text_columns=[note]")
+    new = {"id": [100, 101], "note": ["thank you, what lovely service", "the courier was rude"]}
+    answer = wavescale.load(tmp_path / "run").predict_new(new, explain=1)
+    assert answer["prediction"].to_pylist() == [0, 1]
+    assert VectorCache(pinned.revision).get([*map(text_key, new["note"])]) == {}

@@ -113,3 +113,14 @@ def test_a_damaged_file_of_the_store_is_found():
 )
 def test_documented_names_keep_their_places(module, names):
     assert all(pkgutil.resolve_name(f"wavescale.{module}:{name}") for name in names.split())
+
+
+def test_it_loads_and_takes_new_nodes():
+    predictor, then = wavescale.load("run"), csv.read_csv("predictions.csv")
+    stored = predictor.explain(then["id"])
+    assert stored["prediction"].to_pylist() == then["prediction"].to_pylist()
+    nodes, edges = csv.read_csv("nodes.csv"), csv.read_csv("edges.csv")
+    new = nodes[:1].set_column(0, "id", [[9999]])
+    assert new.column_names == nodes.column_names
+    links = edges[:3].set_column(0, edges.column_names[0], [[9999] * 3])
+    assert predictor.predict_new(new, links).schema == predictor.predict(then["id"][:1]).schema

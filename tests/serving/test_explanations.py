@@ -186,3 +186,13 @@ def test_the_command_writes_them_and_keeps_text_inert(tmp_path):
     assert "own =v[0] " in row["reasons"] and row["neighbours"].startswith("node n")
     with pytest.raises(wavescale.UserError, match="one of a, b, c"):
         predictor.explain(["n7"], outcome="z")
+
+
+def test_each_of_several_labels_is_explained_by_its_own_column(tmp_path):
+    edges, nodes, _ = noise()
+    table = pa.table(nodes | {"is_a": nodes["c1"] > 0, "is_b": nodes["c4"] > 0})
+    predictor = wavescale.load(train(tmp_path, (edges, table), "data.label_column=is_*"))
+    for outcome, column in (("is_a", "c1"), ("is_b", "c4")):
+        rows = predictor.explain(np.flatnonzero(nodes[column] > 0.5)[:40], outcome=outcome)
+        assert_adds_up(rows)
+        assert share_led_by(rows.to_pylist(), source="own", column=column, level="high") > 0.9

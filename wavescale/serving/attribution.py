@@ -88,7 +88,9 @@ class Attributor:
         along = explained_score(model.trained.objective, final, outputs.repeat(len(shares)))
         along = along.view(-1, count)
         points = [each for line in lines for each in line]
-        gradients = torch.autograd.grad(along[:STEPS].sum(), points, materialize_grads=True)
+        # The zero ties in a user's module that detaches its input.
+        total = along[:STEPS].sum() + 0 * points[0].sum()
+        gradients = torch.autograd.grad(total, points, materialize_grads=True)
         means = (each.unflatten(0, (-1, count)).sum(0) / STEPS for each in gradients)
         terms = [
             term

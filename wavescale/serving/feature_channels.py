@@ -51,11 +51,10 @@ class FeatureChannels:
         bank = bank_families(store.bank) if schema.links_targets else []
         self._families = [each for each in bank if any(name in wanted for name in each.wanted)]
         # A family of second order starts from one of the first.
-        self._families = (
-            bank if any(_signal(each.stored) != "x" for each in self._families) else self._families
-        )
-        self._bands = {BAND_PREFIX + schema.name(path): path for path in schema.bands}
-        self._bands = {name: path for name, path in self._bands.items() if name in wanted}
+        if any(_signal(each.stored) != "x" for each in self._families):
+            self._families = bank
+        bands = ((BAND_PREFIX + schema.name(path), path) for path in schema.bands)
+        self._bands = {name: path for name, path in bands if name in wanted}
         self._paths = {
             name: path for (kind, path), name in names.items() if kind == target and name in wanted
         }
@@ -103,11 +102,8 @@ class FeatureChannels:
             if place is None:
                 return None
             values = gathered(kind)[:, place]
-            return (
-                values + patch.changes[kind][:, span]
-                if not path and kind in patch.changes
-                else values
-            )
+            has_changed = not path and kind in patch.changes
+            return values + patch.changes[kind][:, span] if has_changed else values
 
         def channels_of(rows: MappedRows, modulus: bool, some: slice) -> np.ndarray:
             if len(nodes := patch.stored[target]) > _READ_TOGETHER:

@@ -61,8 +61,10 @@ class LabelsNearby:
                 for stop in route.stops
             ]
         for name, way in zip(group.channels, ways, strict=True):
-            if name in wanted:
-                (self._hops if isinstance(way, int) else self._paths)[name] = way  # type: ignore[assignment]
+            if name in wanted and isinstance(way, int):
+                self._hops[name] = way
+            elif name in wanted and isinstance(way, tuple):
+                self._paths[name] = way
 
     @property
     def reaches(self) -> dict[str, Reach]:

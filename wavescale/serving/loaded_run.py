@@ -26,8 +26,8 @@ from wavescale.serving.smoothing import Smoother
 from wavescale.serving.stored_graph import StoredGraph, absent
 from wavescale.store import Store
 
-_MOST_SCORED_AHEAD = 200_000
-"""Scoring this many takes a second or so, after which a stored node is only looked up."""
+_MOST_SCORED_AHEAD, _MOST_OUTPUTS = 200_000, 100
+"""Scoring this many nodes takes a second or so, after which a stored node is only looked up."""
 
 
 class Share(NamedTuple):
@@ -51,8 +51,8 @@ class LoadedRun:
         other = run.model_without_labels
         is_needed = other and other is not self.model.trained
         self._stand_in = LoadedModel(run, other, self.graph) if other and is_needed else None
-        is_small = self.graph.store.complete and store.num_nodes <= _MOST_SCORED_AHEAD
-        self._holds_scores = many_calls and is_small
+        is_small = store.num_nodes <= _MOST_SCORED_AHEAD and run.model.task.outputs <= _MOST_OUTPUTS
+        self._holds_scores = many_calls and is_small and store.complete
         self._is_snapshot = not run.has_labels_of(self.graph.store)
         self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
