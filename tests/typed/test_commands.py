@@ -179,16 +179,11 @@ def test_a_rare_class_gets_short_single_models(tmp_path):
     assert not metrics["recipes"]["channels"]["relay"]
 
 
-@pytest.mark.parametrize("has_dates", [False, True])
-def test_the_command_imports_pandas_only_for_written_dates(tmp_path, has_dates):
-    dates = [f"2024-03-{1 + at % 28:02} 10:00+02:00" if at % 9 else None for at in range(300)]
-    users = with_column(NODES["user"], "joined", dates) if has_dates else NODES["user"]
-    keys = save(tmp_path / "in", (EDGES, NODES | {"user": users})) | {"train.epochs": 1}
+def test_the_command_ends_without_a_teardown_and_with_all_its_output(tmp_path):
+    keys = save(tmp_path / "in", (EDGES, NODES)) | {"train.epochs": 1, "run": tmp_path / "run"}
+    script = (
+        "import atexit, wavescale.jobs.cli as cli; atexit.register(print, 'torn down'); cli.main()"
+    )
     words = [f"{key}={value}" for key, value in keys.items()]
-    script = "import sys, wavescale.jobs.cli as cli; cli.main(); print('pandas' in sys.modules)"
-    places = [f"run={tmp_path}/a", f"cache={tmp_path}/cache"]
-    output = subprocess.check_output([sys.executable, "-c", script, "train", *words, *places])
-    assert output.split()[-1].decode() == str(has_dates)
-    wavescale.train(*words, run=tmp_path / "b", cache=tmp_path / "other")
-    ours, plain = (json.loads((tmp_path / run / "run.json").read_text()) for run in "ab")
-    assert ours["encoding"] == plain["encoding"]
+    output = subprocess.check_output([sys.executable, "-c", script, "train", "--json", *words])
+    assert json.loads(output)["test"] == wavescale.inspect(tmp_path / "run")["test"]

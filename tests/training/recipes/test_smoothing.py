@@ -127,6 +127,7 @@ class Search:
             report={"smooth": self.kept},
             folder=self.folder,
             has_labels_of=lambda _: True,
+            store_fingerprint=store.fingerprint,
         )
         with smoothed_scores(
             run, self.trained, store, self.graph.examples(store, "train"), InProcess(), None
