@@ -167,6 +167,9 @@ def test_files_give_the_same_answers(run, predictor, tmp_path):
         predicted(run, **files, split="test")
     with pytest.raises(UserError, match="add_nodes is missing"):
         predicted(run, add_edges=files["add_edges"])
+    for key in files:
+        with pytest.raises(UserError, match=rf"^{key}=\S*absent.csv is missing"):
+            predicted(run, **files | {key: tmp_path / "absent.csv"})
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -179,6 +182,8 @@ def test_folders_of_typed_files(tmp_path, suffix):
         answer = predicted(run, add_nodes=tmp_path / nodes, add_edges=tmp_path / "edges")
         assert answer.schema == expected.schema
         assert_close(answer, expected, 1e-5)
+    with pytest.raises(UserError, match=r"^add_nodes=\S*absent is missing"):
+        predicted(run, add_nodes=tmp_path / "absent")
 
 
 def test_a_lost_store_is_rebuilt(tmp_path):

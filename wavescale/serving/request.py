@@ -108,7 +108,8 @@ class RequestReader:
         if (key := (weighted, types)) not in self._layouts:
             config = self.config if weighted else replace(self.config, weight_column="")
             named = types * bool(self.graph.typed)
-            self._layouts[key] = Layout(config, self._scratch or Path(), self._memory, *named)
+            scratch = self._scratch or Path()
+            self._layouts[key] = Layout(config, scratch, self._memory, *named, prefix="add_")
         return self._layouts[key]
 
     def _read_nodes(self, kind: str, given: Given) -> NewNodes | None:

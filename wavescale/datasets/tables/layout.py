@@ -25,8 +25,11 @@ END_NAMES = (("src", "dst"), ("source", "target"), ("source", "destination"), ("
 class Layout:
     """`types` are the node type of a table, or those at its edges' ends, which may name columns."""
 
-    def __init__(self, config: ColumnsConfig, scratch: Path, memory: int, *types: str) -> None:
-        self.config, self.scratch, self.memory = config, scratch, memory
+    def __init__(
+        self, config: ColumnsConfig, scratch: Path, memory: int, *types: str, prefix: str = "data."
+    ) -> None:
+        """`prefix` begins the keys that give the tables' locations, for errors to name."""
+        self.config, self.scratch, self.memory, self._prefix = config, scratch, memory, prefix
         self._id_names: tuple[str, ...] = (config.id_column,) if config.id_column else ID_NAMES
         self._end_names = [(config.src_column or a, config.dst_column or b) for a, b in END_NAMES]
         # One key serves all tables of a typed graph, so each may have the usual names instead.
@@ -60,7 +63,7 @@ class Layout:
         return opened(_has_a_number)
 
     def _open(self, key: str, location: str, header: Header, kept: ParsedCopy) -> Table:
-        files = find_files(f"data.{key}", location)
+        files = find_files(self._prefix + key, location)
         parts: list[Part] = []
         # Spark and Dask leave empty files for partitions without rows.
         files = [each for each in files if _start_of(each[0])] or files
