@@ -46,8 +46,6 @@ class NodeOrder:
 
 def locate_ids(ids: Any, known: pa.ChunkedArray | None, count: int) -> np.ndarray:
     """Where each of `ids` is among the `known` ones, or among 0 … count − 1 if there are none."""
-    import pyarrow.compute as pc
-
     if not isinstance(ids, pa.Array | pa.ChunkedArray):
         ids = pa.array(np.asarray(ids) if hasattr(ids, "__array__") else list(ids))
     try:
@@ -57,12 +55,9 @@ def locate_ids(ids: Any, known: pa.ChunkedArray | None, count: int) -> np.ndarra
     if known is None:
         indices = wanted.fill_null(-1).to_numpy()
     else:
-        # Hashing the wanted ids, not the known ones, keeps the memory small.
-        distinct = pc.unique(wanted)
-        matches = pc.index_in(known, distinct).combine_chunks()
-        places = np.full(len(distinct), -1)
-        places[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
-        indices = places[pc.index_in(wanted, distinct).to_numpy()]
+        from wavescale.datasets.tables.ids import IdLookup  # Only here worth the tables' imports.
+
+        indices = IdLookup(known).find_exactly(wanted)
     unknown = np.flatnonzero((indices < 0) | (indices >= count))
     if len(unknown):
         raise unknown_ids(ids, unknown)

@@ -12,24 +12,25 @@ import pyarrow.compute as pc
 from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UserError
 from wavescale.common.options import format_size
+from wavescale.common.spans import spans
 from wavescale.datasets.checks import check_node_count
 from wavescale.datasets.tables.cells import Cells, flags, is_text
 from wavescale.datasets.tables.reading import Table, string_buffers
 from wavescale.datasets.tables.text import TextPart
 
 SHOWN_ROWS = 5
+_COMPARED_IDS = 1 << 16
+_FEW_WANTED = 4
+"""With so many times more known ids than wanted ones, it is the wanted ones that are hashed."""
 _FLOAT_TAIL = r"^(-?\d+)\.0+$"
 
 
 class IdLookup:
     """Integers or strings. An id of one kind matches one of the other if they read the same."""
 
-    def __init__(self, values: pa.Array, hashed: bool = False) -> None:
-        """Unless they are `hashed` once, each search goes through them all."""
-        self.values = values
-        self.are_positions = values.type == pa.int64() and np.array_equal(
-            values.to_numpy(), np.arange(len(values))
-        )
+    def __init__(self, values: pa.Array | pa.ChunkedArray, hashed: bool = False) -> None:
+        """Unless they are `hashed` once, which takes one array, each search goes through all."""
+        self.values, self.are_positions = values, _are_positions(values)
         self._hashed: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._has_repeats: bool | None = False if self.are_positions or len(values) < 2 else None
         if hashed and not self.are_positions:
@@ -66,8 +67,7 @@ class IdLookup:
                 np.int32
             )
         if self._hashed is None:
-            places = pc.index_in(ids, self.values)
-            return np.array(places.fill_null(-1) if places.null_count else places)
+            return _index_in(ids, self.values)
         from wavescale.datasets.tables.id_kernels import look_up
 
         nodes = look_up(*self._hashed, *_keys(ids))
@@ -75,6 +75,25 @@ class IdLookup:
 
     def has_any(self, ids: list[str]) -> bool:
         return bool((self.find(pa.array(ids, pa.large_string())) >= 0).any())
+
+
+def _are_positions(values: pa.Array | pa.ChunkedArray) -> bool:
+    if values.type != pa.int64():
+        return False
+    parts = ((span, values[span.start : span.stop]) for span in spans(len(values), _COMPARED_IDS))
+    return all(np.array_equal(part.to_numpy(), np.arange(s.start, s.stop)) for s, part in parts)
+
+
+def _index_in(ids: pa.Array, known: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """int32, or −1, in memory that is small beside that of many `known` ones."""
+    if _FEW_WANTED * len(ids) >= len(known):
+        places = pc.index_in(ids, known)
+        return np.array(places.fill_null(-1) if places.null_count else places)
+    distinct = pc.unique(ids)
+    matches = pc.index_in(known, distinct)
+    places = np.full(len(distinct), -1, np.int32)
+    places[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
+    return places[pc.index_in(ids, distinct).to_numpy()]
 
 
 def _has_number(texts: pa.Array) -> bool:
