@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from wavescale.channels.labels import ALONG_A_PATH, label_channels
+from wavescale.common.ascending import locate
 from wavescale.executor import Executor, InProcess
 from wavescale.inference.calibration import Calibration
 from wavescale.inference.label_inputs import Inputs
@@ -40,9 +41,9 @@ def run_outputs(
         )
         for part, results in outputs:
             if smoothed and train is not None:
-                scores, places = smoothed(part), np.searchsorted(train.nodes, part)
+                scores = smoothed(part)
                 # Training nodes keep the model's own scores, which are on another scale.
-                trains = torch.from_numpy(train.nodes.take(places, mode="clip") == part)[:, None]
+                trains = torch.from_numpy(locate(part, train.nodes)[1])[:, None]
                 scores = torch.where(trains, own(scores), calibration_of(run, "smoothed")(scores))
             else:
                 scores = own(results.pop(0))

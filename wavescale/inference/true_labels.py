@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.ascending import locate
 from wavescale.common.errors import UserError
 from wavescale.datasets.source import NO_SPLIT, PARTS, Labels, Source
 from wavescale.models.objectives import Columns
@@ -48,9 +49,7 @@ class TrueLabels:
     def columns(self, nodes: np.ndarray) -> Columns:
         """`split`, and the label in the form of `prediction`; null where a node has none."""
         labels, task = self.labels, self.labels.task
-        rows = np.searchsorted(labels.nodes, nodes)
-        known = rows < len(labels.nodes)
-        known[known] = labels.nodes[rows[known]] == nodes[known]
+        rows, known = locate(nodes, labels.nodes)
         values, names = labels.values[rows[known]], pa.array(task.names)
         columns = {"split": _SPLIT_NAMES.take(labels.splits[0, rows[known]])}
         if task.kind == "multiclass":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wavescale.channels.plan import ChannelPlan
+from wavescale.common.ascending import locate
 from wavescale.common.errors import UserError
 from wavescale.common.threads import shared_property
 from wavescale.executor import InProcess
@@ -23,7 +24,7 @@ from wavescale.serving.label_channels import LabelsNearby
 from wavescale.serving.patch import KEEP_ALL, Patch
 from wavescale.serving.scoring import LoadedModel
 from wavescale.serving.smoothing import Smoother
-from wavescale.serving.stored_graph import StoredGraph, absent
+from wavescale.serving.stored_graph import StoredGraph
 from wavescale.store import Store
 
 _MOST_SCORED_AHEAD, _MOST_OUTPUTS = 200_000, 100
@@ -116,11 +117,11 @@ class LoadedRun:
         if self.model.by_rows and not (self.smoothing or self._holds_scores):
             first, *others = self.stored_shares(nodes)
             return _overridden(_alone(first), others)
-        targets = self.graph.store.targets
-        if len(lacking := absent(nodes, targets)):
-            example = self.graph.store.ids(lacking[:1])[0].as_py()
+        rows, is_target = locate(nodes, self.graph.store.targets)
+        if not is_target.all():
+            example = self.graph.store.ids(nodes[~is_target][:1])[0].as_py()
             raise UserError(f"The store lacks rows that the node {example!r} needs. {KEEP_ALL}")
-        return torch.from_numpy(self._all_scores[targets.searchsorted(nodes)])
+        return torch.from_numpy(self._all_scores[rows])
 
     @shared_property
     def _all_scores(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from wavescale.common.ascending import locate
 from wavescale.common.compiling import repays_numba
 from wavescale.common.threads import shared_property
 from wavescale.datasets.tables.edges import PLAIN
@@ -53,7 +54,7 @@ class StoredType:
         """Those that have no stored rows."""
         if not self.store.groups:
             return nodes
-        return nodes[:0] if self.store.complete else absent(nodes, self.store.nodes)
+        return nodes[:0] if self.store.complete else nodes[~locate(nodes, self.store.nodes)[1]]
 
     @property
     def id_type(self) -> pa.DataType:
@@ -140,10 +141,6 @@ class StoredGraph:
         return StoredEdges(
             self.whole.of_step(step)[0], starts[::-1] if step.way == "backward" else starts
         )
-
-
-def absent(nodes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    return nodes[ascending.take(ascending.searchsorted(nodes), mode="clip") != nodes]
 
 
 def directed_path(hops: Iterable[str]) -> tuple[Step, ...]:

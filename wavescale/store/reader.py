@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from wavescale.common.ascending import locate
 from wavescale.common.errors import UserError
 from wavescale.common.folders import Folder
 from wavescale.common.options import require
@@ -335,8 +336,7 @@ class Store:
         if self.complete:
             rows, stored = nodes, (nodes >= 0) & (nodes < self.num_nodes)
         else:
-            rows = np.searchsorted(self.nodes, nodes)
-            stored = self.nodes.take(rows, mode="clip") == nodes
+            rows, stored = locate(nodes, self.nodes)
         if not stored.all():
             node = int(nodes[~stored][0])
             if not 0 <= node < self.num_nodes:

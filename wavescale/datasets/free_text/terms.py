@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wavescale.common.ascending import locate
 from wavescale.datasets.sparse_rows import Csr, csr
 
 MULTIPLIER = 0x9E3779B97F4A7C15
@@ -42,8 +43,7 @@ def count_terms(
     if among is None:
         among, places = np.unique(hashes, return_inverse=True)
     else:
-        places = np.searchsorted(among, hashes)
-        known = np.append(among, -1)[places] == hashes
+        places, known = locate(hashes, among)
         owners, places = owners[known], places[known]
     order = np.argsort(owners, kind="stable")
     starts = np.searchsorted(owners[order], np.arange(len(words) + 1))
