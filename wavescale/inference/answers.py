@@ -1,6 +1,6 @@
 """A run's final scores: its model's, smoothed and calibrated."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ def run_outputs(
 ) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
     """Slices of `nodes` with their final scores, and then the results of the model's `methods`."""
     trained, store, train = inputs.trained, inputs.store, inputs.smoothing
-    own = calibration_of(run, "model" if trained is run.model else "without_labels")
+    own = own_calibration(run, trained)
     room = driver_budget(executor, memory).free("cpu")
     with smoothed_scores(run, trained, store, train, executor, memory, scratch) as smoothed:
         wanted = methods if smoothed else ("forward", *methods)
@@ -56,9 +56,19 @@ def calibration_of(run: Run, name: str) -> Callable[[Tensor], Tensor]:
     return Calibration(**saved) if saved else lambda scores: scores
 
 
+def own_calibration(run: Run, trained: TrainedModel) -> Callable[[Tensor], Tensor]:
+    """Of a model's scores where they are not smoothed."""
+    return calibration_of(run, "model" if trained is run.model else "without_labels")
+
+
 def floored(trained: TrainedModel, scores: Tensor) -> Tensor:
     floor = trained.units and trained.units.floor
     return scores.clamp(min=torch.tensor(floor)) if floor else scores
+
+
+def stand_in_for(run: Run, trained: TrainedModel) -> TrainedModel | None:
+    """The model that answers in place of `trained` where no label reaches."""
+    return None if trained is run.model_without_labels else run.model_without_labels
 
 
 def mass_channels(run: Run, trained: TrainedModel) -> list[str]:
@@ -68,15 +78,28 @@ def mass_channels(run: Run, trained: TrainedModel) -> list[str]:
     return channels + [name for name in label_channels(plan["hops"], plan["tag"]) if name in read]
 
 
+def unreached(
+    masses: Collection[str], inputs: Sequence[Sequence[str]], groups: Sequence[Tensor]
+) -> np.ndarray:
+    """The rows that no label reaches. `inputs` names each group's channels, `masses` among them."""
+    columns = [
+        group.numpy()[:, at, -1]
+        for names, group in zip(inputs, groups, strict=True)
+        for at, name in enumerate(names)
+        if name in masses
+    ]
+    return np.flatnonzero(~np.any(columns, 0))
+
+
 def _where_labels_reach(
     run: Run, inputs: Inputs, nodes: np.ndarray, scores: Tensor, memory: str | None
 ) -> Tensor:
     """On another graph, nodes that no label reaches get the scores of a graph without labels."""
-    stand_in, store = run.model_without_labels, inputs.store
-    if not stand_in or inputs.trained is stand_in or run.has_labels_of(store):
+    stand_in, store = stand_in_for(run, inputs.trained), inputs.store
+    if not stand_in or run.has_labels_of(store):
         return scores
-    unreached = (store.read(mass_channels(run, inputs.trained), nodes)[:, :, -1] == 0).all(1)
-    if unreached.any():
-        plain = model_scores(stand_in, store, nodes[unreached.numpy()], InProcess(), memory)
-        scores[unreached] = calibration_of(run, "without_labels")(plain)
+    masses = mass_channels(run, inputs.trained)
+    if len(rows := unreached(masses, [masses], [store.read(masses, nodes)])):
+        plain = model_scores(stand_in, store, nodes[rows], InProcess(), memory)
+        scores[rows] = own_calibration(run, stand_in)(plain)
     return scores

@@ -1,6 +1,7 @@
 """The steps from a node, stored or new, to its final scores."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,14 @@ from wavescale.common.ascending import locate
 from wavescale.common.errors import UserError
 from wavescale.common.threads import shared_property
 from wavescale.executor import InProcess
-from wavescale.inference.answers import calibration_of, floored, mass_channels, run_outputs
+from wavescale.inference.answers import (
+    calibration_of,
+    floored,
+    mass_channels,
+    run_outputs,
+    stand_in_for,
+    unreached,
+)
 from wavescale.inference.correct_and_smooth import Smoothing
 from wavescale.inference.label_inputs import prepare
 from wavescale.inference.outputs import driver_budget
@@ -49,20 +57,15 @@ class LoadedRun:
         )
         self.graph = StoredGraph(self._inputs.store, many_calls)
         self.model = LoadedModel(run, self._inputs.trained, self.graph)
-        other = run.model_without_labels
-        is_needed = other and other is not self.model.trained
-        self._stand_in = LoadedModel(run, other, self.graph) if other and is_needed else None
+        other = stand_in_for(run, self._inputs.trained)
+        self._stand_in = LoadedModel(run, other, self.graph) if other else None
         is_small = store.num_nodes <= _MOST_SCORED_AHEAD and run.model.task.outputs <= _MOST_OUTPUTS
         self._holds_scores = many_calls and is_small and store.complete
         self._is_snapshot = not run.has_labels_of(self.graph.store)
         self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
-        masses = mass_channels(run, self.model.trained)
-        self._masses = [
-            (at, [place for place, name in enumerate(group) if name in masses])
-            for at, group in enumerate(self.model.inputs)
-            if set(group) & set(masses)
-        ]
+        masses = set(mass_channels(run, self.model.trained))
+        self._unreached = partial(unreached, masses, self.model.inputs)
         if many_calls and self.smoothing and not self._is_snapshot:
             with torch.inference_mode():  # From the run's files, which training may replace.
                 self.stored_scores(self.graph.store.targets[:1])
@@ -89,13 +92,6 @@ class LoadedRun:
 
     def channels(self, patch: Patch) -> Channels:
         return self.features(patch) | self.labels(patch)
-
-    def _unreached(self, groups: Sequence[Tensor]) -> np.ndarray:
-        """The rows that no label reaches, which on another graph the stand-in answers for."""
-        if not self._stand_in:
-            return np.empty(0, np.int64)
-        mass = sum(groups[at].numpy()[:, places, -1].sum(1) for at, places in self._masses)
-        return np.flatnonzero(mass == 0)
 
     def stored_shares(self, nodes: np.ndarray) -> list[Share]:
         """A later share overrides an earlier one."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from wavescale.common.threads import shared_property
 from wavescale.filters.local_hops import Family, power
 from wavescale.filters.operators import Operator
-from wavescale.inference.answers import calibration_of, floored
+from wavescale.inference.answers import floored, own_calibration
 from wavescale.inference.scorers import SCORED_AT_ONCE, in_slices
 from wavescale.models.base import StoredModel
 from wavescale.runs.model import TrainedModel
@@ -32,7 +32,7 @@ class LoadedModel:
         """Whether a node's scores follow from its own channels alone."""
         self.inputs = self.module.inputs if isinstance(self.module, StoredModel) else [["x"]]
         self._rows = [MappedRows(graph.store, group, graph.many_calls) for group in self.inputs]
-        self._calibrate = calibration_of(run, "model" if trained is run.model else "without_labels")
+        self._calibrate = own_calibration(run, trained)
         self.restore: Callable[[Tensor], Tensor] = (
             trained.units.restorer() if trained.units else lambda scores: scores
         )
