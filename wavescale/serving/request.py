@@ -13,7 +13,7 @@ from wavescale.common.options import listing
 from wavescale.datasets.checks import checked_weights
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.tables.cells import Cells, numbers
-from wavescale.datasets.tables.encoder import category_codes
+from wavescale.datasets.tables.edges import relation_codes
 from wavescale.datasets.tables.ids import (
     IdLookup,
     filled_ids,
@@ -196,8 +196,7 @@ class RequestReader:
         if weighted:
             weight = checked_weights(numbers(batch[2]), batch[0].where)
         if types := form.types:
-            codes = category_codes(batch[-1], types)
-            codes[codes == -1] = len(form.relations) - 1 if types["flag"] else -2
+            codes = relation_codes(batch[-1], types)
             if codes.min() < 0:
                 known = listing(types["categories"])
                 raise batch[-1].error(int(codes.argmin()), f"the run's relations are {known}.")

@@ -139,8 +139,7 @@ class EdgeTable(Links):
         if self.tail_start:
             dst = dst + np.int32(self.tail_start)
         if self._types:
-            codes = category_codes(batch[-1], self._types)
-            codes[codes == -1] = len(self.relations) - 1 if self._types["flag"] else -2
+            codes = relation_codes(batch[-1], self._types)
             # A relation that the run does not know becomes a self-loop, which is dropped.
             start = (codes.clip(0) * self.span).astype(np.int32)
             src, dst = start + src, start + np.where(codes < 0, src, dst)
@@ -161,6 +160,13 @@ class EdgeTable(Links):
         return UserError(
             f"Edges refer to unknown nodes{kind}. {remedy}:{shown_rows(lines, len(rows))}"
         )
+
+
+def relation_codes(cells: Cells, types: dict[str, Any]) -> np.ndarray:
+    """Each edge's place among its table's relations, or −2. Empty cells may be the last one."""
+    codes = category_codes(cells, types)
+    codes[codes == -1] = len(types["categories"]) if types["flag"] else -2
+    return codes
 
 
 def _remedy(index: IdIndex, ends: Cells, unknown: int) -> str:
