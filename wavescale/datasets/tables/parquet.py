@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from wavescale.datasets.fingerprints import File, file_digest
 from wavescale.datasets.tables.reading import (
     COLUMN_BYTES,
+    FilePart,
     Part,
     column_names,
     groups_of_at_least,
@@ -23,7 +24,7 @@ from wavescale.datasets.tables.reading import (
 )
 
 
-class ParquetPart(Part):
+class ParquetPart(FilePart):
     def __init__(self, file: File, scratch: Path, memory: int) -> None:
         self.file, self.name, self._scratch = file, file.name, scratch
         try:

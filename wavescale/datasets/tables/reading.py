@@ -29,7 +29,7 @@ COLUMN_BYTES = 2**22
 
 
 class Part(ABC):
-    """One file of a table, or some of its row groups."""
+    """A table in memory, one file of a table, or some of that file's row groups."""
 
     name: str
     columns: list[str]
@@ -44,14 +44,8 @@ class Part(ABC):
     """Columns with one value for the whole part, from folders such as `split=train`."""
 
     @abstractmethod
-    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
-        """Those columns, then each row's number as a person counts, in about `rows` rows."""
-
     def arrays(self, columns: list[int], rows: int) -> Iterator[tuple[list[pa.Array], Any]]:
-        """The same as columns and the rows' numbers, in exactly `rows` rows but for the last."""
-        for batch in recut(self.batches(columns, rows), rows):
-            *arrays, numbers = batch.columns
-            yield arrays, numbers
+        """Those columns and the rows' numbers as a person counts, `rows` rows at a time."""
 
     @abstractmethod
     def fingerprint(self, columns: list[str]) -> str:
@@ -59,12 +53,25 @@ class Part(ABC):
 
     def count_rows(self) -> int:
         if self.rows is None:
-            self.rows = sum(len(batch) for batch in self.batches([], MAX_BATCH_ROWS))
+            self.rows = sum(len(numbers) for _, numbers in self.arrays([], MAX_BATCH_ROWS))
         return self.rows
 
     def cut(self, rows: int) -> Sequence["Part"]:
         """The same rows in parts of at least `rows`, if the format can be entered midway."""
         return [self]
+
+
+class FilePart(Part):
+    """One whose reader decides where batches end."""
+
+    @abstractmethod
+    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        """Those columns, then the rows' numbers, in about `rows` rows."""
+
+    def arrays(self, columns: list[int], rows: int) -> Iterator[tuple[list[pa.Array], Any]]:
+        for batch in recut(self.batches(columns, rows), rows):
+            *arrays, numbers = batch.columns
+            yield arrays, numbers
 
 
 def numbered(columns: Iterable[pa.Array], rows: np.ndarray) -> pa.RecordBatch:
@@ -88,9 +95,6 @@ class ArrowPart(Part):
         self.table, self.name, self.columns = table, name, column_names(table.column_names)
         self.rows: int = len(table)
         self.schema = table.schema
-
-    def batches(self, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
-        return (numbered(own, np.array(numbers)) for own, numbers in self.arrays(columns, rows))
 
     def arrays(self, columns: list[int], rows: int) -> Iterator[tuple[list[pa.Array], Any]]:
         chosen = self.table.select(columns)

@@ -24,7 +24,7 @@ from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.fingerprints import File, digest, file_digest, remembered
 from wavescale.datasets.tables.cells import Decimal, column_key, flags
 from wavescale.datasets.tables.parsed_copy import ParsedCopy
-from wavescale.datasets.tables.reading import Part, groups_of_at_least, unreadable
+from wavescale.datasets.tables.reading import FilePart, Part, groups_of_at_least, unreadable
 from wavescale.datasets.tables.text_ranges import TextRange, find_ranges
 
 SEPARATORS = ",\t;| "
@@ -51,7 +51,7 @@ class Header(NamedTuple):
     """For a table that needs no header: whether its first row is data."""
 
 
-class TextPart(Part):
+class TextPart(FilePart):
     def __init__(self, file: File, config: ColumnsConfig, header: Header, kept: ParsedCopy) -> None:
         self.file, self.name, self.encoding, self._kept = file, file.name, config.encoding, kept
         lines = self._head()
