@@ -56,13 +56,12 @@ class Patch:
 class PatchMaker:
     def __init__(self, graph: StoredGraph, features: Mapping[str, TypeFeatures]) -> None:
         self.graph, self.features = graph, features
-        self._adds = graph.store.manifest["settings"]["data"]["duplicates"] == "sum"
 
     def __call__(self, request: Request) -> Patch:
         new = {kind: request.count(kind) for kind in self.graph.types}
         stored, edges = self._renumbered(request, new)
         sizes = {kind: count + len(stored[kind]) for kind, count in new.items()}
-        patch = Patch(self.graph, new, stored, _Adjacency(self.graph, edges, sizes, self._adds))
+        patch = Patch(self.graph, new, stored, _Adjacency(self.graph, edges, sizes))
         for kind, features in self.features.items():
             self._require_rows(kind, stored[kind])
             if not features.encoded_width:
@@ -132,10 +131,8 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 class _Adjacency:
     """The entries of each step, with repeated edges merged as in a store."""
 
-    def __init__(
-        self, graph: StoredGraph, edges: dict[int, Listed], sizes: dict[str, int], adds: bool
-    ) -> None:
-        self._graph, self._edges, self._sizes, self._adds = graph, edges, sizes, adds
+    def __init__(self, graph: StoredGraph, edges: dict[int, Listed], sizes: dict[str, int]) -> None:
+        self._graph, self._edges, self._sizes = graph, edges, sizes
         self._merged: dict[int, tuple[np.ndarray, ...]] = {}
 
     def __call__(self, step: Step) -> Entries:
@@ -170,6 +167,6 @@ class _Adjacency:
         weights, keys, _ = deal(src, dst + start, weight, np.array([0, nodes]))
         order = keys.argsort()
         offsets, _, columns, directions, weights = merge(
-            keys[order], weights[order], self._adds, nodes
+            keys[order], weights[order], self._graph.sums_repeats, nodes
         )
         return np.repeat(np.arange(nodes), offsets[1:] - offsets[:-1]), columns, weights, directions

@@ -162,7 +162,7 @@ class RequestReader:
             table = Table.in_memory(given, f"the new {name} table", self._memory)
         columns = layout.edge_columns(table)
         # Repeated edges that were summed have weights too.
-        if form.weighted and len(columns) < 3 and self.config.duplicates != "sum":
+        if form.weighted and len(columns) < 3 and not self.graph.sums_repeats:
             raise UserError(f"The graph's edges have weights: add a column weight to {table.name}.")
         if form.types:
             table.require("data.type_column", form.types["name"])

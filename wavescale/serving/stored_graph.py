@@ -107,6 +107,7 @@ class StoredGraph:
         """With `many_calls`, ids are indexed, and the files stay readable if they are deleted."""
         self.store, self.typed = store, store.encoding["source"].get(TYPED)
         self.many_calls = many_calls
+        self.sums_repeats: bool = store.manifest["settings"]["data"]["duplicates"] == "sum"
         files = listed_files([store.manifest, store.added]) if many_calls else ()
         self._pinned = pin(store.folder, files)
         plain = Schema(PLAIN[:1], (Relation(*PLAIN),))

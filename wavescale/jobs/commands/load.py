@@ -1,7 +1,5 @@
 """`wavescale.load`."""
 
-from dataclasses import replace
-
 from wavescale.datasets.config import ColumnsConfig, DataConfig, TablesConfig
 from wavescale.jobs.commands.recorded_source import read_like
 from wavescale.jobs.commands.run_store import run_store
@@ -33,5 +31,4 @@ def predictor_of(
     """It reads tables as a snapshot's are: by `data`, and else by the run's own keys."""
     columns = read_like(data or TablesConfig("tables"), run)
     assert isinstance(columns, ColumnsConfig)
-    duplicates = store.manifest["settings"]["data"]["duplicates"]
-    return Predictor(run, store, replace(columns, duplicates=duplicates), memory, many_calls)
+    return Predictor(run, store, columns, memory, many_calls)
