@@ -14,7 +14,7 @@ from wavescale.datasets.source import Source
 from wavescale.executor import Executor
 from wavescale.inference.answers import run_outputs
 from wavescale.inference.halo import ENTRIES_AT_ONCE, ENTRY_BYTES
-from wavescale.inference.label_inputs import prepare
+from wavescale.inference.label_inputs import Inputs, prepare
 from wavescale.inference.outputs import driver_budget
 from wavescale.inference.true_labels import TrueLabels
 from wavescale.models.base import NodeModel
@@ -40,14 +40,14 @@ def predict_rows(
     source: Source | None = None,
     config: StoreConfig | None = None,
     truth: TrueLabels | None = None,
-    explainer: Callable[[Store], Callable[[np.ndarray, Tensor], Columns]] | None = None,
+    explainer: Callable[[Inputs], Callable[[np.ndarray, Tensor], Columns]] | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Predictions for `nodes`, in their order; by default for the store's targets.
 
     With the `source` that `store` was made from, the default is every node, and rows that the store
     lacks are computed on the way; those come in the store's order, each once. `config` gives
     `memory` and `scratch`. `truth` adds each node's split and label. `explainer` gives, for a
-    store, further columns from some of its nodes and their scores.
+    prepared store, further columns from some of its nodes and their scores.
     """
     config, objective = config or StoreConfig(), run.objective
     nodes = None if nodes is None else np.asarray(nodes, np.int64)
@@ -64,7 +64,7 @@ def predict_rows(
         for piece, wanted in _pieces(run, store, executor, nodes, source, config):
             inputs = prepare(run, piece, executor, config.memory, config.scratch)
             attended = inputs.trained.build().attended if attention else []
-            explanations = explainer(inputs.store) if explainer else None
+            explanations = explainer(inputs) if explainer else None
             outputs = run_outputs(
                 run, inputs, wanted, executor, config.memory, methods, config.scratch
             )

@@ -22,7 +22,7 @@ from wavescale.inference.answers import (
     unreached,
 )
 from wavescale.inference.correct_and_smooth import Smoothing
-from wavescale.inference.label_inputs import prepare
+from wavescale.inference.label_inputs import Inputs, prepare
 from wavescale.inference.outputs import driver_budget
 from wavescale.inference.predict import as_encoded
 from wavescale.inference.snapshot_labels import training_labels
@@ -50,25 +50,27 @@ class Share(NamedTuple):
 class LoadedRun:
     """What takes a pass over the graph is done when it is first needed, and then held."""
 
-    def __init__(self, run: Run, store: Store, memory: str | None, many_calls: bool) -> None:
+    def __init__(
+        self, run: Run, store: Store | Inputs, memory: str | None, many_calls: bool
+    ) -> None:
+        """`store` may have been prepared for the run already."""
         self.run, self.memory, self.objective = run, memory, run.objective
-        self._inputs = prepare(
-            run, as_encoded(run, store, InProcess(), memory, None), InProcess(), memory
-        )
-        self.graph = StoredGraph(self._inputs.store, many_calls)
+        self._inputs = store if isinstance(store, Inputs) else _prepared(run, store, memory)
+        store = self._inputs.store
+        self.graph = StoredGraph(store, many_calls)
         self.model = LoadedModel(run, self._inputs.trained, self.graph)
         other = stand_in_for(run, self._inputs.trained)
         self._stand_in = LoadedModel(run, other, self.graph) if other else None
         is_small = store.num_nodes <= _MOST_SCORED_AHEAD and run.model.task.outputs <= _MOST_OUTPUTS
         self._holds_scores = many_calls and is_small and store.complete
-        self._is_snapshot = not run.has_labels_of(self.graph.store)
+        self._is_snapshot = not run.has_labels_of(store)
         self.smoothing = self._inputs.smoothing and Smoothing(**run.report["smooth"]["setting"])
         self._calibrate_smoothed = calibration_of(run, "smoothed")
         masses = set(mass_channels(run, self.model.trained))
         self._unreached = partial(unreached, masses, self.model.inputs)
         if many_calls and self.smoothing and not self._is_snapshot:
             with torch.inference_mode():  # From the run's files, which training may replace.
-                self.stored_scores(self.graph.store.targets[:1])
+                self.stored_scores(store.targets[:1])
 
     def reserve(self, size: int, purpose: str) -> None:
         driver_budget(InProcess(), self.memory).require("cpu", size, purpose)
@@ -134,6 +136,10 @@ class LoadedRun:
         else:
             scores = model.final(scores)
         return _overridden(scores, shares[1:])
+
+
+def _prepared(run: Run, store: Store, memory: str | None) -> Inputs:
+    return prepare(run, as_encoded(run, store, InProcess(), memory, None), InProcess(), memory)
 
 
 def _alone(share: Share) -> Tensor:

@@ -19,6 +19,7 @@ from wavescale.datasets.tables.cells import Cells
 from wavescale.datasets.tables.ids import id_values
 from wavescale.datasets.tables.layout import Layout
 from wavescale.datasets.tables.reading import Table, plain_values
+from wavescale.inference.label_inputs import Inputs
 from wavescale.inference.predict import check_top_k, output_columns, require_attention
 from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run
@@ -41,7 +42,7 @@ class Predictor:
     def __init__(
         self,
         run: Run,
-        store: Store,
+        store: Store | Inputs,
         columns: ColumnsConfig,
         memory: str | None = None,
         many_calls: bool = True,

@@ -1,6 +1,7 @@
 """`wavescale.load`."""
 
 from wavescale.datasets.config import ColumnsConfig, DataConfig, TablesConfig
+from wavescale.inference.label_inputs import Inputs
 from wavescale.jobs.commands.recorded_source import read_like
 from wavescale.jobs.commands.run_store import run_store
 from wavescale.jobs.commands.stores import as_trained
@@ -23,7 +24,7 @@ def load(config: LoadConfig) -> Predictor:
 
 def predictor_of(
     run: Run,
-    store: Store,
+    store: Store | Inputs,
     memory: str | None,
     many_calls: bool = True,
     data: DataConfig | None = None,

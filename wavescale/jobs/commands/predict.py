@@ -21,7 +21,7 @@ from wavescale.datasets.tables.folder import added_locations
 from wavescale.distributed import open_executor
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
-from wavescale.inference.label_inputs import has_enough_labels
+from wavescale.inference.label_inputs import Inputs, has_enough_labels
 from wavescale.inference.predict import predict_rows
 from wavescale.inference.true_labels import TrueLabels
 from wavescale.jobs.commands.cache import stores_folder, temporary_store
@@ -84,9 +84,9 @@ def _new_nodes(config: PredictConfig, run: Run, store: Store) -> pa.RecordBatch:
 
 
 def _explainer(
-    config: PredictConfig, run: Run, store: Store
+    config: PredictConfig, run: Run, inputs: Inputs
 ) -> Callable[[np.ndarray, Tensor], Columns]:
-    predictor = predictor_of(run, store, config.memory, many_calls=False)
+    predictor = predictor_of(run, inputs, config.memory, many_calls=False)
     return partial(predictor.explanations, count=config.explain or 0, outcome=config.outcome)
 
 
