@@ -29,7 +29,7 @@ from wavescale.serving.given import given_edges, given_ids, given_nodes, given_t
 from wavescale.serving.loaded_run import LoadedRun
 from wavescale.serving.patch import PatchMaker
 from wavescale.serving.reasons import Reasons
-from wavescale.serving.request import Request, RequestReader
+from wavescale.serving.request import EdgeForm, Request, RequestReader, edge_forms
 from wavescale.store import Store
 from wavescale.store.order import unknown_ids
 
@@ -86,7 +86,7 @@ class Predictor:
         return pa.table(self.answer(request, top_k, explain, outcome))
 
     def reader(self, scratch: Path | None = None) -> RequestReader:
-        return RequestReader(self.loaded.graph, self._columns, self._memory, scratch)
+        return RequestReader(self.loaded.graph, self._forms, self._columns, self._memory, scratch)
 
     def answer(
         self,
@@ -166,7 +166,11 @@ class Predictor:
     @shared_property
     def features(self) -> dict[str, TypeFeatures]:
         graph = self.loaded.graph
-        return {kind: TypeFeatures(graph, kind, self._reader.forms) for kind in graph.types}
+        return {kind: TypeFeatures(graph, kind, self._forms) for kind in graph.types}
+
+    @shared_property
+    def _forms(self) -> list[EdgeForm]:
+        return edge_forms(self.loaded.graph)
 
     @shared_property
     def _reader(self) -> RequestReader:

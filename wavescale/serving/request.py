@@ -80,11 +80,16 @@ def edge_forms(graph: StoredGraph) -> list[EdgeForm]:
 
 class RequestReader:
     def __init__(
-        self, graph: StoredGraph, config: ColumnsConfig, memory: int, scratch: Path | None = None
+        self,
+        graph: StoredGraph,
+        forms: list[EdgeForm],
+        config: ColumnsConfig,
+        memory: int,
+        scratch: Path | None = None,
     ) -> None:
         """Only files need a `scratch` folder."""
         self.graph, self.config, self._memory, self._scratch = graph, config, memory, scratch
-        self.forms = edge_forms(graph)
+        self.forms = forms
         self._layouts: dict[tuple[bool, tuple[str, ...]], Layout] = {}
 
     def __call__(
