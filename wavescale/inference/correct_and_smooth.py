@@ -86,8 +86,8 @@ def set_start(
     outputs[train, :-1] = labels
 
 
-def spread_errors(graph: Graph, errors: Tensor) -> Tensor:
-    return spread(graph, errors, [CORRECTION_ALPHA])[0]
+def spread_errors(graph: Graph, errors: Tensor, known: Sequence[Tensor] = ()) -> Tensor:
+    return spread(graph, errors, [CORRECTION_ALPHA], known)[0]
 
 
 def vote(
@@ -111,13 +111,19 @@ def vote_factor(votes: Tensor, frequency: Tensor, smoothing: Smoothing) -> Tenso
     return (votes + _UNINFORMED_VOTE).pow_(smoothing.alpha).div_(frequency.pow(smoothing.balance))
 
 
-def spread(graph: Graph, start: Tensor, alphas: Sequence[float]) -> list[Tensor]:
-    """`HOPS` rounds of `H ← α S H + (1 − α) H₀` for each α, from one sequence of powers of S."""
+def spread(
+    graph: Graph, start: Tensor, alphas: Sequence[float], known: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """`HOPS` rounds of `H ← α S H + (1 − α) H₀` for each α, from one sequence of powers of S.
+
+    `known` has the first of those, from `start` itself on, if the caller holds them.
+    """
+    series, walk = [*map(spread_series, alphas)], Operator.walk("symmetric")
     power, totals = start, [start * (1 - alpha) for alpha in alphas]
     for taken in range(1, HOPS + 1):
-        power = hop(graph, power, Operator.walk("symmetric"))
-        for alpha, total in zip(alphas, totals, strict=True):
-            total.add_(power, alpha=spread_series(alpha)[taken])
+        power = known[taken] if taken < len(known) else hop(graph, power, walk)
+        for weights, total in zip(series, totals, strict=True):
+            total.add_(power, alpha=weights[taken])
     return totals
 
 

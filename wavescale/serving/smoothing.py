@@ -53,7 +53,7 @@ class Smoother:
 
         def correction(errors: Tensor) -> Tensor:
             self._errors = HeldWalk(graph, errors, {"": spread_series(CORRECTION_ALPHA)})
-            return spread_errors(graph.whole, errors)
+            return spread_errors(graph.whole, errors, [*map(torch.from_numpy, self._errors.powers)])
 
         labels = label_values(known.values, range(width))
         set_start(outputs, train, labels, correction if way.correct else None)
