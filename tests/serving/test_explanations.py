@@ -1,5 +1,7 @@
 """Reasons add up, find planted causes, and matter more than others."""
 
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,6 +11,7 @@ import wavescale
 from tests.jobs.own_models import Mlp
 from tests.serving.graphs import QUICK, assert_close, communities, held_out, predicted, train
 from tests.typed.shop import shop, with_column
+from wavescale.serving.reasons import Reasons
 
 NODES = 2000
 NO_LABELS = "recipe.labels=false", "recipe.smooth=false"
@@ -70,8 +73,12 @@ def test_all_contributions_add_up_to_the_distance_from_the_baseline(tmp_path, wo
         chance = np.array([row[f"probability_{row['explained']}"] for row in table.to_pylist()])
         np.testing.assert_allclose(1 / (1 + np.exp(-table["score"].to_numpy())), chance, atol=1e-5)
     # The integral is near enough that sharing out its error changes little.
-    subjects = predictor.contributions(np.arange(60))
-    missed = np.concatenate([abs(found.missed) for _, found in subjects])
+    with mock.patch("wavescale.serving.reasons.Reasons", wraps=Reasons) as made:
+        predictor.contributions(np.arange(60))
+    missed = []
+    for routes, distance, _ in (call.args for call in made.call_args_list):
+        pooled = np.hstack([route.topics.pool(own.contributions) for route, own in routes.items()])
+        missed += [*abs(distance - pooled.sum(1)) / abs(pooled).sum(1)]
     assert np.median(missed) < 0.02
 
 

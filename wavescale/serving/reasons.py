@@ -49,8 +49,8 @@ class Reasons:
         pooled = np.hstack([route.topics.pool(own.contributions) for route, own in routes.items()])
         # What the few steps of the integral miss is shared out by size.
         sizes = abs(pooled).astype(np.float64)
-        self.missed = (distance - pooled.sum(1, np.float64)) / np.maximum(sizes.sum(1), 1e-300)
-        self.contributions = np.hstack([pooled + sizes * self.missed[:, None], rest[:, None]])
+        missed = (distance - pooled.sum(1, np.float64)) / np.maximum(sizes.sum(1), 1e-300)
+        self.contributions = np.hstack([pooled + sizes * missed[:, None], rest[:, None]])
         predictions = _Sums(rest[:, None], rest[:, None])
         self._routes = [*routes.items(), (Route(NEIGHBOURS, None, _PREDICTIONS), predictions)]
         self._starts = np.cumsum([0, *(len(route.topics.topics) for route, _ in self._routes)])
