@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavescale.common.errors import UserError
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices, spans
 
 _COPIED_EDGES = 1 << 20
 
@@ -31,7 +31,7 @@ class Fragment[Batch]:
     """Gives them in new arrays, of whatever length suits the format."""
 
     def pieces(self, size: int) -> list[range]:
-        return [self.span[part.start : part.stop] for part in spans(len(self.span), size)]
+        return [self.span[part] for part in slices(len(self.span), size)]
 
 
 def read_edges(fragments: Sequence[Fragment[Edges]], spans: Sequence[range]) -> Iterator[Edges]:

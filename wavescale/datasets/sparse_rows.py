@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 
 type Csr = Any
 """A `scipy.sparse.csr_array`. SciPy is imported only once there are wide features."""
@@ -41,8 +41,8 @@ def to_dense(rows: Rows) -> np.ndarray:
 def dense_batches(batches: Iterable[Rows]) -> Iterator[np.ndarray]:
     """The same rows, about `BATCH_CELLS` values at a time."""
     for rows in batches:
-        for span in spans(rows.shape[0], max(BATCH_CELLS // rows.shape[1], 1)):
-            yield to_dense(rows[span.start : span.stop])
+        for part in slices(rows.shape[0], max(BATCH_CELLS // rows.shape[1], 1)):
+            yield to_dense(rows[part])
 
 
 def compact(rows: Rows) -> Rows:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.filters.config import BankConfig, numbered, path_channel
 from wavescale.filters.operators import Operator
 
@@ -141,9 +141,8 @@ class Family:
         mix = self._mix(edges.before[new:], total[new:], stays[new:], scale[new:])
         brought = np.zeros((new, self.hops * x.shape[1]), np.float32)
         size = max(_VALUES_A_READ // (x.shape[1] * len(self.stored)), new)
-        for span in spans(len(mix), size):
-            rows = slice(span.start, span.stop)
-            brought += to_new[:, rows] @ (mix[rows] @ stored(rows)).reshape(len(span), -1)
+        for rows in slices(len(mix), size):
+            brought += to_new[:, rows] @ (mix[rows] @ stored(rows)).reshape(-1, brought.shape[1])
         powers = np.empty((self.hops + 1, *x.shape), np.float32)
         powers[0], powers[1:] = x / scale[:new], brought.reshape(new, self.hops, -1).swapaxes(0, 1)
         # What the stored nodes have beyond that: the change, and what the new nodes send them.

@@ -1,6 +1,6 @@
 """Stored rows as a model's input: read from the store on demand, or held in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wavescale.common.gpu_memory import upload, upload_into
 from wavescale.common.memory import Budget
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.models.gather import gather_rows
 from wavescale.store import Store
 
@@ -56,8 +56,7 @@ class StoredRows:
     def _converted(self, tables: list[Tensor]) -> list[Tensor]:
         """`gather` of all rows, in pieces whose temporaries stay in the cache."""
         count, results = len(tables[0]), list[Tensor]()
-        for span in spans(count, max(_CONVERTED_BYTES // self.row_bytes, _FEWEST_CONVERTED)):
-            rows = slice(span.start, span.stop)
+        for rows in slices(count, max(_CONVERTED_BYTES // self.row_bytes, _FEWEST_CONVERTED)):
             parts = self.gather([table[rows] for table in tables], None)
             results = results or [part.new_empty(count, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):
@@ -72,10 +71,9 @@ class StoredRows:
         dtype = self.store.dtype
         return [torch.empty(rows, *s.shape, dtype=dtype, device=device) for s in self.scales]
 
-    def spans(self, count: int, budget: Budget, rows_each: int = 1) -> Iterator[slice]:
+    def spans(self, count: int, budget: Budget, rows_each: int = 1) -> list[slice]:
         """Cut `count` items of `rows_each` rows into reads of a bounded size."""
-        size = max(budget.read_bytes // (self.row_bytes * rows_each), 1)
-        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+        return slices(count, max(budget.read_bytes // (self.row_bytes * rows_each), 1))
 
 
 class HeldRows(StoredRows):

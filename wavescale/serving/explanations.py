@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing, require
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.datasets.labels import label_key
 from wavescale.filters.schema import Step
 from wavescale.models.base import StoredModel
@@ -98,9 +98,8 @@ class Explainer:
         for model, all_rows, groups in subjects.shares:
             if model not in self._attributors:
                 self._attributors[model] = Attributor(model)
-            for span in spans(len(all_rows), size):
-                rows = all_rows[part := slice(span.start, span.stop)]
-                inputs = [group[part] for group in groups]
+            for part in slices(len(all_rows), size):
+                rows, inputs = all_rows[part], [group[part] for group in groups]
                 found = self._attributors[model](inputs, subjects.x[rows], outputs[rows])
                 yield rows, found, self._translate(found, subjects.degree[rows], final[rows])
 

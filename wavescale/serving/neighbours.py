@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.filters.schema import Step
 from wavescale.serving.attribution import Attribution
 from wavescale.serving.loaded_run import LoadedRun
@@ -49,8 +49,8 @@ def strongest_neighbours(
     found = defaultdict(list)
     for step, channels in by_step.items():
         ties = _ties([neighbours(step, row) for row in range(rows)])
-        for span in spans(len(ties.rows), _TRIED_AT_ONCE):
-            some = _Ties(*(each[span.start : span.stop] for each in ties))
+        for part in slices(len(ties.rows), _TRIED_AT_ONCE):
+            some = _Ties(*(each[part] for each in ties))
             alone = loaded.channels(
                 _each_alone(loaded, step, some, attribution.average_x[some.rows])
             )

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wavescale.common.options import require
 from wavescale.common.resources import memory_budget
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.common.threads import shared_property
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.tables.cells import Cells
@@ -124,8 +124,7 @@ class Predictor:
                 self._explainer(
                     Subjects.stored(self.loaded, nodes[rows]), scores[rows], count, outcome
                 )
-                for span in spans(len(nodes), _EXPLAINED_AT_ONCE)
-                for rows in [slice(span.start, span.stop)]
+                for rows in slices(len(nodes), _EXPLAINED_AT_ONCE)
             ]
         return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from wavescale.common.compiling import repays_numba
 from wavescale.common.errors import UserError
 from wavescale.common.options import format_size
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.datasets.checks import check_node_count
 from wavescale.datasets.tables.cells import Cells, flags, is_text
 from wavescale.datasets.tables.reading import Table, string_buffers
@@ -80,8 +80,8 @@ class IdLookup:
 def _are_positions(values: pa.Array | pa.ChunkedArray) -> bool:
     if values.type != pa.int64():
         return False
-    parts = ((span, values[span.start : span.stop]) for span in spans(len(values), _COMPARED_IDS))
-    return all(np.array_equal(part.to_numpy(), np.arange(s.start, s.stop)) for s, part in parts)
+    parts = slices(len(values), _COMPARED_IDS)
+    return all(np.array_equal(values[p].to_numpy(), np.arange(p.start, p.stop)) for p in parts)
 
 
 def _index_in(ids: pa.Array, known: pa.Array | pa.ChunkedArray) -> np.ndarray:

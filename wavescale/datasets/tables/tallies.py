@@ -15,7 +15,7 @@ import xxhash
 
 from wavescale.common.errors import UserError
 from wavescale.common.progress import Progress
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.datasets.sharing import repays_sharing, share
 from wavescale.datasets.sparse_rows import Csr, Rows, compact, held_bytes, joined, to_csr
 from wavescale.datasets.spread import WIDEST_CHECKED
@@ -110,8 +110,8 @@ def tally_columns(
         return _tally(table, columns, sampled)
     lean = copy.copy(table)
     lean.memory //= executor.workers_per_host
-    shares = spans(len(plain), -(-len(plain) // executor.workers))
-    jobs = [partial(_tally, lean, plain[each.start : each.stop], sampled) for each in shares]
+    shares = slices(len(plain), -(-len(plain) // executor.workers))
+    jobs = [partial(_tally, lean, plain[each], sampled) for each in shares]
     shared = chain.from_iterable(share(executor, jobs, files, _CHECKING))
     others = iter(_tally(table, [c for c in columns if c["kind"] not in SCALARS], sampled))
     return [next(shared if column["kind"] in SCALARS else others) for column in columns]
