@@ -20,6 +20,8 @@ from wavescale.partitioning import add_channels
 from wavescale.store import Store
 from wavescale.store.reader import with_added_groups
 
+type ChannelGroup = LabelChannels | RelayChannel | DirectedChannels
+
 
 @dataclass(frozen=True)
 class ChannelPlan:
@@ -82,10 +84,8 @@ class ChannelPlan:
             )
         return store, [group.channels for group in groups.values()]
 
-    def groups(
-        self, store: Store, task: Task, train: Examples | None
-    ) -> dict[str, LabelChannels | RelayChannel | DirectedChannels]:
-        groups: dict[str, LabelChannels | RelayChannel | DirectedChannels] = {}
+    def groups(self, store: Store, task: Task, train: Examples | None) -> dict[str, ChannelGroup]:
+        groups: dict[str, ChannelGroup] = {}
         directed = self.directed and bool(not store.schema or store.schema.links_targets)
         if directed and not store.bank.directed:
             _require_complete(store, "recipe.directed", "keep=all or bank.directed=2")

@@ -5,9 +5,14 @@ import numpy as np
 from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.labels import label_key
-from wavescale.datasets.source import Examples
+from wavescale.datasets.source import Examples, Labels
 from wavescale.runs.run import Run
 from wavescale.store import Store
+
+
+def split_in(run: Run, labels: Labels) -> int:
+    """The run's split or, where another graph has fewer, the first."""
+    return run.split if run.split < len(labels.splits) else 0
 
 
 def training_labels(run: Run, store: Store) -> Examples | None:
@@ -16,7 +21,7 @@ def training_labels(run: Run, store: Store) -> Examples | None:
     task = objective.task
     if labels is None or labels.values.ndim != objective.missing(0).ndim:
         return None
-    nodes, values = labels.part("train", run.split if run.split < len(labels.splits) else 0)
+    nodes, values = labels.part("train", split_in(run, labels))
     if labels.drawn and not run.has_labels_of(store):
         nodes, values = labels.nodes, labels.values
     if len(labels.task.names) == task.outputs == 1:  # A single target may have been renamed.

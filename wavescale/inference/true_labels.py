@@ -9,6 +9,7 @@ import pyarrow as pa
 from wavescale.common.ascending import locate
 from wavescale.common.errors import UserError
 from wavescale.datasets.source import NO_SPLIT, PARTS, Labels, Source
+from wavescale.inference.snapshot_labels import split_in
 from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run
 from wavescale.store import Store
@@ -28,7 +29,7 @@ class TrueLabels:
         if labels is None:
             nothing = np.empty(0, np.int64), run.objective.missing(0), np.empty((1, 0), np.int8)
             return cls(Labels(run.model.task, *nothing))
-        codes = labels.splits[run.split if run.split < len(labels.splits) else 0]
+        codes = labels.splits[split_in(run, labels)]
         if labels.drawn and (codes == PARTS["train"]).all():  # A snapshot without a split.
             codes = np.full_like(codes, NO_SPLIT)
         nodes = store.order.positions()[labels.nodes] if snapshot else labels.nodes

@@ -17,6 +17,7 @@ from wavescale.channels.labels import (
     RelayChannel,
     summarised,
 )
+from wavescale.channels.plan import ChannelGroup
 from wavescale.common.threads import shared_property
 from wavescale.filters.hops import hop
 from wavescale.filters.local_hops import power
@@ -34,11 +35,11 @@ class LabelsNearby:
     def __init__(
         self,
         graph: StoredGraph,
-        groups: Iterable[object],
+        groups: Iterable[ChannelGroup],
         wanted: Collection[str],
         reserve: Callable[[int, str], None],
     ) -> None:
-        """`groups` are those of a `ChannelPlan`; `reserve` sets bytes aside for a purpose."""
+        """`reserve` sets bytes aside for a purpose."""
         self.graph, self._reserve = graph, reserve
         self._hops: dict[str, int] = {}
         self._paths: dict[str, Path] = {}
