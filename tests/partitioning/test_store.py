@@ -16,6 +16,7 @@ from tests import reference
 from tests.partitioning import graphs
 from tests.partitioning.graphs import random_graph
 from wavescale.common.errors import UserError
+from wavescale.datasets.tables.ids import IdLookup
 from wavescale.executor import InProcess
 from wavescale.filters import BankConfig, Operator, hop
 from wavescale.partitioning import add_channels, cover_nodes, missing_rows
@@ -35,6 +36,13 @@ def test_rows_come_back_in_any_order_with_repeats(build):
         assert store.ids(nodes).to_pylist() == [NAMES[index] for index in indices]
         assert store.find(store.ids(nodes)).tolist() == list(nodes)
     assert not [m for m in psutil.Process().memory_maps() if m.path.startswith(store.location)]
+
+
+def test_few_and_many_ids_are_found_alike():
+    known = pa.chunked_array([NAMES[:50], NAMES[50:]])
+    for repeats in (1, 100):
+        wanted = pa.array([NAMES[70], "none", None, NAMES[3], NAMES[70]] * repeats)
+        assert IdLookup(known).find_exactly(wanted).tolist() == [70, -1, -1, 3, 70] * repeats
 
 
 def test_unknown_ids_nodes_and_channels_are_named(build):
