@@ -6,6 +6,7 @@ from .config import DataConfig as DataConfig
 from .fragments import Edges as Edges
 from .fragments import Fragment as Fragment
 from .opening import from_memory as from_memory
+from .opening import open_parts as open_parts
 from .opening import open_source as open_source
 from .source import NO_SPLIT as NO_SPLIT
 from .source import TEST as TEST

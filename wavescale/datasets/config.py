@@ -6,7 +6,8 @@ from typing import NamedTuple
 from wavescale.common.errors import UserError
 from wavescale.common.options import option, require, require_choice
 
-TASKS = ("multiclass", "binary", "multilabel", "regression")
+LINK = "link"
+TASKS = ("multiclass", "binary", "multilabel", "regression", LINK)
 METRICS = ("accuracy", "rocauc", "ap", "f1", "rmse", "mae")
 MAX_NODES = 2**31 - 1
 
@@ -87,7 +88,12 @@ class DataConfig:
     )
     duplicates: str = option("max", "How the weights of a repeated edge combine: max or sum.")
     task: str | None = option(
-        None, "multiclass, binary, multilabel or regression; by default what the labels look like."
+        None,
+        "link to predict edges; or multiclass, binary, multilabel or regression, by default what "
+        "the labels look like.",
+    )
+    relation: str | None = option(
+        None, "With data.task=link, the relation to predict; by default the one with a split."
     )
     metric: str | None = option(
         None, "accuracy, rocauc, ap, f1, rmse or mae; by default what suits the labels."
@@ -104,6 +110,7 @@ class DataConfig:
     )
     snapshot: bool = field(default=False, kw_only=True, metadata={"omegaconf_ignore": True})
     """Whether a finished run is to predict on it: its labels are then inputs, however few."""
+    reads_labels: bool = field(default=True, kw_only=True, metadata={"omegaconf_ignore": True})
 
     def __post_init__(self) -> None:
         require("data.split", self.split, self.split >= 0, "0 or more")
@@ -118,6 +125,11 @@ class DataConfig:
         ):
             if (value := getattr(self, key)) is not None:
                 require_choice(f"data.{key}", value, choices)
+        if self.relation and self.task != LINK:
+            raise UserError("data.relation names edges to predict: add data.task=link.")
+        for key in ("metric", "target", "labels") if self.task == LINK else ():
+            if getattr(self, key, None):
+                raise UserError(f"data.{key} is for the labels of nodes: leave it out for links.")
 
 
 @dataclass
@@ -143,7 +155,7 @@ class ColumnsConfig(DataConfig):
     labels: str | None = option(None, "A table of ids, labels and splits, if the nodes' has none.")
     time_column: str | None = option(
         None,
-        "Without a split: the earliest 60% of the labelled nodes train, the next 20% validate.",
+        "Without a split: the earliest 60% of labelled nodes, or links, train; 20% validate.",
     )
     feature_columns: list[str] | None = option(
         None, "The features; by default all other usable columns. [] means none."

@@ -14,10 +14,11 @@ from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges, Fragment, edge_copies
 from wavescale.datasets.pyg import DataSource, attribute_rows, listed_edges
+from wavescale.datasets.source import Source
 from wavescale.datasets.sparse_rows import BATCH_CELLS, Rows
 from wavescale.datasets.spread import WIDEST_CHECKED
 from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
-from wavescale.datasets.typed.links import Links
+from wavescale.datasets.typed.links import GraphParts, Links
 from wavescale.datasets.typed.matching import choose_target
 from wavescale.datasets.typed.source import TypedSource
 
@@ -28,17 +29,25 @@ _REMEDIES = "take it out, or set data.feature_columns=[edge_attr]"
 def from_hetero_data(
     data: Any, config: DataConfig, memory: int, encoding: dict[str, Any] | None
 ) -> TypedSource:
+    counts = _node_counts(data)
+    labelled = [kind for kind in data.node_types if "y" in data[kind]]
+    nodes, links = hetero_parts(data, config, choose_target(config, counts, labelled, encoding))
+    source = TypedSource(config, nodes, links, memory, encoding)
+    if not (config.snapshot or "edge_attr" in (getattr(config, "feature_columns", None) or ())):
+        refuse_edge_copies(source, (), lambda _: _REMEDIES)
+    return source
+
+
+def hetero_parts(data: Any, config: DataConfig, target: str | None = None) -> GraphParts:
+    """Only the `target` has labels, and comes first."""
     import torch
     from torch_geometric.data import Data
 
-    if not data.edge_types:
-        raise UserError("The HeteroData has no edge types: give one an edge_index.")
     counts = _node_counts(data)
     stores: dict[str, Any] = {
         kind: data[kind] if kind in data.node_types else {} for kind in counts
     }
-    target = choose_target(config, counts, [k for k in counts if "y" in stores[k]], encoding)
-    nodes, no_edges = {}, torch.empty(2, 0, dtype=torch.int64)
+    nodes, no_edges = dict[str, Source](), torch.empty(2, 0, dtype=torch.int64)
     for kind in sorted(counts, key=lambda kind: (kind != target, kind)):
         keys = ("x", *_OF_THE_TARGET * (kind == target))
         own = {key: stores[kind][key] for key in keys if key in stores[kind]}
@@ -46,18 +55,17 @@ def from_hetero_data(
             nodes[kind] = DataSource(
                 Data(edge_index=no_edges, num_nodes=counts[kind], **own), config
             )
-    links = []
+    links: list[Links] = []
     for triple in data.edge_types:
         with _naming(f"edge type {triple}"):
             links.append(_ArrayLinks(triple, data[triple], counts))
-    source = TypedSource(config, nodes, links, memory, encoding)
-    if not (config.snapshot or "edge_attr" in (getattr(config, "feature_columns", None) or ())):
-        refuse_edge_copies(source, (), lambda _: _REMEDIES)
-    return source
+    return GraphParts(nodes, links)
 
 
 def _node_counts(data: Any) -> dict[str, int]:
     """A type that says nothing of its size has the nodes that its edges name."""
+    if not data.edge_types:
+        raise UserError("The HeteroData has no edge types: give one an edge_index.")
     stated = {
         kind: store.num_nodes
         for kind, store in data.node_items()

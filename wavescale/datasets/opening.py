@@ -15,7 +15,10 @@ from wavescale.datasets.config import (
     TablesConfig,
 )
 from wavescale.datasets.source import Source
+from wavescale.datasets.typed.links import GraphParts
 from wavescale.executor import Executor
+
+type _Tables = tuple[ColumnsConfig, Any, Any]
 
 
 def open_source(
@@ -71,13 +74,10 @@ def from_memory(
 ) -> Source:
     """A PyG `Data` or `HeteroData` object, or a pair `(edges, nodes)` of tables, as a source."""
     config = replace(config, snapshot=encoding is not None)
-    if isinstance(graph, tuple | list) and len(graph) == 2:
-        from wavescale.datasets.tables.frames import arrow_tables
+    if tables := _given_tables(graph, config):
         from wavescale.datasets.tables.opening import open_tables
 
-        columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
-        tables = arrow_tables(graph[0], graph[1], columns.id_column)
-        return open_tables(columns, *tables, scratch, memory, encoding, executor)
+        return open_tables(*tables, scratch, memory, encoding, executor)
     from torch_geometric.data import HeteroData
 
     from wavescale.datasets.hetero_data import from_hetero_data
@@ -89,3 +89,44 @@ def from_memory(
     if isinstance(graph, HeteroData):
         return from_hetero_data(graph, config, memory, encoding)
     return from_data(graph, config)
+
+
+def open_parts(
+    config: DataConfig, graph: Any, scratch: Path, memory: int, executor: Executor
+) -> GraphParts:
+    """The node types and the edges, without labels, of `graph` or else of what `config` names."""
+    config = replace(config, reads_labels=False)
+    if graph is None and isinstance(config, TablesConfig):
+        from wavescale.datasets.tables.folder import table_locations
+
+        edges, nodes = table_locations(config)
+        tables: _Tables | None = config, edges, nodes
+    else:
+        tables = _given_tables(graph, config)
+    if tables:
+        from wavescale.datasets.tables.opening import table_parts
+
+        return table_parts(*tables, scratch, memory, executor)
+    if hasattr(graph, "edge_types"):
+        from wavescale.datasets.hetero_data import hetero_parts
+
+        return hetero_parts(graph, config)
+    if graph is not None:
+        return GraphParts.of_plain(from_memory(graph, config, scratch, memory))
+    if not (isinstance(config, OgbFolderConfig) or config.name in OGB_DATASETS):
+        return GraphParts.of_plain(open_source(config, scratch, memory))
+    from wavescale.datasets.ogb.source import open_ogb
+    from wavescale.datasets.ogb.typed import ogb_parts
+
+    folder = open_ogb(config, scratch, memory)
+    return ogb_parts(folder) if folder.layout.types[0].name else GraphParts.of_plain(folder)
+
+
+def _given_tables(graph: Any, config: DataConfig) -> _Tables | None:
+    """The config, the edges and the nodes, if `graph` is a pair of tables."""
+    if not (isinstance(graph, tuple | list) and len(graph) == 2):
+        return None
+    from wavescale.datasets.tables.frames import arrow_tables
+
+    columns = config if isinstance(config, ColumnsConfig) else ColumnsConfig(**vars(config))
+    return columns, *arrow_tables(graph[0], graph[1], columns.id_column)

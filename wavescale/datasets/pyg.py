@@ -42,7 +42,7 @@ class DataSource(RandomAccessSource):
         for unused in {"edge_attr", "weight"} & set(data.keys()) if self._edges[2] is None else ():
             log.info("%s is not used; set edge_weight to weigh the edges", unused)
         self._x = _features(data, count)
-        self._labels = _labels(data, config, count, metric)
+        self._labels = _labels(data, config, count, metric) if config.reads_labels else None
 
     @property
     def shape(self) -> GraphShape:

@@ -34,6 +34,14 @@ def _compressed(source: Source, components: int | None, memory: str | None, narr
     return CompressedSource(features, fitting) if fitting.width else source
 
 
+def projected(source: Source, components: int, memory: str | None) -> "CompressedSource":
+    """`source` normalised, with at most that many columns; 0 keeps them all."""
+    if isinstance(result := _compressed(source, components, memory, False), CompressedSource):
+        return result
+    kept = np.eye(source.shape.features, dtype=np.float32)
+    return CompressedSource(_Normalised(source, source.normalize), kept)
+
+
 def compressed_like(
     source: Source,
     encoding: dict[str, Any],

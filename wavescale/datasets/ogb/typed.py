@@ -14,23 +14,25 @@ from wavescale.datasets.ogb.layout import NodeType, Relation
 from wavescale.datasets.ogb.matrices import stream_bytes
 from wavescale.datasets.ogb.source import OgbSource
 from wavescale.datasets.source import GraphShape
-from wavescale.datasets.typed.links import Links
+from wavescale.datasets.typed.links import GraphParts, Links
 from wavescale.datasets.typed.matching import choose_target
 from wavescale.datasets.typed.source import TypedSource
 
 
 def with_types(folder: OgbSource, encoding: dict[str, Any] | None) -> TypedSource:
     layout, config = folder.layout, folder.config
-    types = {kind.name: kind for kind in layout.types}
+    types = [kind.name for kind in layout.types]
     labelled = [layout.types[0].name] * (layout.labels is not None)
     target = choose_target(config, types, labelled, encoding)
     if labelled not in ([], [target]):
         raise UserError(f"The labels in {folder.folder} are those of {labelled[0]}, not {target}.")
-    nodes = {
-        name: _Nodes(folder, types[name]) for name in sorted(types, key=lambda name: name != target)
-    }
-    links = [_Links(folder, relation) for relation in layout.relations]
-    return TypedSource(config, nodes, links, folder.memory, encoding)
+    return TypedSource(config, *ogb_parts(folder, target), folder.memory, encoding)
+
+
+def ogb_parts(folder: OgbSource, first: str | None = None) -> GraphParts:
+    types = sorted(folder.layout.types, key=lambda kind: kind.name != first)
+    links: list[Links] = [_Links(folder, relation) for relation in folder.layout.relations]
+    return GraphParts({kind.name: _Nodes(folder, kind) for kind in types}, links)
 
 
 class _Nodes(Delegating):

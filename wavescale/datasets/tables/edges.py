@@ -24,12 +24,12 @@ from wavescale.datasets.tables.ids import SHOWN_ROWS, IdIndex, id_values, shown_
 from wavescale.datasets.tables.nodes import NodeTable
 from wavescale.datasets.tables.reading import CELL_BYTES, Table
 from wavescale.datasets.tables.sparse_encoder import sparse_batches
+from wavescale.datasets.tables.split_columns import read_splits, split_columns
 from wavescale.datasets.tables.surveys_kept import VERSION, surveyed
-from wavescale.datasets.typed.links import Links
+from wavescale.datasets.tables.times import read_times
+from wavescale.datasets.typed.links import PLAIN, Links
 from wavescale.executor import Executor
 
-PLAIN = "node", "edge", "node"
-"""The names of the type and the relation, where the tables give none."""
 _TRIED_IDS, _TRIED_COLUMNS = 100, 50
 
 
@@ -116,6 +116,16 @@ class EdgeTable(Links):
 
     def encoding(self) -> dict[str, Any]:
         return {"types": self._types, "columns": self._summary["columns"]}
+
+    @property
+    def has_splits(self) -> bool:
+        return bool(split_columns(self.table))
+
+    def splits(self) -> np.ndarray | None:
+        return read_splits(self.table)
+
+    def times(self, column: str) -> np.ndarray:
+        return read_times(self.table, column)
 
     def working_bytes(self) -> int:
         return min(self.table.stream_bytes(3), 3 * CELL_BYTES * self.count)

@@ -12,7 +12,7 @@ from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.source import Source
-from wavescale.datasets.tables.edges import PLAIN, EdgeTable
+from wavescale.datasets.tables.edges import EdgeTable
 from wavescale.datasets.tables.folder import Triple
 from wavescale.datasets.tables.ids import IdIndex, distinct_ids
 from wavescale.datasets.tables.layout import Layout
@@ -21,6 +21,7 @@ from wavescale.datasets.tables.nodes import LabelColumns, NodeTable
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.source import TableSource
 from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
+from wavescale.datasets.typed.links import PLAIN, GraphParts, Links
 from wavescale.datasets.typed.matching import TYPED, choose_target, given_to_links, given_to_nodes
 from wavescale.datasets.typed.source import TypedSource
 from wavescale.executor import Executor, InProcess
@@ -42,10 +43,7 @@ def open_tables(
 ) -> Source:
     """One table of each, or a mapping from each relation and type to its table."""
     executor, is_named = executor or InProcess(), isinstance(edges, Mapping)
-    if not isinstance(edges, Mapping):
-        edges, nodes = {PLAIN: edges}, {} if nodes is None else {PLAIN[0]: nodes}
-    tables = _Tables(config, scratch, memory, is_named, edges, nodes or {})
-    tables.require_linked()
+    tables = _Tables(config, scratch, memory, edges, nodes)
     is_typed = is_named or TYPED in (encoding or {})
     target = PLAIN[0]
     if is_typed:
@@ -76,6 +74,32 @@ def open_tables(
     return source
 
 
+def table_parts(
+    config: ColumnsConfig,
+    edges: Given | Mapping[Triple, Given],
+    nodes: Any,
+    scratch: Path,
+    memory: int,
+    executor: Executor,
+) -> GraphParts:
+    """Neither labels nor the edges' other columns are read."""
+    tables = _Tables(config, scratch, memory, edges, nodes)
+    tables.require_patterns(None)
+    sources = {
+        kind: NodeTable(
+            tables.scoped(kind, None), tables.index(kind, None), LabelColumns([]), None, executor
+        )
+        for kind in tables.types
+    }
+    bare = replace(config, feature_columns=[])
+    links: list[Links] = [
+        EdgeTable(_scoped(bare, table), triple, table, columns, sources, None, executor)
+        for triple, (table, columns) in tables.edges.items()
+    ]
+    _check_text_model(config, [*map(NodeTable.encoding, sources.values())])
+    return GraphParts(dict(sources), links)
+
+
 def _check_text_model(config: ColumnsConfig, encodings: list[dict[str, Any]]) -> None:
     columns = (column for each in encodings for column in each["columns"])
     models = [column["model"] for column in columns if column["kind"] == "embedding"]
@@ -94,15 +118,18 @@ class _Tables:
         config: ColumnsConfig,
         scratch: Path,
         memory: int,
-        is_named: bool,
-        edges: Mapping[Triple, Given],
-        nodes: Mapping[str, Given],
+        edges: Given | Mapping[Triple, Given],
+        nodes: Any,
     ) -> None:
+        is_named, nodes = isinstance(edges, Mapping), {} if nodes is None else nodes
+        if not isinstance(edges, Mapping):
+            edges, nodes = {PLAIN: edges}, nodes if isinstance(nodes, dict) else {PLAIN[0]: nodes}
         self.config, self._memory, self._is_named = config, memory, is_named
         self._layout = lambda *types: Layout(config, scratch, memory, *types * is_named)
         self.nodes = {kind: self._open_nodes(kind, given) for kind, given in nodes.items()}
         self.edges = {triple: self._open_edges(triple, given) for triple, given in edges.items()}
         self.types = sorted({*nodes, *(kind for triple in edges for kind in triple[::2])})
+        self._require_linked()
 
     def _open_nodes(self, kind: str, given: Given) -> IdIndex:
         layout = self._layout(kind)
@@ -163,7 +190,7 @@ class _Tables:
         name = f"the type {kind}" if self._is_named else mentions[0][0].name
         return IdIndex(Table.in_memory(ids, name, self._memory), "id")
 
-    def scoped(self, kind: str, target: str) -> ColumnsConfig:
+    def scoped(self, kind: str, target: str | None) -> ColumnsConfig:
         """Labels of another type may copy the target's, so they are no features either."""
         index = self.nodes.get(kind)
         config = _scoped(self.config, index.table if index else None)
@@ -173,7 +200,7 @@ class _Tables:
         ignored = [*config.ignored_columns, *self._label_columns(kind), *usual]
         return replace(config, ignored_columns=ignored, time_column=None)
 
-    def require_patterns(self, target: str) -> None:
+    def require_patterns(self, target: str | None) -> None:
         """Each column that a key names must be in some table."""
         if self.config.snapshot:
             return
@@ -187,7 +214,7 @@ class _Tables:
             if pattern := getattr(self.config, key):
                 _require_somewhere(f"data.{key}", pattern, edges, self._is_named)
 
-    def require_linked(self) -> None:
+    def _require_linked(self) -> None:
         """A table that no edges name, beside a type without one, is most likely misspelt."""
         linked = {kind for triple in self.edges for kind in triple[::2]}
         unlinked, bare = sorted(set(self.nodes) - linked), sorted(linked - set(self.nodes))

@@ -2,11 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.source import Source
 from wavescale.datasets.sparse_rows import Rows
+
+PLAIN = "node", "edge", "node"
+"""The names of the type and the relation, where the source gives none."""
 
 
 class Links(ABC):
@@ -68,8 +74,49 @@ class Links(ABC):
         """A row for each edge."""
         return iter(())
 
+    @property
+    def has_splits(self) -> bool:
+        return False
+
+    def splits(self) -> np.ndarray | None:
+        """int8 [splits, edges], as in `Labels`."""
+        return None
+
+    def times(self, column: str) -> np.ndarray | None:
+        """float64 [edges], NaN where it is not known; None if the format has no columns."""
+        return None
+
     def encoding(self) -> dict[str, Any]:
         return {}
 
     def working_bytes(self) -> int:
         return 0
+
+
+class OwnLinks(Links):
+    """The edges of a plain source."""
+
+    head, name, tail = PLAIN
+
+    def __init__(self, source: Source) -> None:
+        self._source, shape = source, source.shape
+        self.head_nodes = self.tail_nodes = shape.nodes
+        self.count, self.weighted, self.files = shape.edges, shape.weighted, source.files()
+
+    def fingerprint(self) -> str:
+        return self._source.graph_fingerprint()
+
+    def fragments(self, size: int) -> list[Fragment[Edges]]:
+        return self._source.edge_fragments(size)
+
+
+class GraphParts(NamedTuple):
+    """A graph before anything is chosen to be predicted."""
+
+    nodes: dict[str, Source]
+    """By type. Only their ids and features count."""
+    links: list[Links]
+
+    @classmethod
+    def of_plain(cls, source: Source) -> "GraphParts":
+        return cls({PLAIN[0]: source}, [OwnLinks(source)])

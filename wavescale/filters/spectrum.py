@@ -1,0 +1,91 @@
+"""The smoothest signals on a graph, found with its hops."""
+
+import torch
+from torch import Tensor
+
+from wavescale.common.spans import slices
+from wavescale.filters.graph import Graph, RowBlock
+from wavescale.filters.hops import step
+from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allocate
+
+SOFTENING = 1.0
+"""Added to each degree. Otherwise every small component would take a leading vector."""
+_PRODUCTS = (1, 2, 3)
+"""With `G`, between orthogonalisations. At first more would drown the weak vectors in rounding."""
+_ROWS_AT_ONCE, _GPU_BLOCK_WIDTH = 1 << 14, 128
+
+
+def leading_vectors(graph: Graph, first_tail: int, count: int, seed: int = 0) -> Tensor:
+    """float32 [tails, count]: eigenvectors of `G = NᵀN`, strongest first, by subspace iteration.
+
+    `N = D^-½ W D^-½` has a row for each head and a column for each tail, and `D` is softened. The
+    heads are the nodes before `first_tail`; if that is 0, every node is both.
+    """
+    product = _Product(graph, first_tail)
+    random = torch.Generator().manual_seed(seed)
+    basis = torch.rand(graph.num_nodes - first_tail, count, generator=random).sub_(0.5)
+    basis = basis.to(graph.device)
+    for times in _PRODUCTS:
+        product(basis, basis, times)
+        gram = _inner(basis, basis)
+        gram.diagonal().mul_(1 + 1e-5).add_(1e-20)  # The rank may be below `count`.
+        upper = torch.linalg.cholesky(gram, upper=True)
+        _transform(basis, torch.linalg.inv(upper))
+    _, rotation = torch.linalg.eigh(_inner(basis, product(basis, torch.empty_like(basis), 1)))
+    return _transform(basis, rotation.flip(1))
+
+
+def spectrum_bytes(nodes: int, tails: int, count: int) -> int:
+    """What `leading_vectors` holds on the graph's device."""
+    return 8 * tails * count + 8 * nodes * min(count, _GPU_BLOCK_WIDTH) + 16 * nodes
+
+
+class _Product:
+    """`G` on a block of columns at a time. Each hop visits only the rows of one side."""
+
+    def __init__(self, graph: Graph, first_tail: int) -> None:
+        self._heads = slice(0, first_tail or graph.num_nodes)
+        self._tails = slice(first_tail, graph.num_nodes)
+        self._sides = [_only(graph, rows) for rows in (self._heads, self._tails)]
+        degree = graph.degree.unsqueeze(1)
+        self._root = (degree[self._tails] + SOFTENING).sqrt()
+        self._kept = degree / (degree + SOFTENING)
+        self._width = CPU_BLOCK_WIDTH if graph.device.type == "cpu" else _GPU_BLOCK_WIDTH
+
+    def __call__(self, x: Tensor, out: Tensor, times: int) -> Tensor:
+        shape = len(self._kept), min(self._width, x.shape[1])
+        buffers = [allocate(shape, x.device).zero_() for _ in range(2)]
+        for columns in slices(x.shape[1], self._width):
+            at_tails, at_heads = (each[:, : x[:, columns].shape[1]] for each in buffers)
+            torch.div(x[:, columns], self._root, out=at_tails[self._tails])
+            for _ in range(times):
+                step(self._sides[0], Operator.mean(), at_tails, Outputs(state=at_heads))
+                at_heads[self._heads] *= self._kept[self._heads]
+                step(self._sides[1], Operator.mean(), at_heads, Outputs(state=at_tails))
+                at_tails[self._tails] *= self._kept[self._tails]
+            torch.mul(at_tails[self._tails], self._root, out=out[:, columns])
+        return out
+
+
+def _only(graph: Graph, rows: slice) -> Graph:
+    blocks = [
+        RowBlock(first, offsets, block.columns, block.weights)
+        for block in graph
+        if (first := max(block.start, rows.start)) < (stop := min(block.stop, rows.stop))
+        for offsets in [block.offsets[first - block.start : stop - block.start + 1]]
+    ]
+    return Graph(graph.num_nodes, blocks, graph.device, graph.degree)
+
+
+def _inner(left: Tensor, right: Tensor) -> Tensor:
+    """`leftᵀ right`, as float64 on the host."""
+    pairs = zip(left.split(_ROWS_AT_ONCE), right.split(_ROWS_AT_ONCE), strict=True)
+    return torch.stack([a.T @ b for a, b in pairs]).cpu().double().sum(0)
+
+
+def _transform(basis: Tensor, matrix: Tensor) -> Tensor:
+    """`basis @ matrix`, in place."""
+    matrix = matrix.float().contiguous().to(basis.device)
+    for rows in basis.split(_ROWS_AT_ONCE):
+        rows.copy_(rows @ matrix)
+    return basis
