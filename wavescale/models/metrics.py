@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from wavescale.datasets.source import Task
+from wavescale.models.ranking import LISTED, ranks_of_first
 
 
 def measure(metric: str, verdict: Tensor, labels: Tensor) -> Tensor:
@@ -21,6 +22,10 @@ def measure(metric: str, verdict: Tensor, labels: Tensor) -> Tensor:
         columns = torch.where(known, verdict - labels, 0).double().abs().sum(0) / known.sum(0)
     elif metric == "ap":
         columns = _average_precision(verdict.T.contiguous(), labels.T)
+    elif metric == "mrr":
+        columns = 1 / ranks_of_first(verdict)
+    elif metric == f"recall@{LISTED}":
+        columns = labels.gather(1, verdict.topk(LISTED).indices).sum(1).double()
     elif metric == "rmse":
         squares = torch.where(known, verdict - labels, 0).double().square()
         columns = (squares.sum(0) / known.sum(0)).sqrt()

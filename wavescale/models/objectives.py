@@ -21,11 +21,13 @@ from torch import Tensor
 from wavescale.datasets.source import Examples, Task
 from wavescale.models import metrics
 from wavescale.models.dense import cross_entropy
+from wavescale.models.ranking import RANKING
 from wavescale.models.units import Units
 
 Columns = dict[str, pa.Array]
 
 _LEAST_PROBABILITY = 1e-7
+_PULL_TO_ONE = 0.02
 
 
 @dataclass(frozen=True)
@@ -276,10 +278,32 @@ class Regression(Objective):
         return self._by_name("prediction", scores)
 
 
+class Ranking(Objective):
+    """The outputs are a head's candidates, among which the labels share out its held-out edges."""
+
+    def count(self, labels: np.ndarray) -> int:
+        return int(np.isfinite(labels[:, 0]).sum())
+
+    def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        """A softmax, whose total is drawn to 1 so that the scores of different heads compare."""
+        shares, total = labels.nan_to_num(), scores.float().logsumexp(1, keepdim=True)
+        return (shares * (total - scores + _PULL_TO_ONE * total.square())).sum()
+
+    def values(self, scores: Tensor) -> Tensor:
+        return scores.softmax(-1)
+
+    def scores(self, values: Tensor) -> Tensor:
+        return values.clamp(min=_LEAST_PROBABILITY).log()
+
+    def columns(self, scores: Tensor, top_k: int | None) -> Columns:
+        return {"score": pa.array(scores.flatten().numpy())}
+
+
 _OBJECTIVES: dict[str, type[Objective]] = {
     "multiclass": Multiclass,
     "multilabel": Multilabel,
     "regression": Regression,
+    RANKING: Ranking,
 }
 
 

@@ -36,6 +36,10 @@ def build_model(config: configs.ModelConfig, shape: configs.DataShape) -> NodeMo
             from wavescale.models.sign import Sign
 
             return Sign(config, shape)
+        case configs.RankerConfig():
+            from wavescale.models.ranker import Ranker
+
+            return Ranker(config, shape)
         case configs.BaselineConfig():
             from wavescale.models.baselines import Baseline
 

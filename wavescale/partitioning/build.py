@@ -1,5 +1,6 @@
 """From a source to a finished store: reusing, continuing, relabelling or refusing what is there."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -126,6 +127,7 @@ def build_store(
     executor: Executor,
     overwrite: bool = False,
     like: dict[str, Any] | None = None,
+    pipeline: Callable[..., Pipeline] = Pipeline,
 ) -> Store:
     """The store of `source` at `location`, doing only the work that is still needed.
 
@@ -137,7 +139,7 @@ def build_store(
         log.info("Storing float32: float16 could not tell the usual values of a feature apart.")
         config = precise
     STORE.check(folder)
-    request = _Request(source, config, folder, executor, like)
+    request = _Request(source, config, folder, executor, like, pipeline)
     if not overwrite and (store := request.existing()) and request.is_met_by(store):
         log.info("Reusing the store %s", folder)
         if not folder.exists(UNTIDY):
@@ -181,9 +183,10 @@ class _Request:
         folder: Folder,
         executor: Executor,
         like: dict[str, Any] | None,
+        pipeline: Callable[..., Pipeline],
     ) -> None:
         self.source, self.config, self.folder = source, config, folder
-        self.executor, self.like = executor, like
+        self.executor, self.like, self.pipeline = executor, like, pipeline
         self.settings = store_settings(source, config, like)
         self.spills = spill_folder(folder, config.scratch, executor)
 
@@ -248,7 +251,7 @@ class _Request:
         clear_abandoned(attempt, self.spills)
         log.info("Precomputing %s into %s", self.source.name, self.folder)
         attempt.spill.limit(plan.hold)
-        pipeline = Pipeline(attempt, self.source, self.config, plan, self.executor, self.like)
+        pipeline = self.pipeline(attempt, self.source, self.config, plan, self.executor, self.like)
         return pipeline.run(self.settings, self.labels, old)
 
     def _publish(self, manifest: Manifest) -> Store:

@@ -73,9 +73,13 @@ class Run:
         return self.record["settings"]["data"]["split"]
 
     @property
+    def predicts_links(self) -> bool:
+        return "links" in self.record
+
+    @property
     def reads_labels(self) -> bool:
         """Whether its predictions depend on the graph's training labels."""
-        return bool(self.report["channels"]["hops"] or self.report["smooth"])
+        return bool(self.report and (self.report["channels"]["hops"] or self.report["smooth"]))
 
     @property
     def encoding(self) -> dict[str, Any]:
@@ -122,8 +126,8 @@ class Run:
 
     @cached_property
     def report(self) -> dict[str, Any]:
-        """What the recipes tried and kept."""
-        return self.metrics["recipes"]
+        """What the recipes tried and kept. A link run has none."""
+        return self.metrics.get("recipes", {})
 
     @property
     def history(self) -> list[Record]:

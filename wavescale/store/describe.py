@@ -42,7 +42,20 @@ def describe_store(location: str, verify: bool = True) -> dict[str, Any]:
         "bytes": sum(file["bytes"] for _, file in _files(store)),
         "verified": verify,
         "timings": manifest["timings"],
-    } | _types_and_relations(store)
+        **_types_and_relations(store),
+        **_links(store),
+    }
+
+
+def _links(store: Store) -> dict[str, Any]:
+    if not (links := store.manifest.get("links")):
+        return {}
+    return {
+        "features": store.encoding["features"],
+        "relation": "__".join(links["relation"]),
+        "types": {end["name"]: end["nodes"] for end in links["ends"]},
+        "split": {"by": links["split"], **links["edges"]},
+    }
 
 
 def _types_and_relations(store: Store) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from wavescale.common.folders import Folder
 from wavescale.datasets.fingerprints import digest
 
 FORMAT = "wavescale-store"
-VERSION, TYPED_VERSION = 1, 2
-"""Only a store with `related` has the second."""
+VERSION, TYPED_VERSION, LINK_VERSION = 1, 2, 3
+"""Only a store with `related` has the second, and one with `links` the third."""
 MANIFEST = "manifest.json"
 CHANNELS = "channels"
 GROUP_SUFFIX = ".group.json"
@@ -77,6 +77,46 @@ class Related(TypedDict):
     """The other types, each as a store without edges. Some have `features`."""
 
 
+class LinkIndex(TypedDict):
+    """What the channels of a graph's pairs are looked up in."""
+
+    reach: dict[str, int]
+    first_tail: int
+    """The nodes before it are the heads. If it is 0, every node is both."""
+    keys: File
+    centre: list[float]
+    """The heads' mean features."""
+    shortlists: list[File]
+    similar: list[File]
+
+
+class LinkEnd(TypedDict):
+    """The heads' type, or the tails'."""
+
+    name: str
+    nodes: int
+    ids: File | None
+    encoding: dict[str, Any]
+    projection: File | None
+
+
+class Links(TypedDict, total=False):
+    """What a store has if its edges are to be predicted. A snapshot's lacks the last four keys."""
+
+    relation: list[str]
+    ends: list[LinkEnd]
+    split: str
+    edges: dict[str, int]
+    typical_weight: float
+    rows: "Manifest"
+    """The ranker's training and validation rows, as a store without edges."""
+    baseline: dict[str, float]
+    """The simpler answer's validation metrics."""
+    test: File
+    tested: "Manifest"
+    """The graph without the test edges, unless that is the store's own."""
+
+
 class Manifest(TypedDict, total=False):
     """A job fills this in stage by stage; a published one has every key."""
 
@@ -99,10 +139,14 @@ class Manifest(TypedDict, total=False):
     """Only where the features are compressed: the map from the encoded columns to the stored."""
     features: Group
     related: Related
+    index: LinkIndex
+    links: Links
     timings: dict[str, float]
 
 
 def version_of(content: Any) -> int:
+    if "links" in content:
+        return LINK_VERSION
     return TYPED_VERSION if "related" in content else VERSION
 
 
@@ -118,10 +162,10 @@ def read_sealed(folder: Folder, name: str) -> Any:
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise UnreadableError(f"{folder / name} does not belong to a Wavescale store.")
     version = content.pop("version", None)
-    if isinstance(version, int) and version > TYPED_VERSION:
+    if isinstance(version, int) and version > LINK_VERSION:
         raise UnreadableError(
             f"{folder} was written by a newer Wavescale (store version {version}; "
-            f"this one reads up to {TYPED_VERSION}). Upgrade Wavescale to open it."
+            f"this one reads up to {LINK_VERSION}). Upgrade Wavescale to open it."
         )
     if content.pop("checksum", None) != digest(content) or version != version_of(content):
         raise UnreadableError(f"{folder / name} has been altered or damaged. {REBUILD}")
@@ -137,5 +181,5 @@ def listed_files(content: Any) -> Iterator[File]:
         yield cast(File, content)
     elif isinstance(content, dict):
         # These hold the user's own names, and many numbers.
-        plain = ("encoding", "exponents", "task")
+        plain = ("encoding", "exponents", "task", "centre")
         yield from listed_files([part for key, part in content.items() if key not in plain])

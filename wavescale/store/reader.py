@@ -73,7 +73,7 @@ class Store:
         self.dtype: torch.dtype = getattr(torch, self.bank.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.folder, self.manifest, self.added, self.base)
+        return type(self), (self.folder, self.manifest, self.added, self.base)
 
     def __repr__(self) -> str:
         return f"Store({self.location!r})"
@@ -235,6 +235,8 @@ class Store:
         )
 
     def required_labels(self) -> Labels:
+        if "links" in self.manifest:
+            raise UserError(f"{self.location} is a store of links: add data.task=link.")
         if (labels := self.labels()) is None:
             raise UserError(f"{self.name} has no labels to train on: see data.label_column.")
         return labels

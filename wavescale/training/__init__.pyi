@@ -1,5 +1,5 @@
 from .config import TrainConfig as TrainConfig
 from .results import open_run as open_run
 from .results import predict_rows as predict_rows
-from .train import RunSpec as RunSpec
+from .spec import RunSpec as RunSpec
 from .train import train_run as train_run

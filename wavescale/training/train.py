@@ -1,7 +1,6 @@
 """From a store to a finished run."""
 
 import time
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -14,43 +13,19 @@ from wavescale.executor import Executor
 from wavescale.inference.answers import run_outputs
 from wavescale.inference.calibration import can_calibrate
 from wavescale.inference.label_inputs import Inputs
-from wavescale.models.config import ModelConfig, OwnModelConfig
+from wavescale.models.config import RankerConfig
 from wavescale.models.objectives import Objective, objective_of
 from wavescale.partitioning import compress_store
 from wavescale.runs.claim import claim_run
 from wavescale.runs.history import HistoryWriter
 from wavescale.runs.run import METRICS_FILE, Run, open_run
 from wavescale.store import Store, open_store
-from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.calibrating import calibrate
-from wavescale.training.recipes.config import RecipeConfig
 from wavescale.training.recipes.search import search_recipes
+from wavescale.training.spec import RunSpec, run_record, stage_metrics
 from wavescale.training.stage import Stage
 from wavescale.training.task_summary import in_words, summarise_task
 from wavescale.training.trainer import Trainer, data_shape
-
-
-@dataclass
-class RunSpec:
-    """Everything that `train_run` needs."""
-
-    store: str
-    run: str
-    model: ModelConfig
-    split: int = 0
-    train: TrainConfig = field(default_factory=TrainConfig)
-    recipe: RecipeConfig = field(default_factory=RecipeConfig)
-    seed: int = 0
-    memory: str | None = None
-    """The `memory=` key: the budget of each host."""
-    scratch: str | None = None
-    overwrite: bool = False
-    test: bool = True
-    """Whether to score the test nodes; a search for settings must not."""
-    components: int | None = 0
-    """Columns that an exact store is compressed to; 0 keeps all, and None leaves it to the data."""
-    config: dict[str, Any] = field(default_factory=dict)
-    """The command's resolved config, saved as RUN/config.json."""
 
 
 def train_run(
@@ -59,12 +34,16 @@ def train_run(
     """Train, continue, extend or reuse the run that `spec` describes, and return its metrics."""
     started = time.perf_counter()
     store = open_store(spec.store)
+    if isinstance(spec.model, RankerConfig):
+        from wavescale.training.link_run import train_link_run  # It loads Numba.
+
+        return train_link_run(spec, store, executor, on_epoch)
     objective, parts = _read_split(store, spec.split)
     train, valid, test = parts.values()
     task = summarise_task(objective, parts, spec.test)
     log.info(in_words(task))
     store = compress_store(store, spec.components, executor, spec.memory, spec.scratch)
-    record = _record(spec, store, objective, train)
+    record = run_record(spec, store, data_shape(store, objective.task, train, []))
     with claim_run(Folder(spec.run), record, spec.config, spec.overwrite) as claim:
         if claim is None:
             log.info("The run %s is finished, and is reused.", spec.run)
@@ -90,27 +69,14 @@ def train_run(
         if spec.recipe.select and can_calibrate(objective, valid.values):
             scores, calibration = calibrate(trainer, run, inputs.store, scores)
             report |= calibration
-        history = [record for stage in trainer.fitted for record in stage.history]
-        seconds = {
-            kind: sum(record[f"{kind}_seconds"] for record in history)
-            for kind in ("load", "train", "eval")
-        }
         metrics = {
             "metric": objective.task.metric,
             "valid": run.objective.report(run.objective.verdicts(scores), valid.values),
             "test": _score(run, inputs, test, executor, spec.memory) if spec.test else None,
             "task": task,
-            "best_epoch": chosen.epoch,
-            "epochs": len(chosen.history),
             "parameters": report["parameters"],
-            "stage": chosen.stage.name,
-            "model": chosen.model.config.saved(),
-            "train": chosen.settings,
             "recipes": report,
-            "workers": executor.workers,
-            "device": executor.device,
-            "seconds": seconds | {"command": time.perf_counter() - started},
-        }
+        } | stage_metrics(trainer, chosen, started)
         run.folder.write_json(METRICS_FILE, metrics)  # It marks the run as finished.
     return open_run(spec.run).metrics
 
@@ -135,28 +101,6 @@ def _read_split(store: Store, split: int) -> tuple[Objective, dict[str, Examples
             f"The validation nodes must include {needs} for {metric}: change the split{seed}."
         )
     return objective, parts
-
-
-def _record(spec: RunSpec, store: Store, objective: Objective, train: Examples) -> dict[str, Any]:
-    """What identifies the run: run.json."""
-    shape = data_shape(store, objective.task, train, [])
-    own = {"code": spec.model.code_digest()} if isinstance(spec.model, OwnModelConfig) else {}
-    return {
-        "store": store.base.location,
-        "encoding": store.encoding,
-        "bank": asdict(store.bank),
-        "epochs": spec.train.epochs or spec.model.resolved(shape).optimisation(shape).epochs,
-        "settings": {
-            "store": {"fingerprint": store.fingerprint, "labels": store.label_fingerprint},
-            "data": {"split": spec.split, "components": store.width("x") * store.compressed},
-            "seed": spec.seed,
-            "test": spec.test,
-            "model": spec.model.saved(),
-            "train": spec.train.decisive(),
-            "recipe": spec.recipe.decisive(),
-        }
-        | own,
-    }
 
 
 def _score(

@@ -59,7 +59,7 @@ def _begin(folder: Folder, config: LeaderboardConfig, executor: Executor) -> str
 
 
 def _specs(config: LeaderboardConfig, store: Store, folder: Folder) -> list[RunSpec]:
-    splits = len(store.required_labels().splits) if config.all_splits else 1
+    splits = len(series.training_labels(store).splits) if config.all_splits else 1
     seeds = _SEEDS_OF_PAPERS100M if store.name == "ogbn-papers100M" else _SEEDS
     specs = []
     for index in range(config.seeds or (splits if splits > 1 else seeds)):

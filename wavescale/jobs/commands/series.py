@@ -8,9 +8,11 @@ from typing import Any, Self
 from wavescale.common.options import format_size
 from wavescale.common.progress import EpochListener, log
 from wavescale.common.resources import memory_budget
+from wavescale.datasets import Labels
 from wavescale.executor import Executor, InProcess
 from wavescale.jobs.config.keys import GROUPS, option_fields
 from wavescale.jobs.config.schemas import FROM_STORE, TrainCommandConfig
+from wavescale.store import Store
 from wavescale.training import RunSpec, train_run
 
 _DRIVER_BYTES = 300_000_000
@@ -19,6 +21,12 @@ _DRIVER_BYTES = 300_000_000
 def pick(settings: Mapping[str, Any], groups: Collection[str]) -> dict[str, Any]:
     """The settings that are one of `groups`, or lie below one."""
     return {key: value for key, value in settings.items() if key.partition(".")[0] in groups}
+
+
+def training_labels(store: Store) -> Labels:
+    """For links, those of the ranker's rows."""
+    links = store.manifest.get("links", {})
+    return (Store(store.folder, links["rows"]) if "rows" in links else store).required_labels()
 
 
 def repetition(config: TrainCommandConfig, index: int, splits: int) -> TrainCommandConfig:

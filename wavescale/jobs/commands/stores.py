@@ -1,6 +1,7 @@
 """From a command's `data=`, `store=` and `cache=` to a source and a store."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -51,6 +52,7 @@ def ensure_store(
     executor: Executor,
     like: dict[str, Any] | None = None,
     replacement: str | None = None,
+    builder: Callable[..., Store] = partitioning.build_store,
 ) -> Store:
     """The store of `source`, at `store=` or in the cache. One that is still right is reused.
 
@@ -58,7 +60,7 @@ def ensure_store(
     """
     cache = stores_folder(config.cache)
     location = config.store or str(cache / partitioning.store_key(source, config, like))
-    build = partial(partitioning.build_store, source, config, location, executor, like=like)
+    build = partial(builder, source, config, location, executor, like=like)
     if not (config.overwrite and Folder(location).exists(MANIFEST)):
         return build(overwrite=False)
     with suppress(UnreadableError):
@@ -66,7 +68,8 @@ def ensure_store(
             require_intact(store)
             return build(overwrite=False)
         if replacement:
-            return ensure_store(replace(config, store=replacement), source, executor, like)
+            (moved := copy.copy(config)).store = replacement
+            return ensure_store(moved, source, executor, like, builder=builder)
     return build(overwrite=True)
 
 
@@ -88,6 +91,21 @@ def training_store(
                     f"data.{key}={stored}."
                 )
         return store
+    make = _link_store if config.predicts_links else _node_store
+    store = make(config, executor, replacement)
+    if not config.store:
+        record_use(store, config.data)
+    return store
+
+
+def _link_store(config: TrainCommandConfig, executor: Executor, replacement: str | None) -> Store:
+    from wavescale.jobs.commands.link_stores import build_links, for_links, open_links
+
+    with open_links(config, config.data, config.graph, executor) as source:
+        return ensure_store(for_links(config), source, executor, None, replacement, build_links)
+
+
+def _node_store(config: TrainCommandConfig, executor: Executor, replacement: str | None) -> Store:
     settings = replace(config)
     if config.halo is None and config.model.needs_halo:
         settings.halo = 1
@@ -98,10 +116,7 @@ def training_store(
     with open_graph(config, executor=executor) as exact:
         source = datasets.compressed(exact, components, config.memory)
         settings = without_needless_work(settings, source)
-        store = ensure_store(settings, source, executor, replacement=replacement)
-    if not config.store:
-        record_use(store, config.data)
-    return store
+        return ensure_store(settings, source, executor, replacement=replacement)
 
 
 def own_store(run: Run, moved_to: str | None) -> Store | None:

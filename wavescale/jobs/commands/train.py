@@ -23,6 +23,8 @@ def run(config: TrainCommandConfig) -> dict[str, Any]:
         with nullcontext(earlier) if earlier else store_for_training(config, executor) as store:
             metrics = train_run(run_spec(config, str(store.location)), executor, config.on_epoch)
     headline = {key: metrics[key] for key in _HEADLINE}
+    if baseline := dict(metrics.get("baseline", {})):
+        headline |= {"ranker": metrics["scores"], baseline.pop("name"): baseline}
     headline |= {"constant guess": metrics.get("task", {}).get("constant"), "run": config.run}
     return Summary(metrics, text=readable(headline))
 

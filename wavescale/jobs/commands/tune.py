@@ -50,7 +50,7 @@ def _search(
         ranges = _ranges(config, base, store)
         identity = _identity(config, base, store)
         outcomes = _earlier_trials(folder, config, identity, ranges)
-        claim, labels = Claim.take(folder), store.required_labels()
+        claim, labels = Claim.take(folder), series.training_labels(store)
         objective = objective_of(labels.task)
         trial = partial(
             _score,

@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from wavescale.common.errors import UserError
+from wavescale.datasets.config import LINK
 from wavescale.jobs.config.keys import (
     GROUPS,
     PRESETS,
@@ -22,7 +23,7 @@ from wavescale.jobs.config.keys import (
     option_fields,
     presets,
 )
-from wavescale.jobs.config.schemas import DEFAULT_MODEL, FROM_STORE
+from wavescale.jobs.config.schemas import DEFAULT_MODEL, FROM_STORE, LINK_MODEL
 from wavescale.models.config import OwnModelConfig, is_own_model
 
 _PLAIN = re.compile(r"true|false|null|(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -45,9 +46,7 @@ def compose(schema: type, words: Sequence[str] = (), values: Mapping[str, Any] =
     trains = "model" in top and is_group(top["model"])
     model = _take_own_model(given, trains) if "model" in top else None
     if "preset" in top and (preset := _read("preset", given.get("preset"), str)):
-        name = (
-            model.name if model else _choose("model", given.get("model.name", DEFAULT_MODEL)).name
-        )
+        name = model.name if model else _choose("model", _model_name(given)).name
         given = _over(_read_preset(name, preset), given)
 
     groups = _take_groups(given, top, default_model=trains and not model)
@@ -95,18 +94,26 @@ def _take_own_model(given: dict[str, Any], trains: bool) -> Any:
     return OwnModelConfig.of(named, nested(read))
 
 
+def _model_name(given: dict[str, Any]) -> Any:
+    default = LINK_MODEL if _text(given.get("data.task")) == LINK else DEFAULT_MODEL
+    return given.get("model.name", default)
+
+
 def _take_groups(
     given: dict[str, Any], top: Collection[str], default_model: bool
 ) -> dict[str, Any]:
     """The configs that `data=` and `model=` choose."""
-    if given.get("add_nodes") and given.get("data.name") is None:
-        given["data.name"] = "tables"  # Its keys say how the new nodes' files are read.
-    without_source = {"data.split", "data.normalize", "data.components"}
+    if any(map(given.get, ("add_nodes", "add_edges", "pairs"))) and given.get("data.name") is None:
+        given["data.name"] = "tables"  # Its keys say how those files are read.
+    without_source = {"data.split", "data.normalize", "data.components", "data.task"}
     if given.keys() & without_source and given.get("data.name") is None:
         given["data.name"] = FROM_STORE
     groups = {
         group: _choose(group, name)
-        for group, default in (("data", None), ("model", DEFAULT_MODEL if default_model else None))
+        for group, default in (
+            ("data", None),
+            ("model", _model_name(given) if default_model else None),
+        )
         if (name := given.pop(f"{group}.name", default)) is not None
     }
     if stray := sorted(groups.keys() - set(top)):

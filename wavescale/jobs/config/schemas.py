@@ -5,16 +5,18 @@ from typing import Any
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import option, require, require_choice
-from wavescale.datasets.config import DataConfig, TablesConfig
+from wavescale.datasets.config import LINK, DataConfig, TablesConfig
 from wavescale.distributed.config import ClusterConfig, require_lasting
 from wavescale.models.config import MODELS, ModelConfig
 from wavescale.partitioning.config import StoreConfig
 from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.config import RecipeConfig
 
-DEFAULT_MODEL = "gsan_plus"
+DEFAULT_MODEL, LINK_MODEL = "gsan_plus", "ranker"
+MOST_LISTED = 5000
 FROM_STORE = "store"
 """The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
+_NOT_FOR_LINKS = ("bank", "partition", "keep", "halo", "unlabelled")
 _OWN_MODEL_HELP = "For a run of your own model: its package.module:Class, which is then imported."
 
 
@@ -36,6 +38,13 @@ class GraphConfig(ClusterConfig, StoreConfig):
     def __post_init__(self) -> None:
         ClusterConfig.__post_init__(self)
         StoreConfig.__post_init__(self)
+        for key in _NOT_FOR_LINKS if self.predicts_links else ():
+            if getattr(self, key) != getattr(StoreConfig(), key):
+                raise UserError(f"{key} has no effect with data.task=link: leave it out.")
+
+    @property
+    def predicts_links(self) -> bool:
+        return self.data is not None and self.data.task == LINK
 
     @property
     def has_source(self) -> bool:
@@ -96,6 +105,13 @@ class TrainCommandConfig(RunConfig):
         require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
         if not self.store:
             self.require_source(", or store=DIR")
+        if self.predicts_links != (self.model.name == LINK_MODEL):
+            raise UserError(
+                f"model={LINK_MODEL} is the one model of data.task=link. Give both or neither, or "
+                "leave model= out."
+            )
+        if self.predicts_links and self.recipe != RecipeConfig():
+            raise UserError("recipe.* is for the labels of nodes: leave it out for links.")
 
     @property
     def split(self) -> int:
@@ -110,7 +126,10 @@ class PredictConfig(RunConfig):
     ids_file: str | None = option(None, "A text file of the nodes to predict, one id a line.")
     split: str | None = option(None, "The nodes to predict: those of train, valid or test.")
     labels: bool = option(False, "Add each node's split and true label.")
-    top_k: int | None = option(None, "Write only this many likeliest classes of each node.")
+    top_k: int | None = option(
+        None, "Write only this many likeliest classes of each node, or new links (by default 20)."
+    )
+    pairs: str | None = option(None, "For a link run: score the pairs in this table of edges.")
     embeddings: bool = option(False, "Add each node's last hidden layer.")
     attention: bool = option(False, "Add each node's attention over the channels.")
     explain: int | None = option(None, "Add this many reasons and neighbours for each prediction.")
@@ -138,17 +157,17 @@ class PredictConfig(RunConfig):
         require("explain", self.explain, self.explain is None or self.explain >= 1, "at least 1")
         if self.outcome is not None:
             require_given(self, "explain", "5")
-        if self.add_edges:
-            require_given(self, "add_nodes", "FILE")
+        if self.pairs and (self.top_k or self.ids is not None or self.ids_file):
+            raise UserError("pairs= scores just those pairs: leave out top_k=, ids= and ids_file=.")
         picks = self.ids is not None or self.ids_file or self.split or self.labels
-        if self.add_nodes and (picks or not self._has_only_columns):
+        if (self.add_nodes or self.add_edges) and (picks or not self.has_only_columns):
             raise UserError(
                 "add_nodes= predicts the new nodes beside a store: leave out data=, ids=, "
                 "ids_file=, split= and labels=."
             )
 
     @property
-    def _has_only_columns(self) -> bool:
+    def has_only_columns(self) -> bool:
         data = self.data
         return isinstance(data, TablesConfig) and not (data.path or data.edges or data.nodes)
 

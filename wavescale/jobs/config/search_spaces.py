@@ -25,6 +25,12 @@ _GSAN = _INPUT_DROPOUT | {
     "model.hidden": "choice(0,128,512)",
 }
 _WHOLE_GRAPH = _INPUT_DROPOUT | {"model.hidden": "choice(16,64,128)", "model.layers": "range(2,4)"}
+_RANKER = {
+    "train.lr": "log(0.003,0.1)",
+    "train.weight_decay": "log(1e-7,0.005)",
+    "model.hidden": "choice(16,32,64)",
+    "model.layers": "range(1,3)",
+}
 _BUILT_IN: dict[str, dict[str, str]] = {
     "gsan_plus": _INPUT_DROPOUT
     | {
@@ -51,6 +57,8 @@ _BUILT_IN: dict[str, dict[str, str]] = {
 
 def default_ranges(model: str, has_halo: bool) -> dict[str, str]:
     """`model.alpha` is searched only on a store that has the neighbours which it needs."""
+    if model == "ranker":
+        return _RANKER
     ranges = _EVERY_MODEL | (_DROPOUT | _BUILT_IN[model] if model in _BUILT_IN else {})
     if model == "gsan_plus":  # Its forms decay in different ways, so no one value suits them.
         del ranges["train.weight_decay"]

@@ -13,6 +13,7 @@ from wavescale.models.config.baselines import (
 )
 from wavescale.models.config.gsan_plus import GsanPlusConfig
 from wavescale.models.config.own import OwnModelConfig, is_own_model
+from wavescale.models.config.ranker import RankerConfig
 from wavescale.models.config.scattering import GsanConfig, ScatteringConfig, ScGcnConfig
 
 __all__ = ["DataShape", "Optimisation", "ScatteringConfig"]
@@ -29,6 +30,7 @@ MODELS: dict[str, ModelConfig] = {
     "gat": GatConfig(),
     "chebnet": ChebNetConfig(),
     "spectral": SpectralConfig(),
+    "ranker": RankerConfig(),
 }
 
 

@@ -1,0 +1,1 @@
+"""The relation whose edges are to be predicted, and which of them are held out."""

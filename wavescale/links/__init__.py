@@ -1,0 +1,1 @@
+"""Predicting edges: channels of pairs of nodes, and ranking by them."""

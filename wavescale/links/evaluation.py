@@ -1,0 +1,76 @@
+"""The metrics of held-out edges, for the ranker and for a simpler answer."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from wavescale.common.progress import track
+from wavescale.common.spans import spans
+from wavescale.datasets.pairs.roles import ends_of, pair_keys
+from wavescale.executor import Executor
+from wavescale.links.index import Index, entries_of
+from wavescale.links.questions import Questions
+from wavescale.links.ranking import HEADS_A_TASK, Ranking
+from wavescale.models.ranking import LISTED, NEGATIVES, list_metrics, rank_metrics, ranks_of_first
+
+type Scores = dict[str, float]
+
+_EDGES_AT_ONCE = 256
+
+
+def baseline_name(index: Index) -> str:
+    return "popularity" if index.first_tail else "common neighbours"
+
+
+def ranker_scores(ranking: Ranking, edges: Questions, executor: Executor) -> Scores:
+    size = min(HEADS_A_TASK, -(-len(edges.heads) // executor.workers))
+    pieces = spans(len(edges.heads), size)
+    ranked = executor.map(partial(_ranks, ranking), map(edges.take, pieces))
+    ranks = np.concatenate([*track(ranked, "Testing", len(pieces), "block")])
+    return _metrics(ranking.index, edges, ranks)
+
+
+def baseline_scores(index: Index, edges: Questions, hidden: np.ndarray | None = None) -> Scores:
+    """`hidden` are the keys of pairs that are no candidates, though the graph lacks them."""
+    rank = partial(_by_popularity, hidden) if index.first_tail else _by_common_neighbours
+    pieces = spans(len(edges.heads), HEADS_A_TASK if index.first_tail else _EDGES_AT_ONCE)
+    return _metrics(index, edges, np.concatenate([rank(index, edges.take(own)) for own in pieces]))
+
+
+def _metrics(index: Index, edges: Questions, ranks: np.ndarray) -> Scores:
+    if not index.first_tail:
+        return rank_metrics(ranks)
+    return list_metrics(ranks, edges.counts.repeat(edges.counts), len(edges.heads))
+
+
+def _ranks(ranking: Ranking, edges: Questions) -> np.ndarray:
+    """From 1, for each held-out edge."""
+    asked = ranking.index.stored(edges.heads)
+    if not ranking.index.first_tail:
+        return _among_negatives(ranking.scores(asked, edges.starts, edges.tails))
+    matches = ranking.top(asked, LISTED)[0][edges.rows] == edges.tails[:, None]
+    return np.where(matches.any(1), matches.argmax(1) + 1, np.inf)
+
+
+def _among_negatives(scores: np.ndarray) -> np.ndarray:
+    return ranks_of_first(torch.from_numpy(scores).view(-1, 1 + NEGATIVES)).numpy()
+
+
+def _by_common_neighbours(index: Index, edges: Questions) -> np.ndarray:
+    responses = index.responses(index.stored(edges.heads), edges.starts, edges.tails)
+    counts = responses[index.channels.index("shared_count")]
+    return _among_negatives(np.where(edges.tails < 0, -np.inf, counts))
+
+
+def _by_popularity(hidden: np.ndarray | None, index: Index, edges: Questions) -> np.ndarray:
+    """A tail's place among all, less the head's own tails before it."""
+    places = np.empty(index.store.num_nodes, np.int32)
+    places[index.first_tail + index.popular] = np.arange(index.tails)
+    offsets, entries = entries_of(index.graph.offsets, edges.heads)
+    heads, tails = edges.heads.repeat(np.diff(offsets)), index.graph.columns[entries]
+    if hidden is not None:
+        heads, tails = map(np.concatenate, zip((heads, tails), ends_of(hidden), strict=True))
+    own, asking = np.sort(pair_keys(heads, places[tails])), edges.heads[edges.rows]
+    first, last = (own.searchsorted(pair_keys(asking, at)) for at in (0, places[edges.tails]))
+    return 1 + places[edges.tails] - (last - first)
