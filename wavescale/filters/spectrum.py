@@ -10,9 +10,9 @@ from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allo
 
 SOFTENING = 1.0
 """Added to each degree. Otherwise every small component would take a leading vector."""
-_PRODUCTS = (1, 2, 3)
-"""With `G`, between orthogonalisations. At first more would drown the weak vectors in rounding."""
-_ROWS_AT_ONCE, _GPU_BLOCK_WIDTH = 1 << 14, 128
+_FIRST_PRODUCTS, _LATER_PRODUCTS = 2, 4
+"""With `G`, before orthogonalising. At first more would drown the weak vectors in rounding."""
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE, _GPU_BLOCK_WIDTH = 1 << 12, 128, 128
 
 
 def leading_vectors(graph: Graph, first_tail: int, count: int, seed: int = 0) -> Tensor:
@@ -25,14 +25,10 @@ def leading_vectors(graph: Graph, first_tail: int, count: int, seed: int = 0) ->
     random = torch.Generator().manual_seed(seed)
     basis = torch.rand(graph.num_nodes - first_tail, count, generator=random).sub_(0.5)
     basis = basis.to(graph.device)
-    for times in _PRODUCTS:
-        product(basis, basis, times)
-        gram = _inner(basis, basis)
-        gram.diagonal().mul_(1 + 1e-5).add_(1e-20)  # The rank may be below `count`.
-        upper = torch.linalg.cholesky(gram, upper=True)
-        _transform(basis, torch.linalg.inv(upper))
-    _, rotation = torch.linalg.eigh(_inner(basis, product(basis, torch.empty_like(basis), 1)))
-    return _transform(basis, rotation.flip(1))
+    _transform(product(basis, basis, _FIRST_PRODUCTS), _whitening(basis))
+    whitening = _whitening(product(basis, basis, _LATER_PRODUCTS))
+    projected = whitening.T @ _inner(basis, product(basis, torch.empty_like(basis), 1)) @ whitening
+    return _transform(basis, whitening @ torch.linalg.eigh(projected)[1].flip(1))
 
 
 def spectrum_bytes(nodes: int, tails: int, count: int) -> int:
@@ -77,10 +73,20 @@ def _only(graph: Graph, rows: slice) -> Graph:
     return Graph(graph.num_nodes, blocks, graph.device, graph.degree)
 
 
+def _whitening(basis: Tensor) -> Tensor:
+    """The triangular matrix that makes its columns orthonormal."""
+    gram = _inner(basis, basis)
+    gram.diagonal().mul_(1 + 1e-5).add_(1e-30)  # The rank may be below their number.
+    return torch.linalg.inv(torch.linalg.cholesky(gram, upper=True))
+
+
 def _inner(left: Tensor, right: Tensor) -> Tensor:
-    """`leftᵀ right`, as float64 on the host."""
-    pairs = zip(left.split(_ROWS_AT_ONCE), right.split(_ROWS_AT_ONCE), strict=True)
-    return torch.stack([a.T @ b for a, b in pairs]).cpu().double().sum(0)
+    """`leftᵀ right`, as float64 on the host. It must be symmetric, which saves half the work."""
+    total = torch.zeros(left.shape[1], right.shape[1], dtype=torch.float64)
+    for rows in slices(len(left), _ROWS_AT_ONCE):
+        for own in slices(left.shape[1], _COLUMNS_AT_ONCE):
+            total[own, own.start :] += (left[rows, own].T @ right[rows, own.start :]).cpu()
+    return total.triu() + total.triu(1).T
 
 
 def _transform(basis: Tensor, matrix: Tensor) -> Tensor:

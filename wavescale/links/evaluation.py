@@ -72,5 +72,5 @@ def _by_popularity(hidden: np.ndarray | None, index: Index, edges: Questions) ->
     if hidden is not None:
         heads, tails = map(np.concatenate, zip((heads, tails), ends_of(hidden), strict=True))
     own, asking = np.sort(pair_keys(heads, places[tails])), edges.heads[edges.rows]
-    first, last = (own.searchsorted(pair_keys(asking, at)) for at in (0, places[edges.tails]))
-    return 1 + places[edges.tails] - (last - first)
+    before = own.searchsorted(pair_keys(asking, places[edges.tails]))
+    return 1 + places[edges.tails] - (before - own.searchsorted(pair_keys(asking, 0)))

@@ -86,9 +86,9 @@ class Index:
 
     @shared_property
     def lookups(self) -> Lookups:
-        lists = self._matrices(self.files["similar"], "similar", "overlaps")
-        keys = self._matrices([self.files["keys"]], "keys", "scales")
-        return Lookups(*lists, *keys, self.popular)
+        similar, overlaps = self._matrices(self.files["similar"], "similar", "overlaps")
+        keys, scales = self._matrices([self.files["keys"]], "keys", "scales")
+        return Lookups(similar, overlaps, keys, scales, self.popular)
 
     @shared_property
     def _shortlists(self) -> list[list[np.ndarray]]:
@@ -128,7 +128,7 @@ class Index:
 
     def queries(self, asked: Asked, lookups: Lookups) -> np.ndarray:
         summed = walks.sum_keys(asked.edges, self.roots, lookups, self.layout.blocks)
-        return self.layout.queries(summed, asked.features - np.float32(self.files["centre"]))
+        return self.layout.queries(summed, asked.features - np.array(self.files["centre"], "f"))
 
     def responses(
         self, asked: Asked, starts: np.ndarray, tails: np.ndarray, retrieved: int = 0

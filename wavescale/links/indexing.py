@@ -22,7 +22,7 @@ from wavescale.store.files import from_matrix, write_table
 from wavescale.store.manifest import File
 
 _LISTS_A_FILE, _ROWS_AT_ONCE = 1 << 12, 1 << 14
-_CELLS, _HEADS_A_CELL, _SHORTLIST, _ROUNDS = 512, 16, 384, 3
+_CELLS, _HEADS_A_CELL, _SHORTLIST, _ROUNDS = 512, 16, 256, 3
 _THREAD_BYTES = 60_000_000
 
 

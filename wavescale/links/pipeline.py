@@ -46,7 +46,7 @@ class LinkPipeline(Pipeline):
         source, pairs, shape = self.source, self.source.pairs, self.source.shape
         tails = shape.nodes - source.first_tail
         self._settings = settings
-        self._reach = self.reach or Reach.of(source.first_tail or shape.nodes, tails)
+        self._reach = self.reach or Reach.of(shape.nodes, source.first_tail)
         layout, entry_bytes = KeyLayout(self._reach.rank, shape.features), 8 + 8 * shape.weighted
         self._threads = require_room(
             self.plan.capacity, shape.nodes, tails, entry_bytes * shape.edges, layout, self._reach
@@ -110,7 +110,7 @@ class LinkPipeline(Pipeline):
         most = self.source.shape.nodes if self.source.first_tail else _TESTED_EDGES
         return to_score(self.source, TEST, most, self.source.seed).write(self.attempt.folder)
 
-    def _write_rows(self) -> dict[str, Any]:
+    def _write_rows(self) -> Any:
         source, pairs, shards = self.source, self.source.pairs, list[Shard]()
         shares = len(pairs.keys) >= _PAIRS_TO_SHARE_A_GRAPH and not pairs.timed
         views = [View(KEPT, fold) for fold in reversed(range(pairs.folds))] + [View(KEPT)] * (
@@ -147,4 +147,5 @@ def _shard_once(
     attempt: Attempt, write: Callable[[Questions], Shard], piece: tuple[int, Questions]
 ) -> Shard:
     start, edges = piece
-    return Shard(*attempt.once(f"{write.__name__}-{start}", lambda: list(write(edges))))
+    receipt: Any = attempt.once(f"{write.__name__}-{start}", lambda: list(write(edges)))
+    return Shard(*receipt)

@@ -20,14 +20,15 @@ class Reach:
     """Tails that are scored for a head."""
 
     @classmethod
-    def of(cls, heads: int, tails: int) -> Self:
-        largest = max(heads, tails)
+    def of(cls, nodes: int, first_tail: int) -> Self:
+        """Within one type, eigenvectors add little to the short walks."""
+        largest = max(first_tail, tails := nodes - first_tail)
         rank = min(max(_power_below((1 << 25) // largest), 128), 512, _power_below(tails // 4))
         is_large = largest > 1 << 18
         return cls(
-            rank=max(rank, 64),
+            rank=max(rank * bool(first_tail), 64),
             similar=min(128 if is_large else 256, tails),
-            peers=100 if is_large else 200,
+            peers=64 if is_large else 128,
             scan=min(max((1 << 32) // largest, 1 << 13), 1 << 16),
             candidates=160,
         )

@@ -14,14 +14,12 @@ from wavescale.datasets.source import TRAIN, VALID, Task
 from wavescale.filters.config import ChannelKind
 from wavescale.links.index import Index
 from wavescale.links.questions import Questions
-from wavescale.models.ranking import ABSENT, NEGATIVES, OFFSET, RANKING
+from wavescale.models.ranking import ABSENT, MISSED, NEGATIVES, OFFSET, RANDOM, RANKING
 from wavescale.store import Store
 from wavescale.store.files import from_matrix, from_vector, map_table, write_file, write_table
 from wavescale.store.manifest import File, Group, Manifest, Rows, StoredLabels
 
 ROWS_A_SHARD = 512
-_MISSED, _RANDOM = 8, 24
-"""After a training row's candidates: its edges that are not among them, and any other tails."""
 
 
 class RowStore(Store):
@@ -49,7 +47,7 @@ class Shard(NamedTuple):
 
 
 def row_width(index: Index) -> int:
-    return index.reach.candidates + _MISSED + _RANDOM
+    return index.reach.candidates + MISSED + RANDOM
 
 
 @dataclass
@@ -61,21 +59,18 @@ class RowWriter:
     """Ascending keys of known pairs that it lacks too, which are no candidates."""
 
     def training(self, edges: Questions) -> Shard:
-        """A row's offsets make its random tails stand for all that are no candidates."""
         index, count, retrieved = self.index, len(edges.heads), self.index.reach.candidates
         random = np.random.default_rng(edges.heads[0])
         shape, counts = (count, row_width(index)), edges.counts[:, None]
         tails = random.integers(index.first_tail, index.store.num_nodes, shape, np.int32)
-        missed = slice(retrieved, retrieved + _MISSED)
-        picks = (random.integers(counts) + np.arange(_MISSED)) % counts + edges.starts[:-1, None]
+        missed = slice(retrieved, retrieved + MISSED)
+        picks = (random.integers(counts) + np.arange(MISSED)) % counts + edges.starts[:-1, None]
         tails[:, missed] = edges.tails[picks]
         channels = self._responses(edges, tails, retrieved)
         labels = edges.has(tails) / counts
-        labels[:, missed] *= np.maximum(counts / _MISSED, 1)
+        labels[:, missed] *= np.maximum(counts / MISSED, 1)
         labels[:, missed.stop :] = 0
-        offsets = np.zeros(shape, np.float32)
-        offsets[:, missed.stop :] = np.log(index.tails / _RANDOM)
-        return self._write(channels, np.where(tails < 0, ABSENT, offsets), labels, TRAIN)
+        return self._write(channels, tails, labels, TRAIN)
 
     def validation(self, edges: Questions) -> Shard:
         tails = np.full((len(edges.heads), row_width(self.index)), -1, np.int32)
@@ -88,7 +83,7 @@ class RowWriter:
             tails[:, : 1 + NEGATIVES] = edges.tails.reshape(len(tails), -1)
             channels, labels = self._responses(edges, tails, 0), np.zeros(tails.shape)
             labels[:, 0] = 1
-        return self._write(channels, np.where(tails < 0, ABSENT, 0), labels, VALID)
+        return self._write(channels, tails, labels, VALID)
 
     def _responses(self, edges: Questions, tails: np.ndarray, retrieved: int) -> np.ndarray:
         starts = np.arange(len(tails) + 1) * tails.shape[1]
@@ -96,10 +91,10 @@ class RowWriter:
         return self.index.responses(asked, starts, tails.reshape(-1), retrieved)
 
     def _write(
-        self, channels: np.ndarray, offsets: np.ndarray, labels: np.ndarray, part: int
+        self, channels: np.ndarray, tails: np.ndarray, labels: np.ndarray, part: int
     ) -> Shard:
-        halves = torch.from_numpy(channels).half().numpy().reshape(-1, *offsets.shape)
-        matrices = [*halves, offsets.astype(np.float16)]
+        halves = torch.from_numpy(channels).half().numpy().reshape(-1, *tails.shape)
+        matrices = [*halves, np.where(tails < 0, ABSENT, 0).astype(np.float16)]
         batch = pa.record_batch([*map(from_matrix, matrices)], [*self.index.channels, OFFSET])
         folder = self.index.store.folder
         file = write_file(folder, "channels/pairs/shard", batch.schema, [batch])
@@ -111,7 +106,7 @@ def row_manifest(index: Index, shards: list[Shard]) -> Manifest:
     """Of the `RowStore` that has these shards."""
     folder, width = index.store.folder, row_width(index)
     counts = [shard.rows for shard in shards]
-    rows, parts = sum(counts), np.repeat(np.int8([shard.part for shard in shards]), counts)
+    rows, parts = sum(counts), np.array([shard.part for shard in shards], np.int8).repeat(counts)
     labels = pa.concat_tables(map_table(folder, shard.labels) for shard in shards)["label"]
     columns: dict[str, Any] = {
         "node": from_vector(np.arange(rows, dtype=np.int32)),

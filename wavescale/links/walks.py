@@ -37,13 +37,14 @@ class Rows(NamedTuple):
 class Reached(NamedTuple):
     slots: np.ndarray
     nodes: np.ndarray
+    recent: np.ndarray
     sums: np.ndarray
 
     @classmethod
     def blank(cls, nodes: int, columns: int) -> "Reached":
         """Only the pages that are used take memory."""
-        slots, order = np.zeros((2, nodes + 2), np.int32)
-        return cls(slots, order, np.zeros((nodes + 2, columns), np.float32))
+        slots, order, recent = np.zeros((3, nodes + 2), np.uint32)
+        return cls(slots, order, recent, np.zeros((nodes + 2, columns), np.float32))
 
 
 class Lookups(NamedTuple):
@@ -57,25 +58,42 @@ class Lookups(NamedTuple):
 
 
 @_inlined
-def _weight(rows: Rows, entry: int) -> float:
-    return rows.weights[entry] if len(rows.weights) else np.float32(1)
+def _weight(rows: Rows, entry: int) -> np.float32:
+    return rows.weights[np.uint64(entry)] if len(rows.weights) else np.float32(1)
+
+
+@_kernel
+def _reach(
+    reached: Reached, nodes: np.ndarray, first: int, stop: int, stride: int, count: int
+) -> int:
+    """Put the rows of the distinct `nodes[first:stop:stride]` in `recent`. Returns the new count.
+
+    In one loop, each read would wait for the write before it.
+    """
+    slots, recent, length = reached.slots, reached.recent, (stop - first + stride - 1) // stride
+    for at in range(length):
+        recent[at] = slots[np.uint32(nodes[np.uint64(first + at * stride)])]
+    for at in range(length):
+        count += recent[at] == 0
+        recent[at] = recent[at] if recent[at] else count
+    for at in range(length):
+        node = np.uint32(nodes[np.uint64(first + at * stride)])
+        slots[node], reached.nodes[recent[at]] = recent[at], node
+    return count
 
 
 @_inlined
-def _slot(reached: Reached, node: int, count: int) -> tuple[int, int]:
-    """The node's row and the new count of rows, without a branch: half of the nodes are new."""
-    slot = reached.slots[np.uint32(node)]
-    reached.nodes[np.uint32(count + 1)] = node
-    count += slot == 0
-    slot = slot if slot else count
-    reached.slots[np.uint32(node)] = slot
-    return np.uint32(slot), count
+def _reach_one(reached: Reached, node: int, count: int) -> int:
+    if reached.slots[node] == 0:
+        count += 1
+        reached.slots[node], reached.nodes[count] = count, node
+    return count
 
 
 @_inlined
 def _clear(reached: Reached, count: int) -> None:
     for slot in range(1, count + 1):
-        reached.slots[np.uint32(reached.nodes[slot])] = 0
+        reached.slots[reached.nodes[slot]] = 0
     flat = reached.sums.reshape(-1)
     for at in range((count + 1) * reached.sums.shape[1]):
         flat[at] = 0
@@ -126,9 +144,9 @@ def _two_hops(
         begin, end, step = _sampled(graph, middle, most, entry - first)
         share, root = np.float32(stride * step), roots[middle]
         weight = share * _weight(own, entry) * root
-        for onward in range(begin, end, step):
-            slot, count = _slot(reached, graph.columns[np.uint64(onward)], count)
-            value = weight * _weight(graph, np.uint64(onward))
+        count = _reach(reached, graph.columns, begin, end, step, count)
+        for at, onward in enumerate(range(begin, end, step)):
+            slot, value = reached.recent[np.uint64(at)], weight * _weight(graph, onward)
             sums[slot, 0] += value * root
             sums[slot, 1] += value
             sums[slot, 2] += share
@@ -145,7 +163,7 @@ def list_similar(
     for row in range(len(similar)):
         count = _two_hops(graph, roots, graph, first + row, scan, reached)
         for slot in range(count + 1):
-            scores[slot] = reached.sums[slot, 0] * roots[np.uint32(reached.nodes[slot])]
+            scores[slot] = reached.sums[slot, 0] * roots[reached.nodes[slot]]
         scores[reached.slots[first + row]] = 0
         for at in range(_best(scores, count + 1, len(chosen), chosen)):
             similar[row, at] = reached.nodes[chosen[at]]
@@ -199,11 +217,12 @@ def _by_similar(roots: np.ndarray, lookups: Lookups, own: Rows, row: int, far: R
     for entry in range(first, stop, stride):
         tail, root = own.columns[entry] - _first(roots, lookups), roots[own.columns[entry]]
         weight = np.float32(stride) * _weight(own, entry)
-        for at in range(lookups.similar.shape[1]):
-            plain = lookups.overlaps[tail, at] * weight
-            if plain == 0:
-                break
-            slot, count = _slot(far, lookups.similar[tail, at], count)
+        length = 0
+        for at in range(lookups.overlaps.shape[1]):
+            length += lookups.overlaps[tail, at] > 0
+        count = _reach(far, lookups.similar[tail], 0, length, 1, count)
+        for at in range(length):
+            slot, plain = far.recent[at], lookups.overlaps[tail, at] * weight
             rooted = plain * root
             mass = rooted * root
             sums[slot, 0] += mass
@@ -227,9 +246,9 @@ def _by_peers(
         first, stop, stride = _sampled(graph, node, most, peer)
         mass = near.sums[peer, 0] * roots[node] * roots[node]
         cosine = near.sums[peer, 1] * roots[node] * own_root
-        for entry in range(first, stop, stride):
-            slot, count = _slot(far, graph.columns[np.uint64(entry)], count)
-            weight = _weight(graph, np.uint64(entry))
+        count = _reach(far, graph.columns, first, stop, stride, count)
+        for at, entry in enumerate(range(first, stop, stride)):
+            slot, weight = far.recent[np.uint64(at)], _weight(graph, entry)
             sums[slot, _PEERS] += mass * weight
             sums[slot, _PEERS + 1] += cosine * weight
             sums[slot, _PEERS + 2] += cosine * cosine * weight
@@ -241,9 +260,9 @@ def _by_peers(
 @_inlined
 def _take(far: Reached, node: int, count: int) -> tuple[bool, int]:
     """Whether the node was still free."""
-    slot, count = _slot(far, node, count)
-    was_free = far.sums[slot, _TAKEN] == 0
-    far.sums[slot, _TAKEN] = 1
+    count = _reach_one(far, node, count)
+    was_free = far.sums[far.slots[node], _TAKEN] == 0
+    far.sums[far.slots[node], _TAKEN] = 1
     return was_free, count
 
 
@@ -312,13 +331,13 @@ def respond(
         node, own = heads.nodes[row], heads.edges
         nearby = _two_hops(graph, roots, own, row, scan, near)
         for slot in range(nearby + 1):
-            scores[slot] = near.sums[slot, 1] * roots[np.uint32(near.nodes[slot])]
+            scores[slot] = near.sums[slot, 1] * roots[near.nodes[slot]]
         scores[near.slots[node] if node >= 0 else 0] = 0
         alike = chosen[: _best(scores, nearby + 1, peers, chosen)]
         count = _by_similar(roots, lookups, own, row, far)
         count = _by_peers(graph, roots, near, alike, heads.roots[row], scan // 32, far, count)
         for slot in range(1, 1 + nearby * (first_tail == 0)):
-            count = _slot(far, near.nodes[slot], count)[1]
+            count = _reach_one(far, near.nodes[slot], count)
         for entry in range(own.offsets[row], own.offsets[row + 1]):
             count = _take(far, own.columns[entry], count)[1]
         if node >= first_tail:
@@ -326,7 +345,7 @@ def respond(
 
         most_walked = most_by_peers = np.float32(0)
         for slot in range(count + 1):
-            free, reached = np.float32(1) - far.sums[slot, _TAKEN], np.uint32(far.nodes[slot])
+            free, reached = np.float32(1) - far.sums[slot, _TAKEN], far.nodes[slot]
             walked, by_peers = far.sums[slot, 0] * free, far.sums[slot, _PEERS] * free
             most_walked, most_by_peers = max(most_walked, walked), max(most_by_peers, by_peers)
             shared = near.sums[near.slots[reached], 0] * free if first_tail == 0 else np.float32(0)

@@ -21,13 +21,12 @@ from torch import Tensor
 from wavescale.datasets.source import Examples, Task
 from wavescale.models import metrics
 from wavescale.models.dense import cross_entropy
-from wavescale.models.ranking import RANKING
+from wavescale.models.ranking import RANKING, ranking_loss
 from wavescale.models.units import Units
 
 Columns = dict[str, pa.Array]
 
 _LEAST_PROBABILITY = 1e-7
-_PULL_TO_ONE = 0.02
 
 
 @dataclass(frozen=True)
@@ -285,9 +284,7 @@ class Ranking(Objective):
         return int(np.isfinite(labels[:, 0]).sum())
 
     def _loss(self, scores: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-        """A softmax, whose total is drawn to 1 so that the scores of different heads compare."""
-        shares, total = labels.nan_to_num(), scores.float().logsumexp(1, keepdim=True)
-        return (shares * (total - scores + _PULL_TO_ONE * total.square())).sum()
+        return ranking_loss(scores.float(), labels.nan_to_num(), self.formula == "mrr")
 
     def values(self, scores: Tensor) -> Tensor:
         return scores.softmax(-1)

@@ -1,6 +1,7 @@
 """The model of links: a learned mix of the channels of a pair of nodes."""
 
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +51,7 @@ class Ranker(StoredModel):
 
     def _mixed(self, channels: Tensor) -> Tensor:
         """Standardising is folded into the first layer, which saves two passes."""
-        first, *others = self.layers
+        first, *others = cast(list[nn.Linear], self.layers)
         weight = first.weight * self.scale
         bias = first.bias - weight @ self.mean
         with torch.autocast(channels.device.type, enabled=False):

@@ -5,6 +5,8 @@ from torch import Tensor
 
 RANKING = "ranking"
 """The kind of task."""
+MISSED, RANDOM = 8, 24
+"""After a training row's candidates: its edges that are not among them, and any other tails."""
 OFFSET = "offset"
 """The last channel of a row, which is added to its scores."""
 ABSENT = -1e4
@@ -13,6 +15,26 @@ LISTED = 20
 """Between two types, the metrics are those of lists this long."""
 NEGATIVES = 100
 """Within one type, an edge is ranked against this many nodes."""
+
+_MISSED_WEIGHTS, _PULL_TO_ONE = (0.05, 0.5), 0.02
+
+
+def ranking_loss(scores: Tensor, shares: Tensor, against_random: bool) -> Tensor:
+    """A softmax over the candidates and the random tails, and one for each missed edge.
+
+    In the first, missed edges would lift weak candidates. The second matters if the metric is
+    `against_random` tails. The first's total is drawn to 1, so that heads' scores compare.
+    """
+    sizes = [scores.shape[1] - MISSED - RANDOM, MISSED, RANDOM]
+    (found, missed, random), (of_found, of_missed, _) = (
+        scores.split(sizes, 1),
+        shares.split(sizes, 1),
+    )
+    random = random.logsumexp(1, keepdim=True)
+    total = found.logsumexp(1, keepdim=True).logaddexp(random)
+    listed = of_found * (total - found + _PULL_TO_ONE * total.square())
+    beyond = of_missed * (missed.logaddexp(random) - missed)
+    return listed.sum() + _MISSED_WEIGHTS[against_random] * beyond.sum()
 
 
 def ranks_of_first(scores: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class Pairs:
     typical_weight: float
 
 
-def pair_keys(heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
+def pair_keys(heads: np.ndarray, tails: np.ndarray | int) -> np.ndarray:
     return heads.astype(np.int64) << 32 | tails
 
 

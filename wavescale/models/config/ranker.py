@@ -12,7 +12,7 @@ _STEPS = 600
 class RankerConfig(ModelConfig):
     name: str = option("ranker", "The model; choose it with model=NAME.")
     hidden: int = option(32, "Units in a hidden layer.")
-    layers: int = option(1, "Hidden layers; 0 mixes the channels alike for every pair.")
+    layers: int = option(2, "Hidden layers; 0 mixes the channels alike for every pair.")
 
     def __post_init__(self) -> None:
         require_at_least("model.hidden", self.hidden, 1)
