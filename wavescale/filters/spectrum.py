@@ -1,5 +1,7 @@
 """The smoothest signals on a graph, found with its hops."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -10,8 +12,8 @@ from wavescale.filters.operators import CPU_BLOCK_WIDTH, Operator, Outputs, allo
 
 SOFTENING = 1.0
 """Added to each degree. Otherwise every small component would take a leading vector."""
-_FIRST_PRODUCTS, _LATER_PRODUCTS = 2, 4
-"""With `G`, before orthogonalising. At first more would drown the weak vectors in rounding."""
+_PRODUCTS, _MOST_SPREAD = 4, 60
+"""Products with `G`, and how far they may spread the strengths before rounding drowns the weak."""
 _ROWS_AT_ONCE, _COLUMNS_AT_ONCE, _GPU_BLOCK_WIDTH = 1 << 12, 128, 128
 
 
@@ -25,10 +27,16 @@ def leading_vectors(graph: Graph, first_tail: int, count: int, seed: int = 0) ->
     random = torch.Generator().manual_seed(seed)
     basis = torch.rand(graph.num_nodes - first_tail, count, generator=random).sub_(0.5)
     basis = basis.to(graph.device)
-    _transform(product(basis, basis, _FIRST_PRODUCTS), _whitening(basis))
-    whitening = _whitening(product(basis, basis, _LATER_PRODUCTS))
-    projected = whitening.T @ _inner(basis, product(basis, torch.empty_like(basis), 1)) @ whitening
-    return _transform(basis, whitening @ torch.linalg.eigh(projected)[1].flip(1))
+    whitening, times, left = _whitening(product(basis, basis, 1)), 1, _PRODUCTS - 1
+    while left:
+        spread = max(float(torch.linalg.cond(whitening)) ** (1 / times), 1.1)
+        times = min(max(int(math.log(_MOST_SPREAD, spread)), 1), left)
+        whitening = _whitening(product(_transform(basis, whitening), basis, times))
+        left -= times
+    image = product(basis, torch.empty_like(basis), 1)
+    values, rotation = torch.linalg.eigh(whitening.T @ _inner(basis, image) @ whitening)
+    # The image, scaled back, is one product better than the basis.
+    return _transform(image, whitening @ (rotation / values.clamp(min=1e-4)).flip(1))
 
 
 def spectrum_bytes(nodes: int, tails: int, count: int) -> int:
@@ -76,7 +84,7 @@ def _only(graph: Graph, rows: slice) -> Graph:
 def _whitening(basis: Tensor) -> Tensor:
     """The triangular matrix that makes its columns orthonormal."""
     gram = _inner(basis, basis)
-    gram.diagonal().mul_(1 + 1e-5).add_(1e-30)  # The rank may be below their number.
+    gram.diagonal().mul_(1 + 3e-6).add_(1e-30)  # The rank may be below their number.
     return torch.linalg.inv(torch.linalg.cholesky(gram, upper=True))
 
 

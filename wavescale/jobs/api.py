@@ -18,6 +18,7 @@ from wavescale.jobs.config.compose import compose, flatten
 from wavescale.jobs.config.schemas import LoadConfig
 
 if TYPE_CHECKING:
+    from wavescale.serving.link_predictor import LinkPredictor
     from wavescale.serving.predictor import Predictor
 
 
@@ -57,8 +58,8 @@ def inspect(path: str | os.PathLike[str] | None = None, verify: bool = True) -> 
     return _function("inspect")(path=path and os.fspath(path), verify=verify)
 
 
-def load(run: str | os.PathLike[str], **settings: Any) -> "Predictor":
-    """A finished run, ready to predict and explain stored and new nodes.
+def load(run: str | os.PathLike[str], **settings: Any) -> "Predictor | LinkPredictor":
+    """A finished run, ready to predict and explain stored and new nodes, or their links.
 
     It takes `predict`'s keys `model`, `store`, `cache` and `memory`, and those of `data` that say
     how tables are read, as in `data={"id_column": "account"}`.

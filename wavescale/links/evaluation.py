@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from wavescale.common.progress import track
 from wavescale.common.spans import spans
 from wavescale.datasets.pairs.roles import ends_of, pair_keys
 from wavescale.executor import Executor
@@ -24,11 +23,7 @@ def baseline_name(index: Index) -> str:
 
 
 def ranker_scores(ranking: Ranking, edges: Questions, executor: Executor) -> Scores:
-    size = min(HEADS_A_TASK, -(-len(edges.heads) // executor.workers))
-    pieces = spans(len(edges.heads), size)
-    ranked = executor.map(partial(_ranks, ranking), map(edges.take, pieces))
-    ranks = np.concatenate([*track(ranked, "Testing", len(pieces), "block")])
-    return _metrics(ranking.index, edges, ranks)
+    return _metrics(ranking.index, edges, ranking.shared_out(_ranks, edges, executor))
 
 
 def baseline_scores(index: Index, edges: Questions, hidden: np.ndarray | None = None) -> Scores:
@@ -46,10 +41,10 @@ def _metrics(index: Index, edges: Questions, ranks: np.ndarray) -> Scores:
 
 def _ranks(ranking: Ranking, edges: Questions) -> np.ndarray:
     """From 1, for each held-out edge."""
-    asked = ranking.index.stored(edges.heads)
     if not ranking.index.first_tail:
-        return _among_negatives(ranking.scores(asked, edges.starts, edges.tails))
-    matches = ranking.top(asked, LISTED)[0][edges.rows] == edges.tails[:, None]
+        return _among_negatives(ranking.stored_scores(edges))
+    listed, _ = ranking.top(ranking.index.stored(edges.heads), LISTED)
+    matches = listed[edges.rows] == edges.tails[:, None]
     return np.where(matches.any(1), matches.argmax(1) + 1, np.inf)
 
 

@@ -55,7 +55,7 @@ def add_index(
 def require_room(
     capacity: Capacity, nodes: int, tails: int, entry_bytes: int, layout: KeyLayout, reach: Reach
 ) -> int:
-    """Refuse a graph whose index cannot be built. Returns the threads that a worker has room for."""
+    """Refuse a graph whose index cannot be built. Returns the threads that a worker can have."""
     held = index_bytes(nodes, tails, entry_bytes, layout, reach)
     spectrum = entry_bytes + spectrum_bytes(nodes, tails, reach.rank)
     needed = max((held + thread_bytes(nodes)) * capacity.workers_per_host, spectrum)

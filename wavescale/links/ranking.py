@@ -1,6 +1,6 @@
 """A trained ranker on an indexed graph: each head's best tails, and the scores of given pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -10,15 +10,17 @@ import torch
 
 from wavescale.common.gpu_memory import upload
 from wavescale.common.memory import Capacity
-from wavescale.common.spans import slices
+from wavescale.common.progress import track
+from wavescale.common.spans import slices, spans
 from wavescale.common.threads import shared_property, thread_map
 from wavescale.executor import Executor
 from wavescale.links.index import Asked, Index
 from wavescale.links.indexing import index_bytes, thread_bytes
+from wavescale.links.questions import Questions
 from wavescale.models.ranker import Ranker
 from wavescale.runs.model import TrainedModel
 
-HEADS_A_TASK = 1 << 15
+HEADS_A_TASK, MOST_LISTED = 1 << 15, 5000
 _PAIRS_AT_ONCE, _PIECES_A_THREAD = 1 << 15, 8
 
 
@@ -59,6 +61,23 @@ class Ranking:
     def scores(self, asked: Asked, starts: np.ndarray, tails: np.ndarray) -> np.ndarray:
         """Of head i with `tails[starts[i] : starts[i + 1]]`."""
         return self._scores(asked, starts, np.array(tails, np.int32), 0)
+
+    def stored_scores(self, pairs: Questions) -> np.ndarray:
+        return self.scores(self.index.stored(pairs.heads), pairs.starts, pairs.tails)
+
+    def shared_out(
+        self,
+        work: Callable[["Ranking", Questions], np.ndarray],
+        pairs: Questions,
+        executor: Executor,
+    ) -> np.ndarray:
+        """The joined results of `work` on some heads at a time, on the workers."""
+        size = min(HEADS_A_TASK, -(-len(pairs.heads) // executor.workers))
+        pieces = spans(len(pairs.heads), size)
+        results = executor.map(partial(work, self), map(pairs.take, pieces))
+        return np.concatenate(
+            [*(track(results, "Ranking", len(pieces), "block") if pieces[1:] else results)]
+        )
 
     def _scores(
         self, asked: Asked, starts: np.ndarray, tails: np.ndarray, retrieved: int

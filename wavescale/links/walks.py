@@ -2,6 +2,8 @@
 
 A walk adds up only what it reaches. `slots` has 0 for every other node, and else the node's row in
 `sums`, of which row 0 stays zero. Each kernel clears `slots` again.
+
+The kernels share a file because Numba renews a cached one only when its own file changes.
 """
 
 from typing import NamedTuple
@@ -266,6 +268,21 @@ def _take(far: Reached, node: int, count: int) -> tuple[bool, int]:
     return was_free, count
 
 
+@_inlined
+def _rough_scores(
+    roots: np.ndarray, near: Reached, far: Reached, count: int, first_tail: int, scores: np.ndarray
+) -> tuple[np.float32, np.float32]:
+    """Fill `scores` by slot, 0 where it is taken. Returns the largest `walk` and `peer_walk`."""
+    most_walked = most_by_peers = np.float32(0)
+    for slot in range(count + 1):
+        free, reached = np.float32(1) - far.sums[slot, _TAKEN], far.nodes[slot]
+        walked, by_peers = far.sums[slot, 0] * free, far.sums[slot, _PEERS] * free
+        most_walked, most_by_peers = max(most_walked, walked), max(most_by_peers, by_peers)
+        shared = near.sums[near.slots[reached], 0] * free if first_tail == 0 else np.float32(0)
+        scores[slot] = (walked + by_peers + shared) * np.sqrt(roots[reached])
+    return most_walked, most_by_peers
+
+
 class Heads(NamedTuple):
     """Those that are asked about."""
 
@@ -343,15 +360,7 @@ def respond(
         if node >= first_tail:
             count = _take(far, node, count)[1]
 
-        most_walked = most_by_peers = np.float32(0)
-        for slot in range(count + 1):
-            free, reached = np.float32(1) - far.sums[slot, _TAKEN], far.nodes[slot]
-            walked, by_peers = far.sums[slot, 0] * free, far.sums[slot, _PEERS] * free
-            most_walked, most_by_peers = max(most_walked, walked), max(most_by_peers, by_peers)
-            shared = near.sums[near.slots[reached], 0] * free if first_tail == 0 else np.float32(0)
-            scores[slot] = (walked + by_peers + shared) * np.sqrt(roots[reached])
-        peaks[0, row], peaks[1, row] = most_walked, most_by_peers
-
+        peaks[0, row], peaks[1, row] = _rough_scores(roots, near, far, count, first_tail, scores)
         if retrieved:
             found = tails[starts[row] : starts[row] + retrieved]
             count = _retrieve(

@@ -29,6 +29,15 @@ class Part(NamedTuple):
     """For each of the role's sides."""
 
 
+def normalised(encoded: np.ndarray, encoding: dict[str, Any]) -> np.ndarray:
+    """As the features of the store with this `encoding` were. `encoded` may be overwritten."""
+    if encoding["normalize"] == "standard" and (moments := encoding["moments"]):
+        return standardise(encoded, moments["mean"], moments["deviation"]).astype(np.float32)
+    if encoding["normalize"] == "row":
+        normalise_rows(encoded)
+    return encoded
+
+
 class TypeFeatures:
     """One type's encoded features: its own, then any signature, then what its edges say."""
 
@@ -61,11 +70,7 @@ class TypeFeatures:
 
     def stored(self, encoded: np.ndarray) -> np.ndarray:
         """Normalised, compressed and padded."""
-        if self._moments:
-            encoded = standardise(encoded, *self._moments).astype(np.float32)
-        elif self.encoding["normalize"] == "row":
-            normalise_rows(encoded)
-        return self._projected(encoded, 0)
+        return self._projected(normalised(encoded, self.encoding), 0)
 
     def _projected(self, values: np.ndarray, first: int) -> np.ndarray:
         """`values` are the encoded features from the `first` on."""

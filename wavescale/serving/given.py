@@ -1,13 +1,19 @@
 """What a program passes to a predictor, as Arrow."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from wavescale.common.errors import UserError
+from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.tables.cells import Cells
 from wavescale.datasets.tables.frames import node_frame
+from wavescale.datasets.tables.ids import id_values
+from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.reading import Table, plain_values
 
 _FAILURES = AttributeError, OverflowError, TypeError, ValueError
 
@@ -48,7 +54,18 @@ def given_table(
         ) from error
 
 
-def given_ids(ids: Any) -> pa.Array:
+def wanted_ids(ids: Any, config: ColumnsConfig, kind: str, memory: int) -> pa.Array:
+    """From a sequence, or from a table of nodes of that `kind`."""
+    if hasattr(ids, "columns") or isinstance(ids, Mapping):
+        given = given_table(ids, "ids", config.id_column, kind)
+        table = Table.in_memory(given, "the table of ids", memory)
+        name = Layout(config, Path(), memory, kind).id_column(table)
+        ids = given.column(table.parts[0].columns.index(name))
+    values = plain_values(_given_ids(ids))
+    return id_values(Cells("id", values, lambda row: f"Item {row + 1} of the ids"))
+
+
+def _given_ids(ids: Any) -> pa.Array:
     try:
         column = _column([ids] if np.isscalar(ids) else ids)
     except _FAILURES as error:

@@ -1,6 +1,6 @@
 """What `wavescale.load` returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,13 @@ from wavescale.common.resources import memory_budget
 from wavescale.common.spans import slices
 from wavescale.common.threads import shared_property
 from wavescale.datasets.config import ColumnsConfig
-from wavescale.datasets.tables.cells import Cells
-from wavescale.datasets.tables.ids import id_values
-from wavescale.datasets.tables.layout import Layout
-from wavescale.datasets.tables.reading import Table, plain_values
 from wavescale.inference.label_inputs import Inputs
 from wavescale.inference.predict import check_top_k, output_columns, require_attention
 from wavescale.models.objectives import Columns
 from wavescale.runs.run import Run
 from wavescale.serving.explanations import Explainer, Subjects
 from wavescale.serving.features import TypeFeatures
-from wavescale.serving.given import given_edges, given_ids, given_nodes, given_table
+from wavescale.serving.given import given_edges, given_nodes, wanted_ids
 from wavescale.serving.loaded_run import LoadedRun
 from wavescale.serving.patch import PatchMaker
 from wavescale.serving.reasons import Reasons
@@ -142,7 +138,7 @@ class Predictor:
     ) -> pa.Table:
         loaded, stored = self.loaded, self.loaded.graph.types[self.loaded.graph.target]
         check_top_k(loaded.objective, top_k)
-        wanted = self._as_ids(ids)
+        wanted = wanted_ids(ids, self._columns, loaded.graph.target, self._memory)
         if (nodes := stored.find(wanted)).min() < 0:
             raise unknown_ids(wanted, np.flatnonzero(nodes < 0), " For new nodes, use predict_new.")
         with torch.inference_mode():
@@ -151,16 +147,6 @@ class Predictor:
         if reasons:
             columns |= self.explanations(nodes, scores, reasons, outcome)
         return pa.table(columns)
-
-    def _as_ids(self, ids: Any) -> pa.Array:
-        target = self.loaded.graph.target
-        if hasattr(ids, "columns") or isinstance(ids, Mapping):
-            given = given_table(ids, "ids", self._columns.id_column, target)
-            table = Table.in_memory(given, "the table of ids", self._memory)
-            name = Layout(self._columns, Path(), self._memory, target).id_column(table)
-            ids = given.column(table.parts[0].columns.index(name))
-        values = plain_values(given_ids(ids))
-        return id_values(Cells("id", values, lambda row: f"Item {row + 1} of the ids"))
 
     @shared_property
     def features(self) -> dict[str, TypeFeatures]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
@@ -22,13 +21,10 @@ from wavescale.datasets.tables.ids import (
     refuse_totals,
     repeated_ids,
 )
-from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.layout import Given, Layout
 from wavescale.datasets.tables.reading import Table
 from wavescale.serving.columns import ColumnReader
 from wavescale.serving.stored_graph import StoredGraph
-
-type Given = str | pa.Table
-"""A location, or a table in memory."""
 
 
 class NewNodes(NamedTuple):

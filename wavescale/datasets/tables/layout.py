@@ -18,8 +18,12 @@ from wavescale.datasets.tables.parsed_copy import ParsedCopy
 from wavescale.datasets.tables.reading import Part, Table, unreadable
 from wavescale.datasets.tables.text import Header, TextPart
 
+type Given = str | pa.Table
+"""A location, or a table in memory."""
+
 ID_NAMES = ("id", "node_id", "node")
 END_NAMES = (("src", "dst"), ("source", "target"), ("source", "destination"), ("from", "to"))
+_OF_EDGES = ("edges", "pairs")
 
 
 class Layout:
@@ -44,16 +48,16 @@ class Layout:
         header = Header(self._names_ids, _has_a_number)
         return self._open(key, location, header, ParsedCopy(self.scratch))
 
-    def open_edges(self, location: str, has_node: Callable[[list[str]], bool] | None) -> Table:
+    def open_edges(
+        self, location: str, has_node: Callable[[list[str]], bool] | None, key: str = "edges"
+    ) -> Table:
         """A first row is an edge, not a header, if it has a number or a node's id in it.
 
         Without a node table to say whether it `has_node`, an id is a word that occurs again.
         """
 
         def opened(is_data: Callable[[list[str]], bool]) -> Table:
-            return self._open(
-                "edges", location, Header(self._names_ends, is_data), ParsedCopy(None)
-            )
+            return self._open(key, location, Header(self._names_ends, is_data), ParsedCopy(None))
 
         if has_node:
             return opened(lambda cells: _has_a_number(cells) or has_node(cells))
@@ -74,7 +78,7 @@ class Layout:
                 else TextPart(file, self.config, header, kept)
             )
             part.constants = constants
-            if key == "edges" and len(part.columns) == 2 and len({*part.columns} - {""}) == 1:
+            if key in _OF_EDGES and len(part.columns) == 2 and len({*part.columns} - {""}) == 1:
                 part.columns = list(END_NAMES[0]) if all(part.columns) else part.columns
             parts.append(part)
         name = parts[0].name + (f" and {len(parts) - 1:,} more files" if parts[1:] else "")

@@ -15,7 +15,7 @@ from wavescale.datasets.source import Source
 from wavescale.datasets.tables.edges import EdgeTable
 from wavescale.datasets.tables.folder import Triple
 from wavescale.datasets.tables.ids import IdIndex, distinct_ids
-from wavescale.datasets.tables.layout import Layout
+from wavescale.datasets.tables.layout import Given, Layout
 from wavescale.datasets.tables.leaks import remedies
 from wavescale.datasets.tables.nodes import LabelColumns, NodeTable
 from wavescale.datasets.tables.reading import Table
@@ -25,9 +25,6 @@ from wavescale.datasets.typed.links import PLAIN, GraphParts, Links
 from wavescale.datasets.typed.matching import TYPED, choose_target, given_to_links, given_to_nodes
 from wavescale.datasets.typed.source import TypedSource
 from wavescale.executor import Executor, InProcess
-
-type Given = str | pa.Table
-"""A location, or a table in memory."""
 
 _PATTERN_KEYS = ("feature_columns", "categorical_columns", "ignored_columns", "text_columns")
 

@@ -24,13 +24,18 @@ from wavescale.filters.config import BankConfig
 from wavescale.inference.label_inputs import Inputs, has_enough_labels
 from wavescale.inference.predict import predict_rows
 from wavescale.inference.true_labels import TrueLabels
-from wavescale.jobs.commands.cache import stores_folder, temporary_store
 from wavescale.jobs.commands.earlier_runs import has_same_labels, is_from_earlier_release
 from wavescale.jobs.commands.load import predictor_of
 from wavescale.jobs.commands.recorded_source import read_like, recorded_data
 from wavescale.jobs.commands.run_store import present_store, run_store
-from wavescale.jobs.commands.stores import as_trained, ensure_store, open_graph, own_store
-from wavescale.jobs.config.schemas import PredictConfig
+from wavescale.jobs.commands.stores import (
+    as_trained,
+    ensure_store,
+    open_graph,
+    own_store,
+    snapshot_place,
+)
+from wavescale.jobs.config.schemas import PredictConfig, require_given
 from wavescale.jobs.tablefile import TableFile
 from wavescale.models.objectives import Columns
 from wavescale.partitioning import store_changes
@@ -44,6 +49,15 @@ def run(config: PredictConfig) -> dict[str, Any]:
     run = open_run(str(config.run), model=config.model)
     run.model.build()  # Before any precomputing, in case model= is missing or does not fit.
     with open_executor(config, config.memory, trains=False) as executor, ExitStack() as stack:
+        if run.predicts_links:
+            from wavescale.jobs.commands.predict_links import link_batches  # It loads Numba.
+
+            batches = link_batches(config, run, ids, executor, stack)
+            return {"out": str(file), "rows": file.write(batches)}
+        if config.pairs:
+            raise UserError("pairs= is for a run that was trained with data.task=link.")
+        if config.add_edges:
+            require_given(config, "add_nodes", "FILE")
         graph = _snapshot if config.has_source and not config.add_nodes else _stored
         store, source = graph(config, run, executor, stack)
         if config.add_nodes:
@@ -136,11 +150,7 @@ def _snapshot(
         if _says_nothing_new(source, run, store):
             return store, source
         location = None
-    if location is None:
-        # Nothing of a temporary store can be continued, so its spills must go with it.
-        config.scratch, location = str(temporary), str(temporary / "store")
-        if config.cache or not executor.local:  # Other hosts see only the cache.
-            location = str(stack.enter_context(temporary_store(stores_folder(config.cache))))
+    location = location or snapshot_place(config, temporary, executor, stack)
     settings = replace(
         config,
         store=location,

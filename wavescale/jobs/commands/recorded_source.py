@@ -65,13 +65,17 @@ def read_like(data: DataConfig, run: Run) -> DataConfig:
     return data if run.model.objective.classifies else replace(data, task=run.model.task.kind)
 
 
+def require_plain_locations(data: DataConfig) -> None:
+    for key, value in flatten({"data": as_dict(data)}).items():
+        if key in SOURCE_PATHS and "://" in f"{value}" and not value.startswith(_SCHEMES):
+            raise UserError(f"{key}={value} is read only if a command names it.")
+
+
 @contextmanager
 def _opened(
     run: Run, data: DataConfig, config: StoreConfig, executor: Executor, snapshot: bool
 ) -> Iterator[Source]:
-    for key, value in flatten({"data": as_dict(data)}).items():
-        if key in SOURCE_PATHS and "://" in f"{value}" and not value.startswith(_SCHEMES):
-            raise UserError(f"{key}={value} is read only if a command names it.")
+    require_plain_locations(data)
     with temporary_folder(config.scratch) as scratch:
         with without_downloads():
             for model in set(_text_models(run.encoding)):

@@ -43,7 +43,7 @@ def run(config: ReportConfig) -> dict[str, Any]:
             "overwrite=true."
         )
     store = run_store(finished, config.store, cache=config.cache)
-    page = _render(finished, as_encoded(finished, store, InProcess(), None, None))
+    page = _link_page(finished, store) if finished.predicts_links else _node_page(finished, store)
     folder.remove_drafts()
     folder.write_bytes(name, REPORT_START + b"\n" + page.encode())
     return {"out": str(folder / name)}
@@ -55,27 +55,47 @@ def _importance(run: Run, store: Store, nodes: np.ndarray) -> list[Importance]:
     return column_importance(predictor_of(run, store, None, many_calls=False), nodes)
 
 
-def _render(run: Run, store: Store) -> str:
-    labels, objective = store.required_labels(), run.model.objective
-    parts = {name: objective.examples(labels.part(name, run.split)) for name in PARTS}
-    findings, quality, metrics = examine(run, store), partition_quality(store), run.metrics
+def _render(template: str, run: Run, store: Store, **content: Any) -> str:
+    metrics = run.metrics
     metric = _METRICS.get(metrics["metric"], metrics["metric"])
     seconds = {f"precompute: {stage}": time for stage, time in store.manifest["timings"].items()}
     phases = {"load": "loading rows", "train": "training", "eval": "validation"}
     seconds |= {f"train: {name}": metrics["seconds"][phase] for phase, name in phases.items()}
     rest = metrics["seconds"]["command"] - sum(metrics["seconds"][phase] for phase in phases)
-    seconds["train: recipes and all else"] = max(rest, 0)
+    seconds["train: all else"] = max(rest, 0)
     environment = Environment(
         loader=PackageLoader("wavescale.jobs.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
     )
     environment.filters["shown"] = shown
-    return environment.get_template("report.html").render(
+    return environment.get_template(template).render(
         run=run,
         store=store,
         metrics=metrics,
         metric=metric,
+        curves=figures.learning_curves(run.history, metric, metrics["best_epoch"]),
+        time=figures.time_spent(seconds),
+        **content,
+    )
+
+
+def _link_page(run: Run, store: Store) -> str:
+    from wavescale.jobs.report.links import examine_links  # It loads Numba.
+
+    ends = store.manifest["links"]["ends"]
+    return _render("links.html", run, store, ends=ends, findings=examine_links(run, store))
+
+
+def _node_page(run: Run, store: Store) -> str:
+    store = as_encoded(run, store, InProcess(), None, None)
+    labels, objective = store.required_labels(), run.model.objective
+    parts = {name: objective.examples(labels.part(name, run.split)) for name in PARTS}
+    findings, quality = examine(run, store), partition_quality(store)
+    return _render(
+        "report.html",
+        run,
+        store,
         findings=findings,
         task=summarise_task(objective, parts, test=True),
         without_graph=score_without_graph(run, store, parts),
@@ -83,10 +103,8 @@ def _render(run: Run, store: Store) -> str:
         importance=_importance(run, store, parts[findings.part].nodes),
         decision_curves=figures.decision_curves(findings),
         quality=quality,
-        curves=figures.learning_curves(run.history, metric, metrics["best_epoch"]),
         errors=figures.errors(findings),
         attention=figures.attention(findings),
         frequencies=figures.frequency_responses(store.bank),
         loads=figures.partition_loads(quality["loads"]),
-        time=figures.time_spent(seconds),
     )

@@ -1,17 +1,24 @@
 """From a finished run to its store, which is made again if the cache has lost it."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import product
 
+from wavescale.common.cache import without_downloads
 from wavescale.common.errors import InfeasibleError, UnreadableError, UserError
 from wavescale.common.folders import Folder
 from wavescale.common.progress import log
-from wavescale.datasets import CompressedSource, Source, compressed_like
+from wavescale.datasets import CompressedSource, DataConfig, Source, compressed_like
 from wavescale.datasets.compression.fitting import request_digest
 from wavescale.executor import Executor, InProcess
 from wavescale.filters.config import BankConfig
 from wavescale.jobs.commands.cache import record_use, source_words, stores_folder
-from wavescale.jobs.commands.recorded_source import open_as_trained, recorded_data
+from wavescale.jobs.commands.recorded_source import (
+    open_as_trained,
+    recorded_data,
+    require_plain_locations,
+)
 from wavescale.jobs.commands.stores import as_trained, own_store
 from wavescale.partitioning import PartitionConfig, StoreConfig, build_store, store_key
 from wavescale.runs.run import Run
@@ -82,9 +89,8 @@ def _rebuilt(run: Run, folder: Folder, config: StoreConfig, executor: Executor) 
         )
     with ExitStack() as stack:
         try:
-            source = stack.enter_context(open_as_trained(run, data, config, executor))
-            source = _compressed_as_trained(run, source, data.components)
-            settings = _settings_as_trained(run, source, config)
+            prepare = _links_as_trained if run.predicts_links else _nodes_as_trained
+            build = prepare(run, data, config, executor, stack)
         except InfeasibleError:
             raise
         except (UserError, FileNotFoundError) as error:
@@ -94,10 +100,32 @@ def _rebuilt(run: Run, folder: Folder, config: StoreConfig, executor: Executor) 
                 "train command, with overwrite=true if the graph has changed."
             ) from error
         log.info("%s: rebuilding it.", lost)
-        damaged = _is_damaged(folder)
-        store = build_store(source, settings, folder.location, executor, damaged, run.encoding)
+        store = build(folder.location, executor, _is_damaged(folder))
     record_use(store, data)
     return store
+
+
+def _nodes_as_trained(
+    run: Run, data: DataConfig, config: StoreConfig, executor: Executor, stack: ExitStack
+) -> Callable[..., Store]:
+    source = stack.enter_context(open_as_trained(run, data, config, executor))
+    source = _compressed_as_trained(run, source, data.components)
+    return partial(
+        build_store, source, _settings_as_trained(run, source, config), like=run.encoding
+    )
+
+
+def _links_as_trained(
+    run: Run, data: DataConfig, config: StoreConfig, executor: Executor, stack: ExitStack
+) -> Callable[..., Store]:
+    from wavescale.jobs.commands.link_stores import build_links, for_links, open_links
+
+    require_plain_locations(data)
+    with without_downloads():
+        source = stack.enter_context(open_links(config, data, None, executor))
+    if store_key(source, settings := for_links(config)) != run.store_key:
+        raise UserError("Its edges, splits or features have changed.")
+    return partial(build_links, source, settings)
 
 
 def _is_damaged(folder: Folder) -> bool:

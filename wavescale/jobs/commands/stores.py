@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from wavescale import datasets, partitioning
@@ -14,7 +15,7 @@ from wavescale.common.leftovers import temporary_folder
 from wavescale.common.resources import memory_budget
 from wavescale.executor import Executor
 from wavescale.filters.config import BankConfig
-from wavescale.jobs.commands.cache import record_use, stores_folder
+from wavescale.jobs.commands.cache import record_use, stores_folder, temporary_store
 from wavescale.jobs.commands.default_store import wanted_components, without_needless_work
 from wavescale.jobs.config.compose import as_dict
 from wavescale.jobs.config.schemas import GraphConfig, RunConfig, TrainCommandConfig
@@ -117,6 +118,14 @@ def _node_store(config: TrainCommandConfig, executor: Executor, replacement: str
         source = datasets.compressed(exact, components, config.memory)
         settings = without_needless_work(settings, source)
         return ensure_store(settings, source, executor, replacement=replacement)
+
+
+def snapshot_place(config: RunConfig, temporary: Path, executor: Executor, stack: ExitStack) -> str:
+    """For a store that lasts as long as `stack`. Its spills go with it: it is never continued."""
+    config.scratch = str(temporary)
+    if config.cache or not executor.local:  # Other hosts see only the cache.
+        return str(stack.enter_context(temporary_store(stores_folder(config.cache))))
+    return str(temporary / "store")
 
 
 def own_store(run: Run, moved_to: str | None) -> Store | None:

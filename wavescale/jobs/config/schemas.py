@@ -13,7 +13,6 @@ from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.config import RecipeConfig
 
 DEFAULT_MODEL, LINK_MODEL = "gsan_plus", "ranker"
-MOST_LISTED = 5000
 FROM_STORE = "store"
 """The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
 _NOT_FOR_LINKS = ("bank", "partition", "keep", "halo", "unlabelled")
