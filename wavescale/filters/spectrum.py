@@ -27,12 +27,12 @@ def leading_vectors(graph: Graph, first_tail: int, count: int, seed: int = 0) ->
     random = torch.Generator().manual_seed(seed)
     basis = torch.rand(graph.num_nodes - first_tail, count, generator=random).sub_(0.5)
     basis = basis.to(graph.device)
-    whitening, times, left = _whitening(product(basis, basis, 1)), 1, _PRODUCTS - 1
+    whitening, spread = _whitening(product(basis, basis, 1), 1e-6)
+    left = _PRODUCTS - 1
     while left:
-        spread = max(float(torch.linalg.cond(whitening)) ** (1 / times), 1.1)
-        times = min(max(int(math.log(_MOST_SPREAD, spread)), 1), left)
-        whitening = _whitening(product(_transform(basis, whitening), basis, times))
-        left -= times
+        times = min(max(int(math.log(_MOST_SPREAD, max(spread, 1.1))), 1), left)
+        whitening, spread = _whitening(product(_transform(basis, whitening), basis, times), 1e-12)
+        spread, left = spread ** (1 / times), left - times
     image = product(basis, torch.empty_like(basis), 1)
     values, rotation = torch.linalg.eigh(whitening.T @ _inner(basis, image) @ whitening)
     # The image, scaled back, is one product better than the basis.
@@ -81,11 +81,15 @@ def _only(graph: Graph, rows: slice) -> Graph:
     return Graph(graph.num_nodes, blocks, graph.device, graph.degree)
 
 
-def _whitening(basis: Tensor) -> Tensor:
-    """The triangular matrix that makes its columns orthonormal."""
-    gram = _inner(basis, basis)
-    gram.diagonal().mul_(1 + 3e-6).add_(1e-30)  # The rank may be below their number.
-    return torch.linalg.inv(torch.linalg.cholesky(gram, upper=True))
+def _whitening(basis: Tensor, floor: float) -> tuple[Tensor, float]:
+    """What makes its columns orthonormal, and the ratio of its extreme singular values.
+
+    Directions below `floor` of the largest square become zero: the rank may be below their number.
+    """
+    squares, directions = torch.linalg.eigh(_inner(basis, basis))
+    kept = squares > floor * squares[-1]
+    spread = float(squares[-1] / squares[kept][0]) ** 0.5 if kept.any() else 1.0
+    return directions * torch.where(kept, squares.rsqrt(), 0), spread
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:

@@ -269,12 +269,21 @@ def _take(far: Reached, node: int, count: int) -> tuple[bool, int]:
 
 
 @_inlined
+def _drop_taken(far: Reached, tails: np.ndarray, count: int) -> int:
+    for at in range(len(tails)):
+        if tails[at] >= 0:
+            was_free, count = _take(far, tails[at], count)
+            tails[at] = tails[at] if was_free else -1
+    return count
+
+
+@_inlined
 def _rough_scores(
     roots: np.ndarray, near: Reached, far: Reached, count: int, first_tail: int, scores: np.ndarray
 ) -> tuple[np.float32, np.float32]:
     """Fill `scores` by slot, 0 where it is taken. Returns the largest `walk` and `peer_walk`."""
-    most_walked = most_by_peers = np.float32(0)
-    for slot in range(count + 1):
+    most_walked = most_by_peers = scores[0] = np.float32(0)
+    for slot in range(1, count + 1):
         free, reached = np.float32(1) - far.sums[slot, _TAKEN], far.nodes[slot]
         walked, by_peers = far.sums[slot, 0] * free, far.sums[slot, _PEERS] * free
         most_walked, most_by_peers = max(most_walked, walked), max(most_by_peers, by_peers)
@@ -366,10 +375,7 @@ def respond(
             count = _retrieve(
                 roots, lookups, heads, row, searches, far, count, scores, chosen, found
             )
-            for pair in range(starts[row] + retrieved, starts[row + 1]):
-                if tails[pair] >= 0:
-                    was_free, count = _take(far, tails[pair], count)
-                    tails[pair] = tails[pair] if was_free else -1
+            count = _drop_taken(far, tails[starts[row] + retrieved : starts[row + 1]], count)
 
         for pair in range(starts[row], starts[row + 1]):
             tail = max(tails[pair], first_tail)
