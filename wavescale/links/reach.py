@@ -30,7 +30,7 @@ class Reach:
             similar=min(128 if is_large else 256, tails),
             peers=64 if is_large else 128,
             scan=min(max((1 << 32) // largest, 1 << 13), 1 << 16),
-            candidates=160,
+            candidates=256 if largest > 1 << 16 else 160,
         )
 
 

@@ -6,10 +6,12 @@ A walk adds up only what it reaches. `slots` has 0 for every other node, and els
 The kernels share a file because Numba renews a cached one only when its own file changes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 TWO_HOPS = ("shared", "shared_root", "shared_count")
 """Over the neighbours j that two nodes share, the sums of `1 / d[j]`, of its root, and of 1."""
@@ -22,7 +24,7 @@ MOST_OWN = 1024
 """Of a node's own edges. More are sampled."""
 
 _PEERS, _THREE_HOPS, _TAKEN = len(BY_SIMILAR), len(BY_SIMILAR) + len(BY_PEERS), SUM_COLUMNS - 1
-_FEWEST_FOLLOWED, _BIN_SHIFT = 8, 19
+_FEWEST_FOLLOWED, _BIN_SHIFT, _ROW_START, _AHEAD = 8, 19, 64, 4
 
 _inlined = njit(nogil=True, fastmath=True, error_model="numpy", forceinline=True)
 _kernel = njit(nogil=True, fastmath=True, error_model="numpy", cache=True)
@@ -57,6 +59,25 @@ class Lookups(NamedTuple):
     keys: np.ndarray
     scales: np.ndarray
     popular: np.ndarray
+
+
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(number, (0, 3, 1))])
+
+    return types.void(types.int64), write
+
+
+@_inlined
+def _expect(array: np.ndarray, first: int, count: int) -> None:
+    """Have the CPU fetch those of a flat array's values. Most of the time goes on such waits."""
+    start = np.int64(array.ctypes.data) + first * array.itemsize
+    for address in range(start, start + count * array.itemsize, 64):
+        _prefetch(address)  # type: ignore[call-arg]
 
 
 @_inlined
@@ -142,6 +163,8 @@ def _two_hops(
     first, stop, stride = _sampled(own, row, min(MOST_OWN, scan // _FEWEST_FOLLOWED), 0)
     most, count, sums = scan * stride // max(stop - first, 1), 0, reached.sums
     for entry in range(first, stop, stride):
+        _expect(graph.columns, graph.offsets[own.columns[entry]], _ROW_START)
+    for entry in range(first, stop, stride):
         middle = own.columns[entry]
         begin, end, step = _sampled(graph, middle, most, entry - first)
         share, root = np.float32(stride * step), roots[middle]
@@ -219,8 +242,11 @@ def _by_similar(roots: np.ndarray, lookups: Lookups, own: Rows, row: int, far: R
     for entry in range(first, stop, stride):
         tail, root = own.columns[entry] - _first(roots, lookups), roots[own.columns[entry]]
         weight = np.float32(stride) * _weight(own, entry)
-        length = 0
-        for at in range(lookups.overlaps.shape[1]):
+        length, width = 0, lookups.overlaps.shape[1]
+        coming = own.columns[min(entry + stride, stop - 1)] - _first(roots, lookups)
+        _expect(lookups.similar, coming * width, width)
+        _expect(lookups.overlaps, coming * width, width)
+        for at in range(width):
             length += lookups.overlaps[tail, at] > 0
         count = _reach(far, lookups.similar[tail], 0, length, 1, count)
         for at in range(length):
@@ -243,6 +269,8 @@ def _by_peers(
     most: int, far: Reached, count: int,
 ) -> int:  # fmt: skip
     sums = far.sums
+    for peer in peers:
+        _expect(graph.columns, graph.offsets[near.nodes[peer]], _ROW_START)
     for peer in peers:
         node = near.nodes[peer]
         first, stop, stride = _sampled(graph, node, most, peer)
@@ -311,7 +339,7 @@ def _retrieve(
 ) -> int:  # fmt: skip
     """Fill `found` by the walks' `scores`, then by each search, and then by popularity."""
     first_tail, filled = _first(roots, lookups), 0
-    each = len(found) // 6
+    each, width = len(found) // 6, lookups.keys.shape[1]
     for at in range(_best(scores, count + 1, len(found) - each * len(searches), chosen)):
         found[filled] = far.nodes[chosen[at]]
         far.sums[chosen[at], _TAKEN] = 1
@@ -319,7 +347,8 @@ def _retrieve(
     for search in range(len(searches)):
         listed = heads.shortlists[row, search]
         for at in range(len(listed)):
-            scores[at] = 0
+            scores[at], coming = 0, listed[min(at + _AHEAD, len(listed) - 1)]
+            _expect(lookups.keys, coming * width + searches[search, 1], searches[search, 2])
             if far.sums[far.slots[first_tail + listed[at]], _TAKEN] == 0:
                 scores[at] = _product(heads.queries, row, lookups, listed[at], searches, search)
         room = (len(found) - filled) // (len(searches) - search)
@@ -350,7 +379,7 @@ def respond(
     that is among them or is linked already becomes −1. `peaks` [2, heads] gets the largest
     `walk` and `peer_walk` at any tail that is not linked.
     """
-    first_tail = _first(roots, lookups)
+    first_tail, width = _first(roots, lookups), lookups.keys.shape[1]
     scores = np.empty(len(roots) + 1, np.float32)
     chosen = np.empty(max(peers, retrieved), np.int32)
     for row in range(len(heads.nodes)):
@@ -378,7 +407,8 @@ def respond(
             count = _drop_taken(far, tails[starts[row] + retrieved : starts[row + 1]], count)
 
         for pair in range(starts[row], starts[row + 1]):
-            tail = max(tails[pair], first_tail)
+            tail, coming = max(tails[pair], first_tail), tails[min(pair + _AHEAD, len(tails) - 1)]
+            _expect(lookups.keys, (coming - first_tail) * width, width)
             for at in range(len(TWO_HOPS)):
                 out[at, pair] = near.sums[near.slots[tail], at]
             for at in range(_THREE_HOPS):
