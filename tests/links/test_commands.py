@@ -294,3 +294,33 @@ def test_a_gpu_agrees_with_the_cpu(tmp_path, kind):
     assert metrics["cuda"]["test"] == pytest.approx(metrics["cpu"]["test"], abs=0.08)
     scores = [predict(tmp_path / "cuda", tmp_path, f"device={own}")["score"] for own in metrics]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("columns", "shift", "words", "relation"),
+    [
+        (["userId", "movieId"], 0, [], ["user", "edge", "movie"]),
+        (["Customer ID", "SKU"], 0, [], ["customer", "edge", "sku"]),
+        (
+            ["user", "item"],
+            0,
+            ["data.src_column=item", "data.dst_column=user"],
+            ["item", "edge", "user"],
+        ),
+        (["src", "dst"], 1000, [], ["src", "edge", "dst"]),
+        (["src", "dst"], 0, [], ["node", "edge", "node"]),
+        (
+            ["user", "friend"],
+            0,
+            ["data.src_column=user", "data.dst_column=friend"],
+            ["node", "edge", "node"],
+        ),
+    ],
+)
+def test_a_lone_table_of_users_and_items_has_two_types(tmp_path, columns, shift, words, relation):
+    edges = purchases(40, 30, 5, 3)
+    table = pa.table([edges["src"], edges["dst"] + shift, np.ones(200)], [*columns, "rating"])
+    csv.write_csv(table, file := tmp_path / "ratings.csv")
+    keys = "data=tables", f"data.edges={file}", *words
+    assert wavescale.train(*QUICK, *keys, run=tmp_path / "run")["task"]["relation"] == relation
+    assert len(predict(tmp_path / "run", tmp_path, f"pairs={file}")) == 200

@@ -107,7 +107,9 @@ class LinkPipeline(Pipeline):
         ]
 
     def _write_test(self) -> Any:
-        return to_score(self.source, TEST, _MOST_TESTED, self.source.seed).write(self.attempt.folder)
+        return to_score(self.source, TEST, _MOST_TESTED, self.source.seed).write(
+            self.attempt.folder
+        )
 
     def _write_rows(self) -> Any:
         source, pairs, shards = self.source, self.source.pairs, list[Shard]()

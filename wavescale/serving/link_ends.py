@@ -25,6 +25,7 @@ from wavescale.datasets.tables.ids import (
 )
 from wavescale.datasets.tables.layout import Given, Layout
 from wavescale.datasets.tables.reading import Table
+from wavescale.datasets.tables.two_types import named_types
 from wavescale.datasets.typed.links import PLAIN
 from wavescale.links.index import Asked, Index
 from wavescale.links.walks import Rows
@@ -71,13 +72,14 @@ class LinkReader:
         """`hashed` ids repay many calls."""
         self.index, self.config, self._memory = index, config, memory
         self._links = index.store.manifest["links"]
+        self._types = self._links["relation"][::2]
         ends, firsts = self._links["ends"], (0, index.first_tail)
         own = [End(index, end, first, hashed) for end, first in zip(ends, firsts, strict=False)]
         self.heads, self.tails = own[0], own[-1]
 
     def _layout(self, scratch: Path, prefix: str, *ends: End) -> Layout:
         names = [end.stored["name"] for end in ends]
-        is_typed = tuple(self._links["relation"][::2]) != PLAIN[::2]
+        is_typed = tuple(self._types) != PLAIN[::2]
         return Layout(self.config, scratch, self._memory, *names * is_typed, prefix=prefix)
 
     def edge_table(self, given: Given, scratch: Path, key: str) -> tuple[Table, list[str]]:
@@ -89,8 +91,11 @@ class LinkReader:
             table = Table.in_memory(given, f"the table of {key}", self._memory)
         if all(listed := [*map(table.find, ("id", "candidate"))]):  # As `predict` writes them.
             return table, [*filter(None, listed)]
+        if self.index.first_tail and [*(named := named_types(layout, table) or {})] == self._types:
+            src, dst = named.values()
+            layout.config = replace(self.config, src_column=src, dst_column=dst)
         if key == "pairs" or not table.matching(self.config.weight_column or "*"):
-            layout.config = replace(self.config, weight_column="")
+            layout.config = replace(layout.config, weight_column="")
         return table, layout.edge_columns(table)
 
     def new_heads(self, nodes: Given | None, edges: Given | None, scratch: Path) -> NewHeads:

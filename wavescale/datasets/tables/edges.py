@@ -12,7 +12,7 @@ from wavescale.common.errors import UserError
 from wavescale.common.options import listing
 from wavescale.common.progress import log
 from wavescale.datasets.checks import checked_weights
-from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.config import LINK, ColumnsConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.sparse_rows import Rows
@@ -81,7 +81,8 @@ class EdgeTable(Links):
             category = [types | {"kind": "category"}] if types else []
             found = survey.check(table, [*features, *category], executor)
         used = read + [column["name"] for column in features]
-        spelt = {*map(table.find, used)}
+        splitting = [*split_columns(table), config.time_column or ""] * (config.task == LINK)
+        spelt = {*map(table.find, used + splitting)}
         unused = [name for name in table.columns if name not in spelt]
         return {
             "content": [(part.fingerprint(used), part.constants) for part in table.parts],

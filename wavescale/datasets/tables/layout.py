@@ -123,6 +123,9 @@ class Layout:
             log.warning("%s Without it, all nodes are unlabelled.", error)
         return []
 
+    def has_usual_ends(self, table: Table) -> bool:
+        return any(all(map(table.find, pair)) for pair in END_NAMES)
+
     def edge_columns(self, table: Table) -> list[str]:
         """The columns of an edge's start and end, and of its weight if it has one."""
         config = self.config

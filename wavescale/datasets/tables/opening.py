@@ -20,6 +20,7 @@ from wavescale.datasets.tables.leaks import remedies
 from wavescale.datasets.tables.nodes import LabelColumns, NodeTable
 from wavescale.datasets.tables.reading import Table
 from wavescale.datasets.tables.source import TableSource
+from wavescale.datasets.tables.two_types import two_types
 from wavescale.datasets.typed.edge_leaks import refuse_edge_copies
 from wavescale.datasets.typed.links import PLAIN, GraphParts, Links
 from wavescale.datasets.typed.matching import TYPED, choose_target, given_to_links, given_to_nodes
@@ -80,6 +81,14 @@ def table_parts(
     executor: Executor,
 ) -> GraphParts:
     """Neither labels nor the edges' other columns are read."""
+    if nodes is None and not isinstance(edges, Mapping):
+        layout = Layout(config, scratch, memory)
+        table = layout.open_edges(edges, None) if isinstance(edges, str) else None
+        if types := two_types(layout, table or Table.in_memory(edges, "the edge table", memory)):
+            (head, src), (tail, dst) = types.items()
+            log.info("The columns %s and %s are two node types, whose ids count apart.", src, dst)
+            config = replace(config, src_column=src, dst_column=dst)
+            edges = {(head, PLAIN[1], tail): edges}
     tables = _Tables(config, scratch, memory, edges, nodes)
     tables.require_patterns(None)
     sources = {
