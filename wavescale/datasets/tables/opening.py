@@ -85,6 +85,9 @@ def table_parts(
     """Neither labels nor the edges' other columns are read."""
     tables = _Tables(config, scratch, memory, edges, nodes)
     tables.require_patterns(None)
+    if config.label_column and not config.labels:  # A misspelt one would leave the labels in.
+        node_tables = [index.table for index in tables.nodes.values()]
+        _require_somewhere("data.label_column", config.label_column, node_tables, several=True)
     sources = {
         kind: NodeTable(
             tables.scoped(kind, None), tables.index(kind, None), LabelColumns([]), None, executor
