@@ -91,7 +91,7 @@ class GroupPlan:
 
     def __post_init__(self) -> None:
         store, executor = self.store, self.executor
-        self._capacity = capacity = Capacity.measure(executor, self.memory)
+        self.capacity = capacity = Capacity.measure(executor, self.memory)
         column = store.dtype.itemsize * store.num_rows
         blocks = [
             block["file"]["bytes"] + block["entries"] * self.directions
@@ -116,17 +116,27 @@ class GroupPlan:
 
     @contextmanager
     def attempt(self, key: Any) -> Iterator[Attempt]:
-        capacity = self._capacity
+        capacity = self.capacity
         with open_attempt(self.store.folder, self._spills, key) as attempt:
             attempt.spill.limit(capacity.in_process * (capacity.host - self._columns.host_bytes))
             yield attempt
 
     def compute(self, attempt: Attempt, name: str, compute: Compute) -> Group:
         """Write the group's shards."""
+        responses = self.propagation(attempt, name)
+        self.propagate(responses, compute)
+        return write_shards(responses, self.executor, self.capacity)
+
+    def propagation(self, attempt: Attempt, name: str, width: int | None = None) -> Propagation:
+        """Channels in this plan's blocks, by default of its `width`."""
         where = self._columns, self.executor.device, self.directions
-        responses = Propagation(attempt, self.store, name, self.channels, self.width, *where)
-        responses.run(self.executor, partial(_compute_block, compute, responses))
-        return write_shards(responses, self.executor, self._capacity)
+        return Propagation(attempt, self.store, name, self.channels, width or self.width, *where)
+
+    def propagate(
+        self, responses: Propagation, compute: Compute, stage: str = "propagation"
+    ) -> None:
+        """Compute the blocks that are pending, into the spill."""
+        responses.run(self.executor, partial(_compute_block, compute, responses), stage)
 
 
 def _compute_block(compute: Compute, responses: Propagation, block: ColumnBlock) -> None:

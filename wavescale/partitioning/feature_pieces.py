@@ -127,6 +127,9 @@ class FeaturePieces:
         moments = total.saved() if self.normalize == "standard" else None
         self.attempt.record(f"{self.scope}features", {"tile": self.tile, "moments": moments})
 
+    def discard(self) -> None:
+        self.attempt.spill.drop(self._name(self.tile, span) for span in self.spans)
+
     def encoding(self) -> dict[str, Any]:
         """Everything that turns the source's columns into `x`."""
         if self.like:
