@@ -1,6 +1,7 @@
 from .common.errors import ClusterError as ClusterError
 from .common.errors import UserError as UserError
 from .distributed import ray_dataset as ray_dataset
+from .jobs.api import embed as embed
 from .jobs.api import inspect as inspect
 from .jobs.api import leaderboard as leaderboard
 from .jobs.api import load as load

@@ -46,6 +46,7 @@ def _function(name: str) -> Callable[..., dict[str, Any]]:
 precompute = _function("precompute")
 train = _function("train")
 predict = _function("predict")
+embed = _function("embed")
 leaderboard = _function("leaderboard")
 tune = _function("tune")
 submit = _function("submit")

@@ -85,7 +85,7 @@ def _skip_teardown(results: list[dict[str, Any]]) -> None:
 
 def _load(command: Command) -> None:
     """Import a command. The collector would spend a second rescanning torch's lasting objects."""
-    if command.name == "precompute":
+    if command.name in ("precompute", "embed"):
         # Between torch's short parallel steps, spinning threads take cores from the kernels.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     command.load()

@@ -47,6 +47,12 @@ COMMANDS = {
             "Write a run's predictions under the nodes' own ids.",
         ),
         Command(
+            "embed",
+            schemas.EmbedConfig,
+            "data=SOURCE out=FILE",
+            "Write a vector for each node, from the graph and its features, without labels.",
+        ),
+        Command(
             "leaderboard",
             schemas.LeaderboardConfig,
             "data=SOURCE run=DIR",

@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wavescale.common.errors import UserError
-from wavescale.common.options import option, require, require_choice
-from wavescale.datasets.config import DataConfig, TablesConfig
+from wavescale.common.options import option, parse_size, require, require_choice
+from wavescale.datasets.config import LINK, DataConfig, TablesConfig
 from wavescale.distributed.config import ClusterConfig, require_lasting
 from wavescale.models.config import MODELS, ModelConfig
-from wavescale.partitioning.config import StoreConfig
+from wavescale.partitioning.config import PartitionConfig, StoreConfig
 from wavescale.training.config import TrainConfig
 from wavescale.training.recipes.config import RecipeConfig
 
 DEFAULT_MODEL = "gsan_plus"
+MOST_DIMENSIONS = 4096
 FROM_STORE = "store"
 """The name of `data` where `store=` stands in for a source, and only `data.split` applies."""
 _OWN_MODEL_HELP = "For a run of your own model: its package.module:Class, which is then imported."
@@ -151,6 +152,39 @@ class PredictConfig(RunConfig):
     def _has_only_columns(self) -> bool:
         data = self.data
         return isinstance(data, TablesConfig) and not (data.path or data.edges or data.nodes)
+
+
+@dataclass
+class EmbedConfig(ClusterConfig):
+    data: DataConfig | None = option(None, "The graph. Its labels and splits are not read.")
+    out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
+    dimensions: int = option(128, "The length of each node's vector.")
+    seed: int = option(0, "Seeds the random columns that the vectors start from.")
+    partition: PartitionConfig = option(PartitionConfig(), "How nodes are ordered for the hops.")
+    memory: str | None = option(
+        None, "Resident memory on each host, such as 4GB; by default most of what is free."
+    )
+    scratch: str | None = option(None, "Folder for temporary files; by default in the cache.")
+    overwrite: bool = option(False, "Replace a file at out= that has other contents.")
+    graph: Any = field(default=None, init=False, repr=False, metadata={"omegaconf_ignore": True})
+    """From Python: the PyG object or the Arrow tables that `data=` was."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.data is None or self.data.name == FROM_STORE:
+            raise UserError("data is missing: add data=cora or another source.")
+        if self.data.task == LINK:
+            raise UserError(
+                "embed holds no edges out: leave out data.task=link, and remove the edges that "
+                "you will test on from its input."
+            )
+        require_given(self, "out", "embeddings.parquet")
+        require_lasting("out", self.out)
+        within = 2 <= self.dimensions <= MOST_DIMENSIONS
+        require("dimensions", self.dimensions, within, f"from 2 to {MOST_DIMENSIONS:,}")
+        require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
+        if self.memory is not None:
+            parse_size("memory", self.memory)
 
 
 @dataclass
