@@ -43,4 +43,4 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
     if len(kinds) == 1:
         return kinds.pop()
     fit = all(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds
-    return pa.int64() if fit else pa.string()
+    return pa.int64() if fit else pa.large_string()
