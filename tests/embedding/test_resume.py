@@ -59,6 +59,16 @@ def test_continues_from_any_moment(tmp_path, hops):
     assert len(repeated) > 20 and max(repeated) <= 8
 
 
+def test_a_second_interruption_keeps_what_the_first_left(tmp_path, hops, monkeypatch):
+    graph = communities(40)
+    assert stops_at(22, tmp_path, graph) and (first := len(hops)) >= 8
+    monkeypatch.setattr(propagation, "SECONDS_AT_RISK", 1e9)
+    assert stops_at(8, tmp_path, graph)
+    hops.clear()
+    embed(tmp_path, graph)
+    assert len(hops) <= HOPS - first
+
+
 @pytest.mark.parametrize("change", ["seed", "edges", "features"])
 def test_other_work_is_not_continued(tmp_path, hops, change):
     edges, nodes = communities(40, features=2)

@@ -19,6 +19,7 @@ from tests.embedding.graphs import (
 )
 from tests.typed.shop import ids_of, shop
 from wavescale.common import memory, resources
+from wavescale.embedding import pipeline
 from wavescale.embedding.noise import noise
 from wavescale.jobs.commands import embed as command
 from wavescale.partitioning import build_store, plan
@@ -28,6 +29,7 @@ from wavescale.partitioning.propagation import Propagation
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(plan, "VALUES_PER_PIECE", (256, 256))
+    monkeypatch.setattr(pipeline, "_VALUES_AT_ONCE", 100)
 
 
 def similarities(table):

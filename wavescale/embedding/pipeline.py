@@ -18,6 +18,7 @@ from torch import Tensor
 
 from wavescale.common.errors import NoRoomError
 from wavescale.common.gpu_memory import upload_into
+from wavescale.common.spans import slices
 from wavescale.datasets import Source
 from wavescale.datasets.compression.algebra import one_blas_thread
 from wavescale.embedding.algebra import Whitening, joint_projection, products, unit_rows
@@ -41,6 +42,7 @@ OWN_SHARE = 0.15
 """Of a node's own features, added to their smoothed values."""
 VERSION = 1
 """Raise it with any change to the vectors, so that no earlier release's work is continued."""
+_VALUES_AT_ONCE = 1 << 20
 
 
 @contextmanager
@@ -56,7 +58,7 @@ def node_vectors(
     """Unit rows for a float32 store's nodes. An interrupted call is continued by the next."""
     nodes, width, held = store.num_nodes, features.shape.features, features.working_bytes()
     spills = spill_folder(store.folder, scratch, executor)
-    if shortage := disk_shortage(store.folder, 0, spills, 8 * nodes * (dimensions + width)):
+    if shortage := disk_shortage(store.folder, 0, spills, 4 * nodes * (3 * dimensions + 2 * width)):
         raise NoRoomError(f"{shortage} Free some, lower dimensions=, or set another scratch=.")
     costs = Smoothing.column_bytes(nodes), held * (executor.device == "cpu")
     plan = GroupPlan(store, [CHANNEL], dimensions, executor, memory, scratch, *costs)
@@ -67,9 +69,7 @@ def node_vectors(
     key = VERSION, store.fingerprint, features.graph_fingerprint(), dimensions, seed
     with plan.attempt(key) as attempt:
         clear_abandoned(attempt, spills)
-        # Continued work must not trade a round that is on disk for one that is only in memory.
-        spare = 0 if attempt.spill.names() else attempt.spill.hold - passes.bytes
-        attempt.spill.limit(max(spare, 0))
+        attempt.spill.limit(max(attempt.spill.hold - passes.bytes, 0))
         yield _Pipeline(attempt, plan, passes, features, seed).run()
 
 
@@ -82,10 +82,15 @@ class _Rows:
     """Of the columns before they were smoothed. It commutes with the hops, which saves a pass."""
     features: Propagation | None = None
 
-    def __call__(self, piece: range) -> np.ndarray:
-        rows = self.smoothed.read(CHANNEL, piece)
-        rows = unit_rows(self.whitening(rows) if self.whitening else rows.copy())
-        return np.hstack([rows, self.features.read(CHANNEL, piece)]) if self.features else rows
+    def __call__(self, piece: range) -> Iterator[np.ndarray]:
+        """In batches that the allocator can reuse, where a large piece would fault its pages in."""
+        width = self.smoothed.width + (self.features.width if self.features else 0)
+        for part in slices(len(piece), max(_VALUES_AT_ONCE // width, 1)):
+            rows = self.smoothed.read(CHANNEL, piece[part])
+            rows = unit_rows(self.whitening(rows) if self.whitening else rows.copy())
+            if self.features:
+                rows = np.hstack([rows, self.features.read(CHANNEL, piece[part])])
+            yield rows
 
 
 @dataclass
@@ -95,23 +100,26 @@ class _Pipeline:
     passes: RowPasses
     features: Source
     seed: int
-    _started: float = field(default_factory=time.monotonic)
+    _secured: int = 0
+    """The last round that is on disk, where it outlives a kill."""
+    _secured_at: float = field(default_factory=time.monotonic)
 
     def run(self) -> BySource:
         attempt, store, passes = self.attempt, self.plan.store, self.passes
+        self._secured = self._finished_rounds()
         features = self._smoothed_features()  # First, so that a fault in them is found early.
-        for index in range(self._finished_rounds(), ROUNDS):
-            rows = _Rows(*self._smoothed(index))
-            work = partial(_keep_round, rows, self._round(index + 1))
-            attempt.spill.put(f"totals-{index + 1}", passes.run(attempt, "whitening", work))
+        self._checkpoint(self._secured)
+        for done in range(self._secured, ROUNDS):
+            rows = _Rows(*self._smoothed(done))
+            work = partial(_keep_round, rows, self._round(done + 1))
+            attempt.spill.put(f"totals-{done + 1}", passes.run(attempt, "whitening", work))
             rows.smoothed.discard()
-            attempt.spill.drop(self._round(index).arrays())
+            self._checkpoint(done + 1)
         rows, projection = _Rows(*self._smoothed(ROUNDS), features), None
         if features:
             totals = passes.run(attempt, "joining", partial(_products_of, rows))
             with one_blas_thread():
                 projection = joint_projection(totals, self.plan.width, self.seed)
-        attempt.spill.drop(self._round(ROUNDS).arrays())
         vectors = BySource(attempt.spill, "vectors", passes.pieces, self.plan.width, store.order)
         passes.run(attempt, "sorting", partial(_keep_vectors, rows, projection, vectors))
         return vectors
@@ -123,26 +131,37 @@ class _Pipeline:
     def _finished_rounds(self) -> int:
         present = self.attempt.spill.names()
         for count in range(ROUNDS, 0, -1):
-            needed = self._round(count).arrays() if self._responses(count).pending() else []
-            if present.issuperset([f"totals-{count}", *needed]):
+            if present.issuperset([f"totals-{count}", *self._round(count).arrays()]):
                 return count
         return 0
 
-    def _responses(self, rounds: int) -> Propagation:
-        return self.plan.propagation(self.attempt, f"round-{rounds}")
+    def _checkpoint(self, rounds: int) -> None:
+        """Move what is in memory to disk if much time is at risk, and drop the round before."""
+        spill = self.attempt.spill
+        if spill.held and time.monotonic() - self._secured_at < propagation.SECONDS_AT_RISK:
+            return
+        spill.persist(spill.names())
+        if rounds > self._secured:
+            spill.drop(self._round(self._secured).arrays())
+        self._secured, self._secured_at = rounds, time.monotonic()
 
     def _smoothed(self, rounds: int) -> tuple[Propagation, Whitening | None]:
         """The columns after that many rounds, smoothed, and the whitening that they still need."""
-        responses, stage = self._responses(rounds), f"smoothing {rounds + 1} of {ROUNDS + 1}"
-        if not rounds:
-            fill = partial(_fill_noise, self.plan.store.order, self.passes.pieces, self.seed)
-            return self._propagate(responses, Smoothing(fill), stage), None
-        size = self.plan.width + 1
-        totals = self.attempt.spill.get(f"totals-{rounds}", np.float64, 0, size**2)
-        with one_blas_thread():
-            whitening = Whitening.of(totals.reshape(size, size))
-        smoothing = Smoothing(self._round(rounds).fill, LAST_SMOOTHINGS if rounds == ROUNDS else 1)
-        return self._propagate(responses, smoothing, stage), whitening
+        attempt, size = self.attempt, self.plan.width + 1
+        responses, whitening = self.plan.propagation(attempt, f"round-{rounds}"), None
+        if rounds:
+            totals = attempt.spill.get(f"totals-{rounds}", np.float64, 0, size**2)
+            with one_blas_thread():
+                whitening = Whitening.of(totals.reshape(size, size))
+            times = LAST_SMOOTHINGS if rounds == ROUNDS else 1
+            smoothing = Smoothing(self._round(rounds).fill, times)
+        else:
+            order, pieces = self.plan.store.order, self.passes.pieces
+            smoothing = Smoothing(partial(_fill_noise, order, pieces, self.seed))
+        self.plan.propagate(responses, smoothing, f"smoothing {rounds + 1} of {ROUNDS + 1}")
+        if rounds != self._secured:
+            attempt.spill.drop(self._round(rounds).arrays())
+        return responses, whitening
 
     def _smoothed_features(self) -> Propagation | None:
         if not (width := self.features.shape.features):
@@ -154,14 +173,8 @@ class _Pipeline:
             with self.attempt.stage("reading"):
                 pieces.load()
         smoothing = Smoothing(partial(pieces.fill, self.plan.store), own=OWN_SHARE)
-        self._propagate(responses, smoothing, "smoothing the features")
+        self.plan.propagate(responses, smoothing, "smoothing the features")
         pieces.discard()
-        return responses
-
-    def _propagate(self, responses: Propagation, smoothing: Smoothing, stage: str) -> Propagation:
-        self.plan.propagate(responses, smoothing, stage)
-        if time.monotonic() - self._started > propagation.SECONDS_AT_RISK:
-            self.attempt.spill.limit(0)  # From now on, all that is finished outlives a kill.
         return responses
 
 
@@ -174,14 +187,22 @@ def _fill_noise(
 
 
 def _keep_round(rows: _Rows, kept: ByColumns, piece: range) -> np.ndarray:
-    kept.put(piece, values := rows(piece))
-    return products(values)
+    totals = np.zeros((kept.width + 1,) * 2)
+
+    def summed(batch: np.ndarray) -> np.ndarray:
+        totals[:] += products(batch)
+        return batch
+
+    kept.put(piece, map(summed, rows(piece)))
+    return totals
 
 
-def _products_of(rows: _Rows, piece: range) -> np.ndarray:
-    return products(rows(piece))
+def _products_of(rows: _Rows, piece: range) -> np.ndarray | int:
+    return sum(map(products, rows(piece)))
 
 
 def _keep_vectors(rows: _Rows, projection: np.ndarray | None, kept: BySource, piece: range) -> int:
-    kept.put(piece, rows(piece) if projection is None else unit_rows(rows(piece) @ projection))
+    kept.put(
+        piece, (own if projection is None else unit_rows(own @ projection) for own in rows(piece))
+    )
     return len(piece)

@@ -1,6 +1,6 @@
 """Passes over all nodes' rows on the workers, and the pieces that they leave in the spill."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,8 +20,8 @@ from wavescale.partitioning.spill import Spill
 from wavescale.store.order import NodeOrder
 
 _MOST_TASKS, _FEWEST_PIECES_A_TASK = 64, 8
-_COPIES_OF_A_PIECE, _COPIES_OF_A_SUM = 5, 8
-_ROWS_IN_CACHE = 1 << 10
+_COPIES_OF_A_PIECE, _COPIES_OF_A_SUM = 4, 8
+_ROWS_IN_CACHE = 1 << 8
 
 type Work = Callable[[range], np.ndarray | int]
 """Picklable. From a piece of the store's nodes to its term of a sum."""
@@ -74,10 +74,11 @@ class _Spilled:
 class ByColumns(_Spilled):
     """Each piece is transposed, so that any block of columns is one read."""
 
-    def put(self, piece: range, rows: np.ndarray) -> None:
-        columns = np.empty(rows.shape[::-1], np.float32)
-        for part in slices(len(rows), _ROWS_IN_CACHE):
-            columns[:, part] = rows[part].T
+    def put(self, piece: range, batches: Iterable[np.ndarray]) -> None:
+        columns, start = np.empty((self.width, len(piece)), np.float32), 0
+        for rows in batches:
+            for part in slices(len(rows), _ROWS_IN_CACHE):
+                columns[:, start : (start := start + len(rows[part]))] = rows[part].T
         self.spill.put(self.array(piece), columns)
 
     def fill(self, columns: range, x: Tensor) -> None:
@@ -93,9 +94,12 @@ class BySource(_Spilled):
 
     order: NodeOrder
 
-    def put(self, piece: range, rows: np.ndarray) -> None:
-        ascending = np.argsort(self.order.sources()[piece.start : piece.stop], kind="stable")
-        self.spill.put(self.array(piece), rows[ascending])
+    def put(self, piece: range, batches: Iterable[np.ndarray]) -> None:
+        ranks = self.order.sources()[piece.start : piece.stop].argsort().argsort()
+        ascending, start = np.empty((len(piece), self.width), np.float32), 0
+        for rows in batches:
+            ascending[ranks[start : (start := start + len(rows))]] = rows
+        self.spill.put(self.array(piece), ascending)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         """All rows in the source's order, in batches as long as the pieces."""
