@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+from numpy.linalg import matrix_power
 from pyarrow import parquet
+from scipy.linalg import sqrtm
 
 import wavescale
 from wavescale.embedding.noise import noise
@@ -49,7 +51,7 @@ def balanced(features):
     return (features - features.mean(0)) / np.sqrt(features.var(0).sum())
 
 
-def dense_similarities(matrix, features, dimensions, seed=0):
+def dense_similarities(matrix, features, dimensions, seed=0, detail=0.4):
     """The dot products of all pairs of vectors, which no choice of basis changes."""
     linked, identity = matrix.any(1), np.eye(len(matrix))
     walk = np.where(linked[:, None], matrix / matrix.sum(1, keepdims=True).clip(1e-300), identity)
@@ -61,8 +63,10 @@ def dense_similarities(matrix, features, dimensions, seed=0):
         x = unit(low_pass @ x)
         x[linked] -= x[linked].mean(0)
         covariance = x.T @ x / linked.sum() + 1e-3 / dimensions * np.eye(dimensions)
-        x = x @ np.linalg.cholesky(np.linalg.inv(covariance))
-    x = unit(low_pass @ low_pass @ x)
+        x = x @ np.linalg.inv(sqrtm(covariance))
+    other = noise(seed + 2**31, np.arange(len(matrix)), range(dimensions)) * linked[:, None]
+    walks = (matrix_power(walk, 3) + matrix_power(walk, 4)) @ other
+    x = unit(unit(low_pass @ low_pass @ x) + detail * unit(walks))
     if features is not None:
         smoothed = low_pass @ features + 0.15 * features
         both = np.hstack([0.5 * x / np.linalg.norm(x), smoothed / np.linalg.norm(smoothed)])

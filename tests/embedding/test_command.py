@@ -75,6 +75,7 @@ def test_command_line_writes_csv_and_keeps_other_contents(tmp_path, capsys):
     ("word", "remedy"),
     [
         ("dimensions=0", "from 2 to"),
+        ("detail=nan", "from 0 to"),
         ("seed=-1", "from 0 to"),
         ("out=vectors.npy", r"\.parquet"),
         ("memory=10MB", "Use memory="),

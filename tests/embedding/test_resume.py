@@ -10,7 +10,7 @@ from wavescale.embedding import smoothing
 from wavescale.partitioning import propagation
 from wavescale.partitioning.spill import Spill
 
-HOPS = 4 + 6 * 4 + 8
+HOPS = 4 + 6 * 4 + 8 + 4
 
 
 class Killed(BaseException):

@@ -37,14 +37,17 @@ def similarities(table):
 
 
 @pytest.mark.parametrize(
-    ("features", "weighted", "parts"), [(0, False, 1), (0, True, 4), (5, True, 4)]
+    ("features", "weighted", "parts", "detail"),
+    [(0, False, 1, 0), (0, True, 4, 1), (5, True, 4, 0.4)],
 )
-def test_equals_dense_algebra(tmp_path, small_pieces, features, weighted, parts):
+def test_equals_dense_algebra(tmp_path, small_pieces, features, weighted, parts, detail):
     edges, nodes = communities(features=features, weighted=weighted)
-    table = embed(tmp_path, (edges, nodes), f"partition.parts={parts}", seed=3)
+    table = embed(tmp_path, (edges, nodes), f"partition.parts={parts}", seed=3, detail=detail)
     matrix = adjacency(len(nodes), *(column.to_numpy() for column in edges.columns))
     x = balanced(np.array(nodes["x"].to_pylist())) if features else None
-    np.testing.assert_allclose(similarities(table), dense_similarities(matrix, x, 8, 3), atol=2e-3)
+    np.testing.assert_allclose(
+        similarities(table), dense_similarities(matrix, x, 8, 3, detail), atol=2e-3
+    )
     assert table["id"].to_pylist() == list(range(len(nodes)))
     assert table.schema.names == ["id", "embedding"]
     assert table["embedding"].type == pa.list_(pa.float32(), 8)

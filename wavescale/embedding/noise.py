@@ -10,7 +10,8 @@ _VALUES_IN_CACHE = 1 << 15
 def noise(seed: int, rows: np.ndarray, columns: range) -> np.ndarray:
     """float32 [len(rows), len(columns)], uniform in ±1: a hash of the seed, row and column."""
     result = np.empty((len(rows), len(columns)), np.float32)
-    keys = _mixed(np.arange(columns.start, columns.stop, dtype=np.uint64) + ((seed + 1) << 32))
+    # Complemented, so that no column has the key of a row.
+    keys = _mixed(~(np.arange(columns.start, columns.stop, dtype=np.uint64) + (seed << 24)))
     for part in slices(len(rows), max(_VALUES_IN_CACHE // len(columns), 1)):
         hashes = _mixed(_mixed(rows[part].astype(np.uint64))[:, None] + keys)
         result[part] = hashes.view(np.int64) >> 40

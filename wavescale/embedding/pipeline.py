@@ -3,11 +3,12 @@
 1. Random columns are smoothed, scaled to unit rows and whitened, `ROUNDS` times. This is subspace
    iteration towards the smoothest signals, in which no small cluster can claim a dimension.
 2. They are smoothed once more, which gives the smoother directions more weight.
-3. The features, if there are any, are smoothed too, and both are projected together.
+3. Other random columns, after short walks, add what tells nearby nodes apart.
+4. The features, if there are any, are smoothed too, and both are projected together.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +25,7 @@ from wavescale.datasets.compression.algebra import one_blas_thread
 from wavescale.embedding.algebra import Whitening, joint_projection, products, unit_rows
 from wavescale.embedding.noise import noise
 from wavescale.embedding.row_passes import ByColumns, BySource, RowPasses
-from wavescale.embedding.smoothing import CHANNEL, Smoothing
+from wavescale.embedding.smoothing import CHANNEL, LOW_PASS, SHORT_WALKS, Smoothing
 from wavescale.executor import Executor
 from wavescale.partitioning import propagation
 from wavescale.partitioning.added_channels import GroupPlan
@@ -43,6 +44,7 @@ OWN_SHARE = 0.15
 VERSION = 1
 """Raise it with any change to the vectors, so that no earlier release's work is continued."""
 _VALUES_AT_ONCE = 1 << 20
+_BEYOND_SEEDS = 1 << 31
 
 
 @contextmanager
@@ -50,6 +52,7 @@ def node_vectors(
     store: Store,
     features: Source,
     dimensions: int,
+    detail: float,
     seed: int,
     executor: Executor,
     memory: str | None = None,
@@ -58,7 +61,7 @@ def node_vectors(
     """Unit rows for a float32 store's nodes. An interrupted call is continued by the next."""
     nodes, width, held = store.num_nodes, features.shape.features, features.working_bytes()
     spills = spill_folder(store.folder, scratch, executor)
-    if shortage := disk_shortage(store.folder, 0, spills, 4 * nodes * (3 * dimensions + 2 * width)):
+    if shortage := disk_shortage(store.folder, 0, spills, 4 * nodes * (4 * dimensions + 2 * width)):
         raise NoRoomError(f"{shortage} Free some, lower dimensions=, or set another scratch=.")
     costs = Smoothing.column_bytes(nodes), held * (executor.device == "cpu")
     plan = GroupPlan(store, [CHANNEL], dimensions, executor, memory, scratch, *costs)
@@ -66,11 +69,11 @@ def node_vectors(
     least = held + (passes.least_bytes + 8 * nodes) * executor.workers_per_host
     remedies = "lower dimensions=", *["lower data.components"] * bool(width)
     plan.capacity.require(least, f"Embedding {store.name}", *remedies)
-    key = VERSION, store.fingerprint, features.graph_fingerprint(), dimensions, seed
+    key = VERSION, store.fingerprint, features.graph_fingerprint(), dimensions, detail, seed
     with plan.attempt(key) as attempt:
         clear_abandoned(attempt, spills)
         attempt.spill.limit(max(attempt.spill.hold - passes.bytes, 0))
-        yield _Pipeline(attempt, plan, passes, features, seed).run()
+        yield _Pipeline(attempt, plan, passes, features, detail, seed).run()
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class _Rows:
     smoothed: Propagation
     whitening: Whitening | None
     """Of the columns before they were smoothed. It commutes with the hops, which saves a pass."""
+    walks: Propagation | None = None
+    detail: float = 0.0
+    """The length at which the rows of `walks` are added."""
     features: Propagation | None = None
 
     def __call__(self, piece: range) -> Iterator[np.ndarray]:
@@ -88,6 +94,9 @@ class _Rows:
         for part in slices(len(piece), max(_VALUES_AT_ONCE // width, 1)):
             rows = self.smoothed.read(CHANNEL, piece[part])
             rows = unit_rows(self.whitening(rows) if self.whitening else rows.copy())
+            if self.walks:
+                rows += self.detail * unit_rows(self.walks.read(CHANNEL, piece[part]).copy())
+                unit_rows(rows)
             if self.features:
                 rows = np.hstack([rows, self.features.read(CHANNEL, piece[part])])
             yield rows
@@ -99,6 +108,7 @@ class _Pipeline:
     plan: GroupPlan
     passes: RowPasses
     features: Source
+    detail: float
     seed: int
     _secured: int = 0
     """The last round that is on disk, where it outlives a kill."""
@@ -115,7 +125,9 @@ class _Pipeline:
             attempt.spill.put(f"totals-{done + 1}", passes.run(attempt, "whitening", work))
             rows.smoothed.discard()
             self._checkpoint(done + 1)
-        rows, projection = _Rows(*self._smoothed(ROUNDS), features), None
+        smoothed = self._smoothed(ROUNDS)
+        self._checkpoint(self._secured)
+        rows, projection = _Rows(*smoothed, self._walks(), self.detail, features), None
         if features:
             totals = passes.run(attempt, "joining", partial(_products_of, rows))
             with one_blas_thread():
@@ -154,14 +166,24 @@ class _Pipeline:
             with one_blas_thread():
                 whitening = Whitening.of(totals.reshape(size, size))
             times = LAST_SMOOTHINGS if rounds == ROUNDS else 1
-            smoothing = Smoothing(self._round(rounds).fill, times)
+            smoothing = Smoothing(self._round(rounds).fill, LOW_PASS * times)
         else:
-            order, pieces = self.plan.store.order, self.passes.pieces
-            smoothing = Smoothing(partial(_fill_noise, order, pieces, self.seed))
+            smoothing = Smoothing(self._noise(self.seed))
         self.plan.propagate(responses, smoothing, f"smoothing {rounds + 1} of {ROUNDS + 1}")
         if rounds != self._secured:
             attempt.spill.drop(self._round(rounds).arrays())
         return responses, whitening
+
+    def _noise(self, seed: int) -> Callable[[range, Tensor], None]:
+        return partial(_fill_noise, self.plan.store.order, self.passes.pieces, seed)
+
+    def _walks(self) -> Propagation | None:
+        if not self.detail:
+            return None
+        responses = self.plan.propagation(self.attempt, "walks")
+        smoothing = Smoothing(self._noise(self.seed + _BEYOND_SEEDS), SHORT_WALKS)
+        self.plan.propagate(responses, smoothing, "short walks")
+        return responses
 
     def _smoothed_features(self) -> Propagation | None:
         if not (width := self.features.shape.features):

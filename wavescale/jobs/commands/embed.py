@@ -50,8 +50,10 @@ def run(config: EmbedConfig) -> dict[str, Any]:
             log.warning("Edges of every split are used: remove those that you will test on.")
         with _work_folder(config, out, executor) as work:
             store = _graph_store(edges, config, work / _STORE, executor)
-            settings = config.dimensions, config.seed, executor, memory, config.scratch
-            with node_vectors(store, features, *settings) as vectors:
+            method = config.dimensions, config.detail, config.seed
+            with node_vectors(
+                store, features, *method, executor, memory, config.scratch
+            ) as vectors:
                 rows = out.write(record_batches(parts.nodes, vectors))
     return {"out": str(out), "rows": rows, "dimensions": config.dimensions}
 

@@ -159,6 +159,9 @@ class EmbedConfig(ClusterConfig):
     data: DataConfig | None = option(None, "The graph. Its labels and splits are not read.")
     out: str | None = option(None, "The file to write: .parquet, .csv or .tsv.")
     dimensions: int = option(128, "The length of each node's vector.")
+    detail: float = option(
+        0.4, "How much a node's near neighbours count: 0 suits classifying, and 1 ranking links."
+    )
     seed: int = option(0, "Seeds the random columns that the vectors start from.")
     partition: PartitionConfig = option(PartitionConfig(), "How nodes are ordered for the hops.")
     memory: str | None = option(
@@ -182,6 +185,7 @@ class EmbedConfig(ClusterConfig):
         require_lasting("out", self.out)
         within = 2 <= self.dimensions <= MOST_DIMENSIONS
         require("dimensions", self.dimensions, within, f"from 2 to {MOST_DIMENSIONS:,}")
+        require("detail", self.detail, 0 <= self.detail <= 10, "from 0 to 10")
         require("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2,147,483,647")
         if self.memory is not None:
             parse_size("memory", self.memory)
