@@ -8,8 +8,11 @@ from pyarrow import csv, parquet
 from torch_geometric.data import Data, HeteroData
 
 import wavescale
+from tests.datasets.graphs import write_named
 from tests.embedding.graphs import communities, embed, vectors
 from tests.typed.shop import save, shop, with_column
+from wavescale.common.folders import Folder
+from wavescale.executor import InProcess
 from wavescale.jobs.cli import main
 
 
@@ -103,3 +106,18 @@ def test_the_file_is_a_node_table_for_train(tmp_path):
     parquet.write_table(nodes, labels := tmp_path / "labels.parquet")
     words = "data=tables", f"data.path={tmp_path}", f"data.labels={labels}", "recipe.select=false"
     assert wavescale.train(*words, "train.epochs=20", run=tmp_path / "run")["test"] > 0.85
+
+
+def test_other_hosts_share_a_folder_beside_the_file(tmp_path, monkeypatch, object_store):
+    expected = embed(tmp_path, graph := communities(40, features=2))
+    monkeypatch.setattr(InProcess, "local", False)
+    wavescale.embed(data=graph, out=object_store.format("embedded/v.parquet"), dimensions=8)
+    folder = Folder(object_store.format("embedded"))
+    assert parquet.read_table(pa.BufferReader(folder.read_bytes("v.parquet"))).equals(expected)
+    assert [*folder.sizes()] == ["v.parquet"]
+
+
+def test_typed_ogb_folder(tmp_path):
+    write_named("ogbn-mag", tmp_path)
+    table = embed(tmp_path, "ogbn-mag", f"data.root={tmp_path}")
+    assert len(table["type"].unique()) == 4 and np.isfinite(vectors(table)).all()
