@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,26 @@ def read_edges(fragments: Sequence[Fragment[Edges]], spans: Sequence[range]) -> 
     batches = _batches(fragments, spans, lambda edges: [a for a in edges if a is not None])
     for src, dst, *weight in _recut(batches, spans):
         yield Edges(src, dst, weight[0] if weight else None)
+
+
+def chained(
+    tables: Iterable[tuple[Sequence[Fragment[Edges]], Callable[[Edges], Edges]]], weighted: bool
+) -> list[Fragment[Edges]]:
+    """The edges of several tables in a row, each renumbered by its picklable function."""
+    fragments, start = [], 0
+    for table, renumber in tables:
+        for fragment in table:
+            span = range(start, start := start + len(fragment.span))
+            fragments.append(Fragment(span, partial(_renumbered, fragment, renumber, weighted)))
+    return fragments
+
+
+def _renumbered(
+    fragment: Fragment[Edges], renumber: Callable[[Edges], Edges], weighted: bool
+) -> Iterator[Edges]:
+    for src, dst, weight in map(renumber, fragment.read()):
+        lacking = weighted and weight is None
+        yield Edges(src, dst, np.ones(len(src), np.float32) if lacking else weight)
 
 
 def edge_copies(edges: Edges, span: range) -> Iterator[Edges]:

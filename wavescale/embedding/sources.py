@@ -1,21 +1,21 @@
 """A graph of any types and relations as two plain sources: its edges, and its features."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from wavescale.datasets import Edges, Fragment, GraphShape, Source
+from wavescale.datasets.compression.policy import COMPONENTS
 from wavescale.datasets.compression.source import projected
 from wavescale.datasets.delegating import Delegating
 from wavescale.datasets.fingerprints import File, digest
+from wavescale.datasets.fragments import chained
 from wavescale.datasets.moments import Moments, standardise
 from wavescale.datasets.stacked import Stacked
 from wavescale.datasets.typed.links import GraphParts
 
-COMPONENTS = 128
-"""Columns that a type's features are compressed to, unless there are more dimensions."""
 _TYPES_AT_FULL_WIDTH = 4
 """More types with features share as many columns, since every node has all of them."""
 
@@ -29,7 +29,7 @@ class AllEdges(Stacked):
         first = dict(zip(parts.nodes, self.first_nodes, strict=False))
         weighted = any(each.weighted for each in parts.links)
         self._renumberings = [
-            _Renumbering(each.span, first[each.head], first[each.tail] - each.tail_start, weighted)
+            partial(_renumbered, each.span, first[each.head], first[each.tail] - each.tail_start)
             for each in parts.links
         ]
         edges = sum(each.count for each in parts.links)
@@ -45,13 +45,8 @@ class AllEdges(Stacked):
         return digest(self.first_nodes, links, types)
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
-        fragments, start = [], 0
-        for links, renumbering in zip(self._links, self._renumberings, strict=True):
-            for own in links.fragments(size):
-                span = range(start + own.span.start, start + own.span.stop)
-                fragments.append(Fragment(span, partial(renumbering.read, own)))
-            start += links.count
-        return fragments
+        tables = (links.fragments(size) for links in self._links)
+        return chained(zip(tables, self._renumberings, strict=True), self.shape.weighted)
 
     def feature_fragments(self, size: int) -> list[Fragment[np.ndarray]]:
         return []
@@ -63,21 +58,9 @@ class AllEdges(Stacked):
         return super().working_bytes() + max(each.working_bytes() for each in self._links)
 
 
-@dataclass(frozen=True)
-class _Renumbering:
+def _renumbered(span: int, head_shift: int, tail_shift: int, edges: Edges) -> Edges:
     """From the nodes of `Links`, where relations lie side by side, to those of all types."""
-
-    span: int
-    head_shift: int
-    tail_shift: int
-    weighted: bool
-
-    def read(self, fragment: Fragment[Edges]) -> Iterator[Edges]:
-        for src, dst, weight in fragment.read():
-            if self.weighted and weight is None:
-                weight = np.ones(len(src), np.float32)
-            src, dst = src % self.span + self.head_shift, dst % self.span + self.tail_shift
-            yield Edges(src, dst, weight)
+    return Edges(edges.src % span + head_shift, edges.dst % span + tail_shift, edges.weight)
 
 
 class AllFeatures(Stacked):

@@ -1,6 +1,6 @@
 """Node types and tables of edges as one source."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -14,7 +14,7 @@ from wavescale.common.progress import log
 from wavescale.datasets.config import MAX_NODES, DataConfig
 from wavescale.datasets.delegating import Delegating
 from wavescale.datasets.fingerprints import File
-from wavescale.datasets.fragments import Edges, Fragment
+from wavescale.datasets.fragments import Edges, Fragment, chained
 from wavescale.datasets.source import GraphShape, Related, Source
 from wavescale.datasets.typed.census import EDGE_BYTES, Census
 from wavescale.datasets.typed.end_features import End, Role, WithEnds, identity_of, roles
@@ -77,8 +77,10 @@ class TypedSource(WithEnds):
         return replace(super().shape, edges=edges, weighted=weighted)
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
-        parts = [(each, partial(_overlaid, each.links.span)) for each in self._among_targets]
-        return _chained(parts, size, self.shape.weighted)
+        parts = [
+            (own.fragments(size), partial(_overlaid, own.links.span)) for own in self._among_targets
+        ]
+        return chained(parts, self.shape.weighted)
 
     def files(self) -> list[File]:
         return [*self.inner.files(), *(file for each in self._links for file in each.files)]
@@ -122,28 +124,8 @@ class _SideBySide(Delegating):
 
     def edge_fragments(self, size: int) -> list[Fragment[Edges]]:
         shifts = (partial(_shifted, start) for start in self._starts)
-        return _chained(zip(self._censuses, shifts, strict=False), size, self.shape.weighted)
-
-
-def _chained(
-    parts: Iterable[tuple[Census, Callable[[Edges], Edges]]], size: int, weighted: bool
-) -> list[Fragment[Edges]]:
-    """The edges of several tables in a row, each renumbered by its picklable function."""
-    fragments, start = [], 0
-    for census, renumber in parts:
-        for fragment in census.fragments(size):
-            span = range(start + fragment.span.start, start + fragment.span.stop)
-            fragments.append(Fragment(span, partial(_read, fragment, renumber, weighted)))
-        start += census.links.count
-    return fragments
-
-
-def _read(
-    fragment: Fragment[Edges], renumber: Callable[[Edges], Edges], weighted: bool
-) -> Iterator[Edges]:
-    for src, dst, weight in map(renumber, fragment.read()):
-        lacking = weighted and weight is None
-        yield Edges(src, dst, np.ones(len(src), np.float32) if lacking else weight)
+        tables = (census.fragments(size) for census in self._censuses)
+        return chained(zip(tables, shifts, strict=False), self.shape.weighted)
 
 
 def _overlaid(span: int, edges: Edges) -> Edges:
