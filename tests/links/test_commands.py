@@ -120,6 +120,29 @@ def test_a_new_user_gets_items_like_those_given(run, tmp_path):
     np.testing.assert_allclose(scored["score"], table["score"], atol=1e-4)
 
 
+def test_a_stored_user_gets_further_edges_on_top(run):
+    predictor, known = wavescale.load(run), listed(NAMED, "train", "valid")["u1"]
+    before = predictor.predict(["u1"], 30)
+    again = predictor.predict_new(edges=[("u1", min(known))], top_k=30)
+    np.testing.assert_allclose(again["score"], before["score"], atol=1e-4)
+    taken = before["candidate"][0].as_py()
+    after = by_id(predictor.predict_new(edges={"buys": {"src": ["u1"], "dst": [taken]}}))["u1"]
+    assert not {taken, *known} & {*after} and after[0].endswith("1")
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_files_named_train_and_test_are_the_split(tmp_path, header):
+    (folder := tmp_path / "user__buys__item").mkdir()
+    for part, rows in (("train", EDGES["split"] != "test"), ("test", EDGES["split"] == "test")):
+        table = pa.table({end: EDGES[end][rows] for end in ("src", "dst")})
+        csv.write_csv(table, folder / f"Shop_{part}.csv", csv.WriteOptions(include_header=header))
+    task = wavescale.train(*QUICK, "data=tables", f"data.edges={folder}", run=tmp_path / "run")[
+        "task"
+    ]
+    assert (task["relation"], task["split"]) == ([*BUYS], "given")
+    assert task["edges"]["test"] == (EDGES["split"] == "test").sum()
+
+
 def test_without_a_split_no_known_edge_is_listed(tmp_path):
     edges = purchases(split=False)
     assert train(shop(edges), tmp_path)["test"] > 0.9
@@ -138,6 +161,8 @@ def test_features_and_other_relations_find_items_without_edges(tmp_path):
     graphs = {"bare": bare, "described": described, "related": related}
     recall = {name: train(own, tmp_path / name)["test"] for name, own in graphs.items()}
     assert recall["bare"] < 0.4 and min(recall["described"], recall["related"]) > 0.8
+    with pytest.raises(wavescale.UserError, match="columns of the type item"):
+        wavescale.load(tmp_path / "described").predict_new({"id": [900], "kind": ["k1"]})
 
 
 def test_one_type_is_ranked_against_negatives_and_new_nodes_by_their_features(tmp_path):
@@ -263,6 +288,9 @@ def test_bad_requests_are_explained(run, tmp_path):
         (lambda: predictor.predict_new({"id": ["u1"]}), "already has that node"),
         (lambda: predictor.predict_new(edges={"src": ["ann"], "dst": ["hat"]}), "no such item"),
         (lambda: predictor.predict_new(), "no new nodes"),
+        (lambda: predictor.predict(["u1"], top_k=2.0), "a whole number"),
+        (lambda: predictor.predict(pairs=[("u1", "item 1", 3)]), "must be a pair"),
+        (lambda: predictor.predict_new(edges={("a", "b", "c"): {}}), "only its own relation"),
         (lambda: predict(run, tmp_path, "explain=3"), "explain= is for the labels"),
         (lambda: predict(run, tmp_path, "pairs=absent.csv"), "pairs=.*absent.csv is missing"),
         (lambda: wavescale.train(store=store, run=tmp_path / "x"), "add data.task=link"),

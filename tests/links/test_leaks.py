@@ -116,3 +116,28 @@ def test_relations_between_the_same_types_are_left_out(tmp_path):
     links, _ = shop(edges)
     links["user", "views", "item"] = links[BUYS].drop_columns("split")
     assert train((links, None), tmp_path)["test"] < 0.09
+
+
+def test_a_node_that_only_a_held_out_edge_names_gives_nothing_away(tmp_path):
+    src, dst = np.random.default_rng(0).integers(6000, size=(2, 3000))
+    scores = train((pa.table({"src": src, "dst": dst}), None), tmp_path)["scores"]["test"]
+    assert scores["mrr"] < 0.06 and scores["hits@10"] < 0.12
+
+
+@pytest.mark.parametrize("column", ["year", "split"])
+def test_other_relations_are_cut_by_their_times_and_splits(tmp_path, column):
+    """Each paper has the two authors of one edge."""
+    ends = np.random.default_rng(0).integers(300, size=(2, 1200))
+    held = {
+        "year": np.arange(1200),
+        "split": np.repeat(["train", "valid", "test"], [900, 100, 200]),
+    }
+    papers = {"src": ends.ravel(), "dst": np.tile(np.arange(1200), 2)}
+    links = {
+        ("author", "with", "author"): pa.table(
+            {"src": ends[0], "dst": ends[1], column: held[column]}
+        ),
+        ("author", "writes", "paper"): pa.table(papers | {column: np.tile(held[column], 2)}),
+    }
+    words = "data.relation=with", *["data.time_column=year"] * (column == "year")
+    assert train((links, None), tmp_path, *words)["test"] < 0.085

@@ -118,6 +118,9 @@ class DataConfig:
         require("data.components", self.components, (self.components or 0) >= 0, "0 or more")
         require("data.paths", self.paths, self.paths is None or self.paths >= 1, "at least 1")
         require_choice("data.duplicates", self.duplicates, ("max", "sum"))
+        for key in ("metric", "target", "labels") if self.task == LINK else ():
+            if getattr(self, key, None):
+                raise UserError(f"data.{key} is for the labels of nodes: leave it out for links.")
         for key, choices in (
             ("normalize", ("none", "row", "standard")),
             ("task", TASKS),
@@ -127,9 +130,6 @@ class DataConfig:
                 require_choice(f"data.{key}", value, choices)
         if self.relation and self.task != LINK:
             raise UserError("data.relation names edges to predict: add data.task=link.")
-        for key in ("metric", "target", "labels") if self.task == LINK else ():
-            if getattr(self, key, None):
-                raise UserError(f"data.{key} is for the labels of nodes: leave it out for links.")
 
 
 @dataclass

@@ -50,6 +50,11 @@ class Index:
         return self.store.num_nodes - self.first_tail
 
     @property
+    def described(self) -> list[bool]:
+        """For each end's type, whether it has features of its own."""
+        return [bool(end["projection"]) for end in self.store.manifest["links"]["ends"]]
+
+    @property
     def channels(self) -> list[str]:
         """In the order of `responses`."""
         sums = _SUMS[len(walks.TWO_HOPS) * bool(self.first_tail) :]
@@ -91,6 +96,16 @@ class Index:
         return Lookups(similar, overlaps, keys, scales, self.popular)
 
     @shared_property
+    def unknown(self) -> np.ndarray:
+        """By node, whether it is a tail with neither edges nor features.
+
+        It may be listed only because a held-out edge names it, so it must not be learned from.
+        """
+        unknown = self.degrees == 0
+        unknown[self.first_tail :] &= ~self.lookups.scales[:, 1:].any(1)
+        return unknown
+
+    @shared_property
     def _shortlists(self) -> list[list[np.ndarray]]:
         return [self._matrices([file], "centre", "tails") for file in self.files["shortlists"]]
 
@@ -123,7 +138,8 @@ class Index:
         graph, nodes = self.graph, nodes.astype(np.int32)
         offsets, entries = entries_of(graph.offsets, nodes)
         weights = graph.weights[entries] if len(graph.weights) else graph.weights
-        features = self._x(nodes)[:, 0] if self.layout.features else np.empty((len(nodes), 0), "f")
+        features = np.empty((len(nodes), self.layout.features), np.float32)
+        features = self._x(nodes)[:, 0] if features.size else features
         return Asked(nodes, Rows(offsets, graph.columns[entries], weights), features)
 
     def queries(self, asked: Asked, lookups: Lookups) -> np.ndarray:

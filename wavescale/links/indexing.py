@@ -78,7 +78,8 @@ def _write_keys(device: str, index: Index) -> dict[str, Any]:
     for block, channel in enumerate(KEY_CHANNELS * bool(layout.features), 1):
         centre = _mean(store, channel, tails)
         for rows in slices(index.tails, _ROWS_AT_ONCE):
-            values = store.true_values([channel], tails[rows])[:, 0].numpy() - centre
+            values = store.true_values([channel], tails[rows])[:, 0].numpy()
+            values -= centre * values.any(1, keepdims=True)
             normalise_rows(values, power=2)
             keys[rows, blocks[block] : blocks[block + 1]], scales[rows, block] = quantised(values)
     centre = _mean(store, "x", heads) if layout.features else np.empty(0, np.float32)

@@ -21,6 +21,7 @@ from wavescale.models.ranker import Ranker
 from wavescale.runs.model import TrainedModel
 
 HEADS_A_TASK, MOST_LISTED = 1 << 15, 5000
+UNKNOWN_SCORE = -100.0
 _PAIRS_AT_ONCE, _PIECES_A_THREAD = 1 << 15, 8
 
 
@@ -92,6 +93,7 @@ class Ranking:
                 with torch.inference_mode():
                     odds = self._module.log_odds(upload(torch.from_numpy(own), device))
                 scores[pairs] = odds.cpu().numpy()
+        scores[self.index.unknown[tails]] = UNKNOWN_SCORE
         scores[tails < 0] = -np.inf
         return scores
 

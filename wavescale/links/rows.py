@@ -67,7 +67,7 @@ class RowWriter:
         picks = (random.integers(counts) + np.arange(MISSED)) % counts + edges.starts[:-1, None]
         tails[:, missed] = edges.tails[picks]
         channels = self._responses(edges, tails, retrieved)
-        labels = edges.has(tails) / counts
+        labels = (edges.has(tails) & ~index.unknown[tails]) / counts
         labels[:, missed] *= np.maximum(counts / MISSED, 1)
         labels[:, missed.stop :] = 0
         return self._write(channels, tails, labels, TRAIN)
@@ -94,7 +94,8 @@ class RowWriter:
         self, channels: np.ndarray, tails: np.ndarray, labels: np.ndarray, part: int
     ) -> Shard:
         halves = torch.from_numpy(channels).half().numpy().reshape(-1, *tails.shape)
-        matrices = [*halves, np.where(tails < 0, ABSENT, 0).astype(np.float16)]
+        absent = (tails < 0) | self.index.unknown[tails]
+        matrices = [*halves, np.where(absent, ABSENT, 0).astype(np.float16)]
         batch = pa.record_batch([*map(from_matrix, matrices)], [*self.index.channels, OFFSET])
         folder = self.index.store.folder
         file = write_file(folder, "channels/pairs/shard", batch.schema, [batch])

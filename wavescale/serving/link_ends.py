@@ -99,25 +99,36 @@ class LinkReader:
         return table, layout.edge_columns(table)
 
     def new_heads(self, nodes: Given | None, edges: Given | None, scratch: Path) -> NewHeads:
-        """Without `nodes`, they are the unknown heads in `edges`, and have average features."""
+        """Without `nodes`, they are those in `edges`: within one type, only the unknown ones."""
         table, columns = (None, []) if edges is None else self.edge_table(edges, scratch, "edges")
-        features = np.array([self.index.files["centre"]], np.float32)
         if nodes is not None:
             ids, features = self._read_nodes(nodes, scratch)
-        elif table:
-            named = distinct_ids([(table, columns[: 1 if self.index.first_tail else 2])])
-            ids = IdLookup(named.filter(self.heads.lookup.find(named) < 0))
-            features = features.repeat(len(ids.values), 0)
-        if (nodes is None and not table) or not len(ids.values):
-            raise UserError("There are no new nodes: give each a row, or edges under a new id.")
-        count = len(ids.values)
+        else:
+            ends = columns[: 1 if self.index.first_tail else 2]
+            named = distinct_ids([(table, ends)] if table else [])
+            ids = IdLookup(named.filter(self.heads.lookup.find(named) < 0) if ends[1:] else named)
+            features = self._average_features(len(ids.values))
+        if not len(ids.values):
+            raise UserError(
+                "There are no new nodes: give each a row, or edges under a new id. For more edges "
+                "among stored nodes, give predict the whole graph with data=."
+            )
+        heads = self.heads.lookup.find(ids.values)
+        stored = self.index.stored(heads[known := np.flatnonzero(heads >= 0)])
+        features[known] = stored.features
         batches = table.batches(columns) if table else ()
-        blank = np.empty(0, np.int64), np.empty(0, np.float32)
-        parts = [blank, *map(partial(self._numbered, ids), batches)]
+        parts = [self._as_listed(known, stored.edges), *map(partial(self._numbered, ids), batches)]
         keys, weights = map(np.concatenate, zip(*parts, strict=True))
-        return NewHeads(
-            ids, Asked(np.full(count, -1, np.int32), self._rows(count, keys, weights), features)
-        )
+        return NewHeads(ids, Asked(heads, self._rows(len(heads), keys, weights), features))
+
+    def _average_features(self, count: int) -> np.ndarray:
+        return np.array([self.index.files["centre"]], np.float32).repeat(count, 0)
+
+    def _as_listed(self, places: np.ndarray, edges: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of stored edges, and their weights before they were damped."""
+        keys = pair_keys(places.repeat(np.diff(edges.offsets)), edges.columns)
+        weights = np.exp2(edges.weights) - 1 if len(edges.weights) else np.ones(len(keys))
+        return keys, weights * self._links["typical_weight"]
 
     def _read_nodes(self, given: Given, scratch: Path) -> tuple[IdLookup, np.ndarray]:
         layout, stored = self._layout(scratch, "add_", self.heads), self.heads.stored
@@ -126,6 +137,15 @@ class LinkReader:
         else:
             table = Table.in_memory(given, f"the new {stored['name']} table", self._memory)
         column, pieces = layout.id_column(table), []
+        of_heads, of_tails = (
+            {table.find(own["name"]) for own in end.stored["encoding"]["source"].get("columns", ())}
+            for end in (self.heads, self.tails)
+        )
+        if of_tails - {None} and not of_heads:
+            raise UserError(
+                f"{table.name} has the columns of the type {self.tails.stored['name']}. Those "
+                "become candidates only if predict is given the whole graph with data=."
+            )
         for batch in table.batches([column]):
             pieces.append(filled_ids(batch))
             if (known := self.heads.lookup.find(pieces[-1]) >= 0).any():
@@ -139,7 +159,7 @@ class LinkReader:
         )
         if ids.has_repeats:
             raise repeated_ids(table, column, ids)
-        features = np.array([self.index.files["centre"]], np.float32).repeat(len(ids.values), 0)
+        features = self._average_features(len(ids.values))
         if (file := stored["projection"]) and pieces:
             encoding, projection = (
                 stored["encoding"],

@@ -1,7 +1,9 @@
 """What `wavescale.load` returns for a link run."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from wavescale.links.questions import Questions
 from wavescale.links.ranking import HEADS_A_TASK, MOST_LISTED, Ranking
 from wavescale.models.ranking import LISTED, OFFSET
 from wavescale.runs.run import Run
-from wavescale.serving.given import given_edges, given_nodes, given_table, wanted_ids
+from wavescale.serving.given import given_nodes, given_table, wanted_ids
 from wavescale.serving.link_ends import LinkReader, NewHeads
 from wavescale.store import Store
 from wavescale.store.files import from_vector
@@ -45,13 +47,7 @@ class LinkPredictor:
         executor: Executor | None = None,
     ) -> None:
         """A command gives its `executor`, and makes one call."""
-        if "links" not in store.manifest or [*Index(store).channels, OFFSET] != [
-            *run.model.shape.kinds
-        ]:
-            raise UserError(
-                f"The graph differs in kind from that of {run.folder}. It must have links between "
-                "as many node types, and features only if that had some. Or train again."
-            )
+        _require_alike(run, store)
         self._run, self._executor, self._index = run, executor or InProcess(), Index(store)
         self._ranking = Ranking.on(self._executor, memory, self._index, run.model)
         self._memory = memory_budget(memory)
@@ -65,22 +61,31 @@ class LinkPredictor:
         if pairs is None:
             return pa.Table.from_batches(self.lists(ids, top_k))
         require("pairs", "a table", ids is None and top_k is None, "given without ids and top_k")
-        return pa.Table.from_batches(self.scores(given_table(pairs, "pairs"), Path()))
+        return pa.Table.from_batches(self.scores(_given_pairs(pairs, "pairs"), Path()))
 
     def predict_new(
         self, nodes: Any = None, edges: Any = None, top_k: int | None = None, pairs: Any = None
     ) -> pa.Table:
         """The same for nodes that the graph lacks, from their edges to stored ones.
 
-        `nodes` has their ids and raw features. Without it they are the unknown ids in `edges`.
+        `nodes` has their ids and raw features. Without it they are the unknown ids in `edges`;
+        between two types, stored ones there get those edges on top of their own.
         """
         name, relation = self.reader.heads.stored["name"], self._run.record["links"]
         if nodes is not None:
             nodes = _only(given_nodes(nodes, self.reader.config.id_column, name), name)
-        new = self.reader.new_heads(nodes, _only(given_edges(edges), tuple(relation)), Path())
+        if isinstance(edges, Mapping) and [*edges] in (
+            [relation[1]],
+            ["__".join(relation)],
+            [tuple(relation)],
+        ):
+            (edges,) = edges.values()
+        new = self.reader.new_heads(
+            nodes, None if edges is None else _given_pairs(edges, "edges"), Path()
+        )
         if pairs is None:
             return pa.Table.from_batches(self.new_lists(new, top_k))
-        return pa.Table.from_batches(self.scores(given_table(pairs, "pairs"), Path(), new))
+        return pa.Table.from_batches(self.scores(_given_pairs(pairs, "pairs"), Path(), new))
 
     def lists(self, ids: Any, top_k: int | None) -> Iterator[pa.RecordBatch]:
         heads, count = self.reader.heads, _list_length(top_k)
@@ -144,6 +149,18 @@ class LinkPredictor:
         return heads, tails
 
 
+def _require_alike(run: Run, store: Store) -> None:
+    trained = run.record["links"], run.record["described"], [*run.model.shape.kinds]
+    if links := store.manifest.get("links"):
+        index = Index(store)
+        if (links["relation"], index.described, [*index.channels, OFFSET]) == trained:
+            return
+    raise UserError(
+        f"The graph differs in kind from that of {run.folder}. It must have the relation "
+        f"{'__'.join(trained[0])}, and features for the same types. Or train again."
+    )
+
+
 def _top_of_stored(
     ranking: Ranking, count: int, nodes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -152,12 +169,37 @@ def _top_of_stored(
 
 
 def _list_length(top_k: int | None) -> int:
-    require("top_k", top_k, top_k is None or 1 <= top_k <= MOST_LISTED, f"1 to {MOST_LISTED:,}")
+    is_valid = top_k is None or (isinstance(top_k, Integral) and 1 <= top_k <= MOST_LISTED)
+    require("top_k", repr(top_k), is_valid, f"a whole number from 1 to {MOST_LISTED:,}")
     return top_k or LISTED
 
 
 def _heads_at_once(count: int) -> int:
     return HEADS_A_TASK * 2 * LISTED // max(count, 2 * LISTED)
+
+
+def _given_pairs(pairs: Any, name: str) -> Given:
+    """A table, a file's path, or a sequence of (id, candidate)."""
+    if isinstance(pairs, str | os.PathLike):
+        return os.fspath(pairs)
+    is_sequence = isinstance(pairs, list | tuple) or getattr(pairs, "ndim", 0) == 2
+    if (
+        is_sequence
+        and len(pairs)
+        and not hasattr(pairs, "columns")
+        and not isinstance(pairs[0], Mapping)
+    ):
+        if isinstance(pairs[0], str) or not all(
+            np.ndim(pair) == 1 and len(pair) == 2 for pair in pairs
+        ):
+            raise UserError(f"Each of the {name} must be a pair (id, candidate), or give a table.")
+        columns = pairs.T if hasattr(pairs, "T") else [*zip(*pairs, strict=True)]
+        pairs = dict(zip(("id", "candidate"), columns, strict=True))
+    if isinstance(pairs, Mapping) and any(
+        isinstance(key, tuple) or hasattr(own, "columns") for key, own in pairs.items()
+    ):
+        raise UserError(f"A link run reads only its own relation: give the {name} as one table.")
+    return given_table(pairs, name)
 
 
 def _only(given: Any, key: Any) -> Any:

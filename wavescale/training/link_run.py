@@ -41,7 +41,11 @@ def train_link_run(
         labels.part("valid", 0),
     )
     record = run_record(spec, store, data_shape(rows, labels.task, train, []))
-    record |= {"links": links["relation"], "reach": index.files["reach"]}
+    record |= {
+        "links": links["relation"],
+        "reach": index.files["reach"],
+        "described": index.described,
+    }
     with claim_run(Folder(spec.run), record, spec.config, spec.overwrite) as claim:
         if claim is None:
             log.info("The run %s is finished, and is reused.", spec.run)

@@ -31,7 +31,8 @@ class Pairs:
     folds: int
     split: str
     """`given`, `time` or `drawn`."""
-    timed: bool
+    first_times: dict[int, float]
+    """With times, the earliest of each role."""
     typical_weight: float
 
 
@@ -51,7 +52,7 @@ def damped(weights: np.ndarray, typical: float) -> np.ndarray:
 def read_pairs(relation: Chosen, config: DataConfig) -> Pairs:
     """A snapshot's pairs are all kept, except those that it marks as test edges."""
     keys, weights, listed, times = _distinct(relation, config)
-    if len(keys) < _FEWEST_PAIRS:
+    if len(keys) < _FEWEST_PAIRS and not config.snapshot:
         raise UserError(
             f"{relation.name} links {len(keys)} pairs of nodes, too few to hold some out and learn "
             f"from them. Give at least {_FEWEST_PAIRS} edges."
@@ -63,7 +64,9 @@ def read_pairs(relation: Chosen, config: DataConfig) -> Pairs:
     folds = 0 if config.snapshot else _hold_out(roles, keys, times, split, config.seed)
     typical = 1.0 if weights is None else float(np.median(weights[roles <= KEPT]))
     weights = None if weights is None else damped(weights, typical)
-    return Pairs(keys, weights, roles, folds, split, times is not None, typical)
+    held = np.unique(roles[roles != KEPT]).tolist()
+    first_times = {} if times is None else {role: times[roles == role].min() for role in held}
+    return Pairs(keys, weights, roles, folds, split, first_times, typical)
 
 
 def _distinct(
@@ -71,7 +74,10 @@ def _distinct(
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """The pairs' keys, weights, listed roles and times."""
     (src, dst, weights), rows = relation.read()
-    roles, times = _listed_roles(relation, rows, config), _times(relation, rows, config)
+    roles = listed_roles(relation, rows, config) if relation.links.has_splits else None
+    if roles is None:
+        require("data.split", config.split, not config.split, "0: use data.seed for another draw")
+    times = _times(relation, rows, config)
     keys = pair_keys(np.minimum(src, dst), np.maximum(src, dst))
     order = keys.argsort()
     order = order[(src != dst)[order]]
@@ -97,29 +103,25 @@ def _distinct(
     return keys[firsts], weights, roles, times
 
 
-def _listed_roles(
-    relation: Chosen, rows: np.ndarray | slice, config: DataConfig
-) -> np.ndarray | None:
-    splits = relation.links.splits()
-    last = 0 if splits is None else len(splits) - 1
+def listed_roles(relation: Chosen, rows: np.ndarray | slice, config: DataConfig) -> np.ndarray:
+    last = len(splits := relation.links.splits()) - 1
     require("data.split", config.split, config.split <= last, f"one of the splits 0 to {last}")
-    if splits is None:
-        return None
     roles = np.full(max(parts.PARTS.values()) + 1, KEPT, np.int8)
     roles[[parts.VALID, parts.TEST]] = VALID, TEST
     return roles[splits[config.split][rows]]
 
 
 def _times(relation: Chosen, rows: np.ndarray | slice, config: DataConfig) -> np.ndarray | None:
-    if config.snapshot or not (column := getattr(config, "time_column", None)):
+    column = getattr(config, "time_column", None)
+    if not column or (config.snapshot and not relation.links.has_column(column)):
         return None
-    if (times := relation.links.times(column)) is None:
-        raise UserError("data.time_column is for tables: give the edges as one.")
-    if empty := np.count_nonzero(np.isnan(times := times[rows])):
+    if empty := np.count_nonzero(np.isnan(times := relation.links.times(column)[rows])):
         raise UserError(
             f"{empty:,} edges of {relation.name} have no {column}, so data.time_column cannot "
             "place them. Give them one, or remove them."
         )
+    if not config.snapshot and len(times) > 1 and times.min() == times.max():
+        raise UserError(f"All edges have the same {column}: leave data.time_column out.")
     return times
 
 

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from wavescale.common.memory import Capacity
-from wavescale.common.options import listing
-from wavescale.common.progress import log
 from wavescale.common.spans import spans
 from wavescale.datasets.compression.policy import COMPONENTS
 from wavescale.datasets.compression.source import CompressedSource, projected
 from wavescale.datasets.config import DataConfig
 from wavescale.datasets.fingerprints import digest
 from wavescale.datasets.fragments import Edges, Fragment
-from wavescale.datasets.pairs.other_relations import WithNeighbours
-from wavescale.datasets.pairs.relation import Chosen, choose_relation, relations_of
+from wavescale.datasets.pairs.other_relations import WithNeighbours, other_relations
+from wavescale.datasets.pairs.relation import choose_relation, relations_of
 from wavescale.datasets.pairs.roles import BYTES_AN_EDGE, TEST, VALID, ends_of, read_pairs
 from wavescale.datasets.source import GraphShape, Source
 from wavescale.datasets.stacked import Stacked
@@ -56,23 +54,30 @@ class LinkSource(Stacked):
         self.ends: dict[str, CompressedSource] = {
             kind: projected(parts.nodes[kind], components, memory) for kind in kinds
         }
-        others = _other_relations(relation, relations)
-        types: list[Source] = [
-            WithNeighbours(own, kind, along) if along else own
-            for kind, own in self.ends.items()
-            for along in [[each for each in others if kind in each.triple[::2]]]
-        ]
-        super().__init__(config.name, types)
+        self._beside = other_relations(relation, relations, config)
+        super().__init__(config.name, types := self._types_in_view())
         pairs = self.pairs
         self._identity = digest(
-            [VERSION, self.triple, pairs.split, pairs.timed, config.seed, components],
+            [
+                VERSION,
+                self.triple,
+                pairs.split,
+                [*pairs.first_times.values()],
+                config.seed,
+                components,
+            ],
             [(each.graph_fingerprint(), each.normalize) for each in types],
             *(pairs.keys, pairs.roles, pairs.weights),
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers get the edges from the spill too."""
-        return super().__getstate__() | {"shape": self.shape, "pairs": None, "ends": {}}
+        return super().__getstate__() | {
+            "shape": self.shape,
+            "pairs": None,
+            "ends": {},
+            "_beside": [],
+        }
 
     @property
     def first_tail(self) -> int:
@@ -82,7 +87,19 @@ class LinkSource(Stacked):
         other = copy.copy(self)
         vars(other).update(vars(self), view=view)
         vars(other).pop("shape", None)
+        other.types = other._types_in_view()
         return other
+
+    def _types_in_view(self) -> list[Source]:
+        highest, hidden = self.view
+        later = [
+            t for role, t in self.pairs.first_times.items() if role > highest or role == hidden
+        ]
+        return [
+            WithNeighbours(own, kind, along, highest, min(later, default=np.inf)) if along else own
+            for kind, own in self.ends.items()
+            for along in [[each for each in self._beside if kind in each.relation.triple[::2]]]
+        ]
 
     def _shown(self, rows: slice) -> np.ndarray:
         roles = self.pairs.roles[rows]
@@ -108,17 +125,3 @@ class LinkSource(Stacked):
 
     def working_bytes(self) -> int:
         return super().working_bytes() + 16 * len(self.pairs.keys)
-
-
-def _other_relations(relation: Chosen, relations: list[Chosen]) -> list[Chosen]:
-    """One between the same two types may repeat held-out edges, turned round or not."""
-    kinds = {*relation.triple[::2]}
-    others = [each for each in relations if each != relation]
-    used = [each for each in others if len(kinds & {*each.triple[::2]}) == 1]
-    used = [each for each in used if {*each.triple[::2]} != kinds]
-    if unused := [each.name for each in others if each not in used]:
-        log.info(
-            "Left out, as they join the same types as %s, or neither: %s",
-            *(relation.name, listing(unused)),
-        )
-    return used

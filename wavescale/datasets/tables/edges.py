@@ -122,8 +122,13 @@ class EdgeTable(Links):
     def has_splits(self) -> bool:
         return bool(split_columns(self.table))
 
-    def splits(self) -> np.ndarray | None:
-        return read_splits(self.table)
+    def has_column(self, name: str) -> bool:
+        return bool(self.table.matching(name))
+
+    def splits(self) -> np.ndarray:
+        splits = read_splits(self.table)
+        assert splits is not None
+        return splits
 
     def times(self, column: str) -> np.ndarray:
         return read_times(self.table, column)

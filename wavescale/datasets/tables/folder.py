@@ -53,6 +53,12 @@ def added_locations(
     return by_type or nodes, edges
 
 
+def named_relation(location: str) -> Triple | None:
+    """That of a table whose name is SRC__RELATION__DST."""
+    words = _segments(Folder.of_file(location)[1])
+    return (words[0], "_".join(words[1:-1]), words[-1]) if words[2:] and all(words) else None
+
+
 def _names_relations(edges: Folder) -> bool:
     return any(len(_segments(name)) > 1 for name in _tables(edges))
 

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from wavescale.common.errors import UserError
 from wavescale.common.options import listing
 from wavescale.common.progress import log
-from wavescale.datasets.config import ColumnsConfig
+from wavescale.datasets.config import LINK, ColumnsConfig
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.tables.cells import column_key
 from wavescale.datasets.tables.files import find_files
 from wavescale.datasets.tables.parquet import ParquetPart
 from wavescale.datasets.tables.parsed_copy import ParsedCopy
 from wavescale.datasets.tables.reading import Part, Table, unreadable
+from wavescale.datasets.tables.split_columns import splits_in_names
 from wavescale.datasets.tables.text import Header, TextPart
 
 type Given = str | pa.Table
@@ -81,6 +82,8 @@ class Layout:
             if key in _OF_EDGES and len(part.columns) == 2 and len({*part.columns} - {""}) == 1:
                 part.columns = list(END_NAMES[0]) if all(part.columns) else part.columns
             parts.append(part)
+        if key == "edges" and self.config.task == LINK:
+            _split_by_file(parts, [file.path for file, _ in files])
         name = parts[0].name + (f" and {len(parts) - 1:,} more files" if parts[1:] else "")
         return Table(name, parts, self.memory, [file for file, _ in files])
 
@@ -131,14 +134,15 @@ class Layout:
         config = self.config
         pairs = ([table.find(name) for name in pair] for pair in self._end_names)
         ends = next(([*filter(None, pair)] for pair in pairs if all(pair)), None)
+        own = table.parts[0].columns
         headerless = table.columns[:2] == ["1", "2"]
-        if headerless and len(table.columns) > 2 and config.weight_column is None:
+        if headerless and len(own) > 2 and config.weight_column is None:
             raise UserError(
-                f"{table.name} has {len(table.columns)} columns and no header. Set "
+                f"{table.name} has {len(own)} columns and no header. Set "
                 "data.weight_column=3 if the third holds weights, or data.weight_column='' if not."
             )
         if ends is None and not (config.src_column or config.dst_column):
-            if headerless or len(table.columns) == 2:
+            if headerless or len(own) == 2:
                 ends = table.columns[:2]
             if ends and not headerless:
                 log.info("Taking %s as the names of the columns of %s", listing(ends), table.name)
@@ -150,6 +154,13 @@ class Layout:
             return [*ends, self.one_column(table, "weight_column", "")]
         weight = table.find("weight", "weights") if config.weight_column is None else None
         return [*ends, weight] if weight and weight not in ends else ends
+
+
+def _split_by_file(parts: list[Part], paths: list[str]) -> None:
+    named = (name for part in parts for name in (*part.columns, *part.constants))
+    if (words := splits_in_names(paths)) and "split" not in map(column_key, named):
+        for part, word in zip(parts, words, strict=True):
+            part.constants = part.constants | {"split": word}
 
 
 def _is_bare_pair(table: Table) -> bool:

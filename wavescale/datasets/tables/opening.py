@@ -13,7 +13,7 @@ from wavescale.common.progress import log
 from wavescale.datasets.config import ColumnsConfig
 from wavescale.datasets.source import Source
 from wavescale.datasets.tables.edges import EdgeTable
-from wavescale.datasets.tables.folder import Triple
+from wavescale.datasets.tables.folder import Triple, named_relation
 from wavescale.datasets.tables.ids import IdIndex, distinct_ids
 from wavescale.datasets.tables.layout import Given, Layout
 from wavescale.datasets.tables.leaks import remedies
@@ -81,6 +81,8 @@ def table_parts(
     executor: Executor,
 ) -> GraphParts:
     """Neither labels nor the edges' other columns are read."""
+    if nodes is None and isinstance(edges, str) and (triple := named_relation(edges)):
+        edges = {triple: edges}
     if nodes is None and not isinstance(edges, Mapping):
         layout = Layout(config, scratch, memory)
         table = layout.open_edges(edges, None) if isinstance(edges, str) else None

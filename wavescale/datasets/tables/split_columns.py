@@ -27,6 +27,20 @@ def split_columns(table: Table) -> list[str]:
     return [*_named_splits(table), *_masks(table)]
 
 
+def splits_in_names(paths: list[str]) -> list[str] | None:
+    """For files such as train.csv and ratings_test.csv, the word in each name, if all have one."""
+    found = [
+        [
+            word
+            for word in re.findall("[a-z]+", path.rpartition("/")[2].lower())
+            if SPLIT_WORDS.get(word)
+        ]
+        for path in paths
+    ]
+    is_split = all(len(own) == 1 for own in found) and len({own[0] for own in found}) > 1
+    return [own[0] for own in found] if is_split else None
+
+
 def read_splits(table: Table) -> np.ndarray | None:
     """int8 [splits, rows]."""
     if columns := _named_splits(table):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wavescale.common.errors import UserError
 from wavescale.datasets.fingerprints import File
 from wavescale.datasets.fragments import Edges, Fragment
 from wavescale.datasets.source import Source
@@ -78,13 +79,16 @@ class Links(ABC):
     def has_splits(self) -> bool:
         return False
 
-    def splits(self) -> np.ndarray | None:
-        """int8 [splits, edges], as in `Labels`."""
-        return None
+    def has_column(self, name: str) -> bool:
+        return False
 
-    def times(self, column: str) -> np.ndarray | None:
-        """float64 [edges], NaN where it is not known; None if the format has no columns."""
-        return None
+    def splits(self) -> np.ndarray:
+        """int8 [splits, edges], as in `Labels`, if it `has_splits`."""
+        raise NotImplementedError
+
+    def times(self, column: str) -> np.ndarray:
+        """float64 [edges], NaN where it is not known."""
+        raise UserError("data.time_column is for tables: give the edges as one.")
 
     def encoding(self) -> dict[str, Any]:
         return {}

@@ -34,7 +34,8 @@ def choose_target(
             else "The labels' type is not known"
         )
         raise UserError(
-            f"{found}. Name the one to predict with data.target: {listing(list(types))}."
+            f"{found}. Name the one to predict with data.target: {listing(list(types))}. "
+            "To predict edges, add data.task=link."
         )
     for kind in sorted(types, key=lambda kind: kind != wanted):
         if kind.casefold() == wanted.casefold():

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from wavescale.common.errors import UserError
 from wavescale.common.leftovers import temporary_folder
-from wavescale.datasets.config import LINK
+from wavescale.datasets.config import LINK, ColumnsConfig
 from wavescale.executor import Executor
 from wavescale.jobs.commands.link_stores import for_links, open_links
 from wavescale.jobs.commands.load import read_columns
@@ -54,6 +54,8 @@ def _snapshot(config: PredictConfig, run: Run, executor: Executor, stack: ExitSt
     assert config.data
     relation = config.data.relation or "__".join(run.record["links"])
     data = replace(read_like(config.data, run), task=LINK, relation=relation, snapshot=True)
+    if isinstance(data, ColumnsConfig):  # So that repeated edges count as they did.
+        data.time_column = data.time_column or (run.config.get("data") or {}).get("time_column")
     settings = for_links(config)
     temporary = stack.enter_context(temporary_folder(config.scratch))
     location = config.store or snapshot_place(settings, temporary, executor, stack)
