@@ -1,6 +1,6 @@
 """Recommenders to compare with, from an edge file to every user's top 20. Imports no Wavescale.
 
-    python benchmarks/list_peers.py als EDGES OUT [--factors 256 --alpha 10 --regularization 30]
+    python benchmarks/list_peers.py als EDGES OUT [--factors 256 --alpha 30 --regularization 30]
     python benchmarks/list_peers.py lightgcn EDGES OUT --seconds 300
 
 With `--validate` the validation pairs stay out of the graph, for choosing settings.
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("edges")
     parser.add_argument("out")
     parser.add_argument("--validate", action="store_true")
-    settings = {"factors": 256, "alpha": 10.0, "regularization": 30.0, "iterations": 8}
+    settings = {"factors": 256, "alpha": 30.0, "regularization": 30.0, "iterations": 8}
     for name, default in (settings | {"seconds": 300.0, "lr": 0.02, "batch": 65_536}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()

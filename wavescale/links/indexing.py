@@ -21,7 +21,7 @@ from wavescale.store import Store
 from wavescale.store.files import from_matrix, write_table
 from wavescale.store.manifest import File
 
-_LISTS_A_FILE, _ROWS_AT_ONCE = 1 << 12, 1 << 14
+_LISTS_A_FILE, _ROWS_AT_ONCE, _CACHED_ROWS = 1 << 12, 1 << 14, 1 << 9
 _CELLS, _HEADS_A_CELL, _SHORTLIST, _ROUNDS = 512, 16, 256, 3
 _THREAD_BYTES = 60_000_000
 
@@ -69,9 +69,9 @@ def _write_keys(device: str, index: Index) -> dict[str, Any]:
     blocks = layout.blocks
     keys = np.empty((index.tails, blocks[-1]), np.int8)
     scales = np.empty((index.tails, len(blocks) - 1), np.float32)
-    vectors = leading_vectors(store.graph(device), first, layout.rank)
-    for rows in slices(index.tails, _ROWS_AT_ONCE):
-        keys[rows, : layout.rank], scales[rows, 0] = quantised(vectors[rows].cpu().numpy())
+    vectors = leading_vectors(store.graph(device), first, layout.rank).cpu().numpy()
+    for rows in slices(index.tails, _CACHED_ROWS):
+        keys[rows, : layout.rank], scales[rows, 0] = quantised(vectors[rows])
     del vectors
     scales[:, 0] /= index.roots[first:]
     tails, heads = np.arange(first, store.num_nodes), np.arange(first or store.num_nodes)
