@@ -51,7 +51,7 @@ def compare(folder: Path, work: Path, peer_python: str | None, lightgcn: bool) -
     if not peer_python:
         return
     files = [str(edges), str(out := work / "peer.parquet")]
-    for factors in ("256", "512"):
+    for factors in ("256", "512", "1024"):
         cost = run_command([peer_python, PEERS, "als", *files, "--factors", factors])
         what = f"{name}, ALS with {factors} factors, recall@20 {recall(edges, out):.4f}"
         print_ratio(what, cost.seconds, seconds, ALS_TARGET)

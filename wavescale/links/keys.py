@@ -13,7 +13,7 @@ import numpy as np
 from wavescale.datasets.sparse_rows import normalise_rows
 
 KEY_CHANNELS = ("x", "low1")
-_BANDS, _SEARCHED_RANK = 7, 128
+_BANDS, _SEARCHED_RANK = 7, 64
 
 
 @dataclass(frozen=True)

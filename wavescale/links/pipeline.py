@@ -31,7 +31,7 @@ from wavescale.store import Store
 from wavescale.store.files import write_projection
 from wavescale.store.manifest import LinkEnd, Links, Manifest, listed_files
 
-_TRAINING_ROWS, _VALIDATION_ROWS, _MOST_TESTED = 16_384, 8_192, 100_000
+_TRAINING_ROWS, _VALIDATION_ROWS, _MOST_TESTED = 16_384, 4_096, 100_000
 _PAIRS_TO_SHARE_A_GRAPH = 200_000
 """From this many on, validation uses the graph without the first fold, which saves building one."""
 

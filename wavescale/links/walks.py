@@ -6,24 +6,25 @@ A walk adds up only what it reaches. `slots` has 0 for every other node, and els
 The kernels share a file because Numba renews a cached one only when its own file changes.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
+
+from wavescale.links.intrinsics import accumulate, prefetch
 
 TWO_HOPS = ("shared", "shared_root", "shared_count")
 """Over the neighbours j that two nodes share, the sums of `1 / d[j]`, of its root, and of 1."""
-BY_SIMILAR = ("walk", "walk_root", "walk_plain", "walk_flat", "walk_sharp", "walk_most", "walks")
+BY_SIMILAR = ("walk", "walk_root", "walk_plain", "walk_flat", "walk_sharp", "walks", "walk_most")
 """Head → its tails → those listed as similar. `walk` is the random walk's mass."""
-BY_PEERS = ("peer_walk", "peer_cosine", "peer_sharp", "peer_most", "peers")
+BY_PEERS = ("peer_walk", "peer_cosine", "peer_sharp", "peers", "peer_most")
 """Head → the heads most like it → their tails."""
 SUM_COLUMNS = 16
 MOST_OWN = 1024
 """Of a node's own edges. More are sampled."""
 
-_PEERS, _THREE_HOPS, _TAKEN = len(BY_SIMILAR), len(BY_SIMILAR) + len(BY_PEERS), SUM_COLUMNS - 1
+_PEERS, _TAKEN = SUM_COLUMNS // 2, SUM_COLUMNS - 1
+_THREE_HOPS = len(BY_SIMILAR) + len(BY_PEERS)
 _FEWEST_FOLLOWED, _BIN_SHIFT, _ROW_START, _AHEAD = 8, 19, 64, 4
 
 _inlined = njit(nogil=True, fastmath=True, error_model="numpy", forceinline=True)
@@ -48,7 +49,9 @@ class Reached(NamedTuple):
     def blank(cls, nodes: int, columns: int) -> "Reached":
         """Only the pages that are used take memory."""
         slots, order, recent = np.zeros((3, nodes + 2), np.uint32)
-        return cls(slots, order, recent, np.zeros((nodes + 2, columns), np.float32))
+        memory = np.zeros((nodes + 2) * columns + 16, np.float32)
+        aligned = memory[-memory.ctypes.data % 64 // 4 :][: (nodes + 2) * columns]
+        return cls(slots, order, recent, aligned.reshape(-1, columns))
 
 
 class Lookups(NamedTuple):
@@ -61,23 +64,17 @@ class Lookups(NamedTuple):
     popular: np.ndarray
 
 
-@intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, number = ir.PointerType(ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(number, (0, 3, 1))])
-
-    return types.void(types.int64), write
+@_inlined
+def _address(sums: np.ndarray, row: int, column: int) -> np.int64:
+    return np.int64(sums.ctypes.data) + np.int64(row) * sums.strides[0] + 4 * column
 
 
 @_inlined
 def _expect(array: np.ndarray, first: int, count: int) -> None:
-    """Have the CPU fetch those of a flat array's values. Most of the time goes on such waits."""
+    """Prefetch those of a flat array's values: much of the time goes on waiting for them."""
     start = np.int64(array.ctypes.data) + first * array.itemsize
     for address in range(start, start + count * array.itemsize, 64):
-        _prefetch(address)  # type: ignore[call-arg]
+        prefetch(address)
 
 
 @_inlined
@@ -172,9 +169,7 @@ def _two_hops(
         count = _reach(reached, graph.columns, begin, end, step, count)
         for at, onward in enumerate(range(begin, end, step)):
             slot, value = reached.recent[np.uint64(at)], weight * _weight(graph, onward)
-            sums[slot, 0] += value * root
-            sums[slot, 1] += value
-            sums[slot, 2] += share
+            accumulate(_address(sums, slot, 0), (value * root, value, share, np.float32(0)))
     return count
 
 
@@ -253,13 +248,8 @@ def _by_similar(roots: np.ndarray, lookups: Lookups, own: Rows, row: int, far: R
             slot, plain = far.recent[at], lookups.overlaps[tail, at] * weight
             rooted = plain * root
             mass = rooted * root
-            sums[slot, 0] += mass
-            sums[slot, 1] += rooted
-            sums[slot, 2] += plain
-            sums[slot, 3] += np.sqrt(mass)
-            sums[slot, 4] += rooted * rooted
-            sums[slot, 5] = max(sums[slot, 5], mass)
-            sums[slot, 6] += np.float32(stride)
+            terms = mass, rooted, plain, np.sqrt(mass), rooted * rooted, np.float32(stride), mass
+            accumulate(_address(sums, slot, 0), terms)
     return count
 
 
@@ -279,11 +269,8 @@ def _by_peers(
         count = _reach(far, graph.columns, first, stop, stride, count)
         for at, entry in enumerate(range(first, stop, stride)):
             slot, weight = far.recent[np.uint64(at)], _weight(graph, entry)
-            sums[slot, _PEERS] += mass * weight
-            sums[slot, _PEERS + 1] += cosine * weight
-            sums[slot, _PEERS + 2] += cosine * cosine * weight
-            sums[slot, _PEERS + 3] = max(sums[slot, _PEERS + 3], cosine)
-            sums[slot, _PEERS + 4] += 1
+            terms = mass * weight, cosine * weight, cosine * cosine * weight, np.float32(1), cosine
+            accumulate(_address(sums, slot, _PEERS), terms)
     return count
 
 
@@ -412,7 +399,8 @@ def respond(
             for at in range(len(TWO_HOPS)):
                 out[at, pair] = near.sums[near.slots[tail], at]
             for at in range(_THREE_HOPS):
-                out[len(TWO_HOPS) + at, pair] = far.sums[far.slots[tail], at]
+                column = at + (at >= len(BY_SIMILAR)) * (_PEERS - len(BY_SIMILAR))
+                out[len(TWO_HOPS) + at, pair] = far.sums[far.slots[tail], column]
             for at in range(len(dots)):
                 product = _product(heads.queries, row, lookups, tail - first_tail, dots, at)
                 out[len(TWO_HOPS) + _THREE_HOPS + at, pair] = product
