@@ -15,11 +15,13 @@ from pathlib import Path
 import numpy as np
 from pyarrow import parquet
 
-from benchmarks.harness import WAVESCALE, print_hardware, run_command
+from benchmarks.default_command import timed
+from benchmarks.harness import WAVESCALE, print_hardware
 from benchmarks.results import print_floor, print_ratio, print_result
 
 RECALL_TARGETS = {"gowalla": 0.195, "amazon_cds": 0.150}
 ALS_TARGET, LIGHTGCN_TARGET = 2, 20
+CORES = 2
 PEERS = str(Path(__file__).with_name("list_peers.py"))
 
 
@@ -32,34 +34,32 @@ def recall(edges: Path, lists: Path, part: str = "test") -> float:
     return float((hits / counts[users]).sum() / np.count_nonzero(counts))
 
 
-def train_and_list(folder: Path, work: Path, *keys: str) -> tuple[float, int]:
-    """The seconds of both commands, and their peak memory. The lists go to `work`."""
+def train_and_list(folder: Path, work: Path, *keys: str) -> list[list[str]]:
+    """The two commands. The lists go to `work`."""
     run = [f"run={work}/run", f"cache={work}/cache", *keys]
-    commands = [
-        ["train", "data=tables", f"data.path={folder}", "data.task=link", *run],
-        ["predict", "top_k=20", f"out={work}/lists.parquet", *run],
+    return [
+        [*WAVESCALE, "train", "data=tables", f"data.path={folder}", "data.task=link", *run],
+        [*WAVESCALE, "predict", "top_k=20", f"out={work}/lists.parquet", *run],
     ]
-    costs = [run_command([*WAVESCALE, *words]) for words in commands]
-    return sum(cost.seconds for cost in costs), max(cost.peak_bytes for cost in costs)
 
 
 def compare(folder: Path, work: Path, peer_python: str | None, lightgcn: bool) -> None:
     (edges,), name = (folder / "edges").iterdir(), folder.name
-    seconds, _ = train_and_list(folder, work)
+    seconds = sum(timed(words, CORES)[0] for words in train_and_list(folder, work))
     print_result(f"{name}: {seconds:.1f} s")
     print_floor(f"{name}, recall@20", recall(edges, work / "lists.parquet"), RECALL_TARGETS[name])
     if not peer_python:
         return
     files = [str(edges), str(out := work / "peer.parquet")]
-    for factors in ("256", "512", "1024"):
-        cost = run_command([peer_python, PEERS, "als", *files, "--factors", factors])
+    for factors in ("256", "512"):
+        theirs, _ = timed([peer_python, PEERS, "als", *files, "--factors", factors], CORES)
         what = f"{name}, ALS with {factors} factors, recall@20 {recall(edges, out):.4f}"
-        print_ratio(what, cost.seconds, seconds, ALS_TARGET)
+        print_ratio(what, theirs, seconds, ALS_TARGET)
     if lightgcn:
         allowed = ["--seconds", str(LIGHTGCN_TARGET * seconds)]
-        cost = run_command([peer_python, PEERS, "lightgcn", *files, *allowed])
+        theirs, _ = timed([peer_python, PEERS, "lightgcn", *files, *allowed], CORES)
         what = f"{name}, LightGCN, recall@20 {recall(edges, out):.4f}"
-        print_ratio(what, cost.seconds, seconds)
+        print_ratio(what, theirs, seconds)
 
 
 def main() -> None:

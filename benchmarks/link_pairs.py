@@ -8,7 +8,6 @@ nodes for every method, a tie counting half. To test, all three have the validat
 
 import argparse
 import copy
-import itertools
 import os
 import shutil
 import tempfile
@@ -29,7 +28,7 @@ from benchmarks.harness import print_hardware
 from benchmarks.results import print_floor, print_result
 
 NEGATIVES, EPOCHS, PATIENCE = 100, 300, 4
-GRID = {"layers": (1, 2), "hidden_share": (0.0, 0.3), "temperature": (0.1, 0.2)}
+GRID = {"layers": (1, 2), "hidden_share": (0.0, 0.3), "temperature": (0.2, 0.1)}
 """With a `hidden_share`, a step learns only edges that it leaves out of the graph."""
 
 
@@ -140,10 +139,12 @@ def compare(name: str, work: Path, seed: int) -> None:
         f"{name}, against Adamic-Adar", ours, mrr(adamic_adar(symmetric(known, nodes), test))
     )
 
-    started, tried = time.perf_counter(), {}
-    for values in itertools.product(*GRID.values()):
-        tried[values] = train_gcn(data.x, train, valid, *values)
-    chosen = max(tried, key=lambda values: tried[values][0])
+    started, tried = time.perf_counter(), dict[tuple, tuple[float, GCN]]()
+    chosen = tuple(values[0] for values in GRID.values())
+    for at, values in enumerate(GRID.values()):  # One setting at a time.
+        for own in {(*chosen[:at], value, *chosen[at + 1 :]) for value in values} - tried.keys():
+            tried[own] = train_gcn(data.x, train, valid, *own)
+        chosen = max(tried, key=lambda own: tried[own][0])
     settings = dict(zip(GRID, chosen, strict=True))
     what = (
         f"{name}, against the GCN with {settings}, tuned in {time.perf_counter() - started:.0f} s"

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 import wavescale
-from benchmarks.harness import print_hardware
+from benchmarks.harness import print_hardware, run_command
 from benchmarks.link_lists import train_and_list
 from benchmarks.results import print_floor, print_limit, print_result
 from wavescale.common.options import format_size
@@ -66,7 +66,9 @@ def main() -> None:
     for users in options.users:
         with tempfile.TemporaryDirectory() as name:
             generate((work := Path(name)) / "graph", users)
-            seconds, peak = train_and_list(work / "graph", work, f"memory={options.memory}")
+            commands = train_and_list(work / "graph", work, f"memory={options.memory}")
+            costs = [run_command(words) for words in commands]
+            seconds, peak = sum(own.seconds for own in costs), max(own.peak_bytes for own in costs)
             metrics = wavescale.open_run(work / "run").metrics
             scores = f"recall@20 {metrics['test']:.3f}"
             print_result(f"{users:,} users: {seconds:.0f} s, {format_size(peak)}, {scores}")

@@ -71,6 +71,15 @@ def test_the_metrics_are_those_of_the_written_lists(run, tmp_path):
     assert metrics["baseline"]["test"] == pytest.approx(recall_and_ndcg(popular, held))
 
 
+def test_the_lists_kept_from_the_test_are_those_that_would_be_made(run, tmp_path):
+    shutil.copytree(run, tmp_path / "run")
+    (tmp_path / "run/lists.safetensors").unlink()
+    kept, made = (wavescale.load(own).predict(top_k=7) for own in (run, tmp_path / "run"))
+    assert len(listed(NAMED, "test")) < 300
+    assert kept.drop_columns("score").equals(made.drop_columns("score"))
+    np.testing.assert_allclose(kept["score"], made["score"], atol=1e-5)
+
+
 def test_pairs_get_the_scores_of_the_lists_in_their_own_order(run, tmp_path):
     table = predict(run, tmp_path, "top_k=3", "ids=[u7,u2]")
     assert table["id"].to_pylist() == ["u7"] * 3 + ["u2"] * 3

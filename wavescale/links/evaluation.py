@@ -10,7 +10,7 @@ from wavescale.datasets.pairs.roles import ends_of, pair_keys
 from wavescale.executor import Executor
 from wavescale.links.index import Index, entries_of
 from wavescale.links.questions import Questions
-from wavescale.links.ranking import HEADS_A_TASK, Ranking
+from wavescale.links.ranking import HEADS_A_TASK, Lists, Ranking
 from wavescale.models.ranking import LISTED, NEGATIVES, list_metrics, rank_metrics, ranks_of_first
 
 type Scores = dict[str, float]
@@ -22,8 +22,18 @@ def baseline_name(index: Index) -> str:
     return "popularity" if index.first_tail else "common neighbours"
 
 
-def ranker_scores(ranking: Ranking, edges: Questions, executor: Executor) -> Scores:
-    return _metrics(ranking.index, edges, ranking.shared_out(_ranks, edges, executor))
+def ranker_scores(
+    ranking: Ranking, edges: Questions, executor: Executor
+) -> tuple[Scores, Lists | None]:
+    """With the lists that were scored, if the metrics are those of lists."""
+    if not ranking.index.first_tail:
+        return rank_metrics(_among_negatives(ranking.stored_scores(edges, executor))), None
+    blocks = ranking.lists(edges.heads, LISTED, executor)
+    lists = Lists(*map(np.concatenate, zip(*blocks, strict=True)))
+    ranks = np.full(len(edges.tails), np.inf)
+    for rank, tails in enumerate(lists.tails.T, 1):
+        ranks[tails.repeat(edges.counts) == edges.tails] = rank
+    return _metrics(ranking.index, edges, ranks), lists
 
 
 def baseline_scores(index: Index, edges: Questions, hidden: np.ndarray | None = None) -> Scores:
@@ -37,15 +47,6 @@ def _metrics(index: Index, edges: Questions, ranks: np.ndarray) -> Scores:
     if not index.first_tail:
         return rank_metrics(ranks)
     return list_metrics(ranks, edges.counts.repeat(edges.counts), len(edges.heads))
-
-
-def _ranks(ranking: Ranking, edges: Questions) -> np.ndarray:
-    """From 1, for each held-out edge."""
-    if not ranking.index.first_tail:
-        return _among_negatives(ranking.stored_scores(edges))
-    listed, _ = ranking.top(ranking.index.stored(edges.heads), LISTED)
-    matches = listed[edges.rows] == edges.tails[:, None]
-    return np.where(matches.any(1), matches.argmax(1) + 1, np.inf)
 
 
 def _among_negatives(scores: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from wavescale.runs.history import EVENTS_FOLDER, HISTORY_FILE
 from wavescale.runs.model import MODEL_FILE
 from wavescale.runs.run import (
     CONFIG_FILE,
+    LISTS_FILE,
     METRICS_FILE,
     NEXT,
     PROJECTION_FILE,
@@ -33,6 +34,7 @@ _RESULTS = (
     METRICS_FILE,
     MODEL_FILE,
     PROJECTION_FILE,
+    LISTS_FILE,
     HISTORY_FILE,
     CONFIG_FILE,
     STAGES,

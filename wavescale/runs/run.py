@@ -21,7 +21,7 @@ from wavescale.runs.tensorfiles import read_tensors, require_readable, write_ten
 from wavescale.store import Store
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.json", "metrics.json"
-PROJECTION_FILE = "projection.safetensors"
+PROJECTION_FILE, LISTS_FILE = "projection.safetensors", "lists.safetensors"
 STAGES, RECIPES, NEXT = "stages", "recipes", ".next"
 REPORT_FILE, REPORT_START = "report.html", b"<!doctype html>\n<!-- wavescale report -->"
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import pyarrow as pa
 
 from wavescale.common.errors import UserError
 from wavescale.common.options import require
-from wavescale.common.progress import track
 from wavescale.common.resources import memory_budget
 from wavescale.common.spans import slices
 from wavescale.datasets.config import ColumnsConfig
@@ -21,9 +19,9 @@ from wavescale.datasets.tables.cells import Cells
 from wavescale.datasets.tables.ids import id_values
 from wavescale.datasets.tables.layout import Given
 from wavescale.executor import Executor, InProcess
-from wavescale.links.index import Asked, Index
+from wavescale.links.index import Index
 from wavescale.links.questions import Questions
-from wavescale.links.ranking import HEADS_A_TASK, MOST_LISTED, Ranking
+from wavescale.links.ranking import HEADS_A_TASK, MOST_LISTED, Lists, Ranking, heads_at_once
 from wavescale.models.ranking import LISTED, OFFSET
 from wavescale.runs.run import Run
 from wavescale.serving.given import given_nodes, given_table, wanted_ids
@@ -50,6 +48,7 @@ class LinkPredictor:
         _require_alike(run, store)
         self._run, self._executor, self._index = run, executor or InProcess(), Index(store)
         self._ranking = Ranking.on(self._executor, memory, self._index, run.model)
+        self._tested = Lists.load(run.folder) if run.trained_on(store) else None
         self._memory = memory_budget(memory)
         self.reader = LinkReader(self._index, columns, self._memory, hashed=executor is None)
 
@@ -74,11 +73,8 @@ class LinkPredictor:
         name, relation = self.reader.heads.stored["name"], self._run.record["links"]
         if nodes is not None:
             nodes = _only(given_nodes(nodes, self.reader.config.id_column, name), name)
-        if isinstance(edges, Mapping) and [*edges] in (
-            [relation[1]],
-            ["__".join(relation)],
-            [tuple(relation)],
-        ):
+        names = relation[1], "__".join(relation), tuple(relation)
+        if isinstance(edges, Mapping) and len(edges) == 1 and next(iter(edges)) in names:
             (edges,) = edges.values()
         new = self.reader.new_heads(
             nodes, None if edges is None else _given_pairs(edges, "edges"), Path()
@@ -94,16 +90,12 @@ class LinkPredictor:
             wanted = wanted_ids(ids, self.reader.config, heads.stored["name"], self._memory)
             if (nodes := heads.lookup.find(wanted)).min() < 0:
                 raise unknown_ids(wanted, np.flatnonzero(nodes < 0), f" {_FOR_NEW}")
-        size = min(_heads_at_once(count), -(-len(nodes) // self._executor.workers))
-        pieces = [nodes[own] for own in slices(len(nodes), size)]
-        found = self._executor.map(partial(_top_of_stored, self._ranking, count), pieces)
-        found = track(found, "Ranking", len(pieces), "block") if pieces[1:] else found
-        for own, (tails, scores) in zip(pieces, found, strict=True):
-            yield self._listed(heads.ids(own), tails, scores)
+        for own, *found in self._ranking.lists(nodes, count, self._executor, self._tested):
+            yield self._listed(heads.ids(own), *found)
 
     def new_lists(self, new: NewHeads, top_k: int | None) -> Iterator[pa.RecordBatch]:
         count = _list_length(top_k)
-        for own in slices(len(new.ids.values), _heads_at_once(count)):
+        for own in slices(len(new.ids.values), heads_at_once(count)):
             yield self._listed(new.ids.values[own], *self._ranking.top(new.asked.part(own), count))
 
     def _listed(self, ids: pa.Array, tails: np.ndarray, scores: np.ndarray) -> pa.RecordBatch:
@@ -132,7 +124,7 @@ class LinkPredictor:
             starts = heads[order].searchsorted(np.arange(len(new.ids.values) + 1))
             scores[order] = self._ranking.scores(new.asked, starts, asked.tails)
         else:
-            scores[order] = self._ranking.shared_out(Ranking.stored_scores, asked, self._executor)
+            scores[order] = self._ranking.stored_scores(asked, self._executor)
         for own in slices(len(order), HEADS_A_TASK * LISTED):
             ids = new.ids.values.take(heads[own]) if new else reader.heads.ids(heads[own])
             candidates = reader.tails.ids(tails[own])
@@ -161,21 +153,10 @@ def _require_alike(run: Run, store: Store) -> None:
     )
 
 
-def _top_of_stored(
-    ranking: Ranking, count: int, nodes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    asked: Asked = ranking.index.stored(nodes)
-    return ranking.top(asked, count)
-
-
 def _list_length(top_k: int | None) -> int:
     is_valid = top_k is None or (isinstance(top_k, Integral) and 1 <= top_k <= MOST_LISTED)
     require("top_k", repr(top_k), is_valid, f"a whole number from 1 to {MOST_LISTED:,}")
     return top_k or LISTED
-
-
-def _heads_at_once(count: int) -> int:
-    return HEADS_A_TASK * 2 * LISTED // max(count, 2 * LISTED)
 
 
 def _given_pairs(pairs: Any, name: str) -> Given:

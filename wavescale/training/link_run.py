@@ -58,15 +58,15 @@ def train_link_run(
         fitted.model.save(claim.folder)
         HistoryWriter(claim.folder, fitted.stage.name).write(fitted.history)
 
-        scores, baseline = (
-            {"valid": _validate(fitted.model, rows, valid)},
-            {"valid": links["baseline"]},
-        )
+        scores = {"valid": _validate(fitted.model, rows, valid)}
+        baseline = {"valid": links["baseline"]}
         if spec.test and "test" in links:
             tested = Index(Store(store.folder, links["tested"])) if "tested" in links else index
             edges = Questions.read(store.folder, links["test"])
             ranking = Ranking.on(executor, spec.memory, tested, fitted.model)
-            scores["test"] = ranker_scores(ranking, edges, executor)
+            scores["test"], lists = ranker_scores(ranking, edges, executor)
+            if lists and tested is index:  # `predict` would make them again.
+                lists.save(claim.folder)
             baseline["test"] = baseline_scores(tested, edges)
         metric = labels.task.metric
         metrics = {
