@@ -3,8 +3,8 @@
     python -m benchmarks.link_lists [gowalla amazon_cds] [--peer-python PYTHON] [--lightgcn]
 
 Each side is whole programs, and its recall is counted here from the file that it writes. Ours
-starts with an empty cache of stores. The peers' settings, in list_peers.py, were chosen on
-Gowalla's validation pairs. LightGCN trains for 20 times our time.
+starts with an empty cache of stores. ALS's settings, in list_peers.py, were chosen on Gowalla's
+validation pairs. LightGCN trains for 20 times our time.
 """
 
 import argparse

@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("out")
     parser.add_argument("--validate", action="store_true")
     settings = {"factors": 256, "alpha": 30.0, "regularization": 30.0, "iterations": 8}
-    for name, default in (settings | {"seconds": 300.0, "lr": 0.02, "batch": 65_536}).items():
+    for name, default in (settings | {"seconds": 300.0, "lr": 0.05, "batch": 65_536}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
     fit = als if options.model == "als" else lightgcn

@@ -114,9 +114,8 @@ class LinkPipeline(Pipeline):
     def _write_rows(self) -> Any:
         source, pairs, shards = self.source, self.source.pairs, list[Shard]()
         shares = len(pairs.keys) >= _PAIRS_TO_SHARE_A_GRAPH and not pairs.first_times
-        views = [View(KEPT, fold) for fold in reversed(range(pairs.folds))] + [View(KEPT)] * (
-            not shares
-        )
+        views = [View(KEPT, fold) for fold in reversed(range(pairs.folds))]
+        views += [] if shares else [View(KEPT)]  # The last one is validation's.
         stored = []
         for view in views:
             index = self._index(view)

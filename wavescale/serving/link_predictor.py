@@ -163,19 +163,12 @@ def _given_pairs(pairs: Any, name: str) -> Given:
     """A table, a file's path, or a sequence of (id, candidate)."""
     if isinstance(pairs, str | os.PathLike):
         return os.fspath(pairs)
-    is_sequence = isinstance(pairs, list | tuple) or getattr(pairs, "ndim", 0) == 2
-    if (
-        is_sequence
-        and len(pairs)
-        and not hasattr(pairs, "columns")
-        and not isinstance(pairs[0], Mapping)
-    ):
-        if isinstance(pairs[0], str) or not all(
-            np.ndim(pair) == 1 and len(pair) == 2 for pair in pairs
-        ):
+    if isinstance(pairs, list | tuple) and pairs and not isinstance(pairs[0], Mapping):
+        pairs = np.array(pairs, object)
+    if hasattr(pairs, "ndim") and not hasattr(pairs, "columns"):
+        if pairs.shape[1:] != (2,):
             raise UserError(f"Each of the {name} must be a pair (id, candidate), or give a table.")
-        columns = pairs.T if hasattr(pairs, "T") else [*zip(*pairs, strict=True)]
-        pairs = dict(zip(("id", "candidate"), columns, strict=True))
+        pairs = dict(zip(("id", "candidate"), pairs.T, strict=True))
     if isinstance(pairs, Mapping) and any(
         isinstance(key, tuple) or hasattr(own, "columns") for key, own in pairs.items()
     ):
