@@ -133,7 +133,7 @@ def test_damage_to_any_file_is_found(build):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda manifest: json.dumps({**manifest, "version": 3}), "newer Wavescale .* version 3"),
+        (lambda manifest: json.dumps({**manifest, "version": 4}), "newer Wavescale .* version 4"),
         (lambda manifest: json.dumps({**manifest, "num_nodes": 7}), "altered"),
         (lambda manifest: json.dumps(manifest)[:10], "damaged"),
     ],

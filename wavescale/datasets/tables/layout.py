@@ -134,7 +134,7 @@ class Layout:
         config = self.config
         pairs = ([table.find(name) for name in pair] for pair in self._end_names)
         ends = next(([*filter(None, pair)] for pair in pairs if all(pair)), None)
-        own = table.parts[0].columns
+        own = {*table.columns} - ({"split"} & table.parts[0].constants.keys())
         headerless = table.columns[:2] == ["1", "2"]
         if headerless and len(own) > 2 and config.weight_column is None:
             raise UserError(

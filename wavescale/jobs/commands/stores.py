@@ -53,7 +53,7 @@ def ensure_store(
     executor: Executor,
     like: dict[str, Any] | None = None,
     replacement: str | None = None,
-    builder: Callable[..., Store] = partitioning.build_store,
+    builder: Callable[..., Store] | None = None,
 ) -> Store:
     """The store of `source`, at `store=` or in the cache. One that is still right is reused.
 
@@ -61,7 +61,9 @@ def ensure_store(
     """
     cache = stores_folder(config.cache)
     location = config.store or str(cache / partitioning.store_key(source, config, like))
-    build = partial(builder, source, config, location, executor, like=like)
+    build = partial(
+        builder or partitioning.build_store, source, config, location, executor, like=like
+    )
     if not (config.overwrite and Folder(location).exists(MANIFEST)):
         return build(overwrite=False)
     with suppress(UnreadableError):

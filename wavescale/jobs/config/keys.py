@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from wavescale.datasets.config import SOURCES, DataConfig
 from wavescale.jobs.config.schemas import FROM_STORE
-from wavescale.models.config import MODELS
+from wavescale.models.config import BUILT_IN
 
 PRESETS = Path(__file__).parent.with_name("presets")
 GROUPS: dict[str, Mapping[str, Any]] = {
     "data": SOURCES | {FROM_STORE: DataConfig(FROM_STORE)},
-    "model": MODELS,
+    "model": BUILT_IN,
 }
 """Keys whose value, as in `model=gsan`, chooses the config that holds the keys below them."""
 

@@ -30,11 +30,12 @@ MODELS: dict[str, ModelConfig] = {
     "gat": GatConfig(),
     "chebnet": ChebNetConfig(),
     "spectral": SpectralConfig(),
-    "ranker": RankerConfig(),
 }
+"""Those that predict the labels of nodes."""
+BUILT_IN = MODELS | {"ranker": RankerConfig()}
 
 
 def from_saved(saved: dict[str, Any]) -> ModelConfig:
     """The inverse of `ModelConfig.saved`."""
     name, keys = saved["name"], {key: value for key, value in saved.items() if key != "name"}
-    return OwnModelConfig(name, keys) if is_own_model(name) else replace(MODELS[name], **keys)
+    return OwnModelConfig(name, keys) if is_own_model(name) else replace(BUILT_IN[name], **keys)
