@@ -312,24 +312,18 @@ def test_bad_requests_are_explained(run, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["one type", "two types"])
 def test_a_gpu_agrees_with_the_cpu(tmp_path, kind):
-    graph = (
-        (pa.table(friendships(100, 5, 5)), None)
-        if kind == "one type"
-        else shop(purchases(80, 60, 8, 3))
-    )
-    metrics = {
-        device: train(
-            graph,
-            tmp_path / device,
-            f"device={device}",
-            f"cache={tmp_path}/{device}-cache",
-            "data.time_column=src",
-        )
-        for device in ("cpu", "cuda")
-    }
+    edges = friendships(100, 5, 5) if kind == "one type" else purchases(80, 90, 12, 3)
+    edges["at"] = np.random.default_rng(0).random(len(edges["src"]))  # Times need only one fold.
+    graph, metrics = (pa.table(edges), None) if kind == "one type" else shop(edges), {}
+    for device in ("cpu", "cuda"):
+        words = f"device={device}", f"cache={tmp_path}/{device}-cache", "data.time_column=at"
+        metrics[device] = train(graph, tmp_path / device, *words, "train.epochs=30")
     assert metrics["cuda"]["device"] == "cuda"
     assert metrics["cuda"]["test"] == pytest.approx(metrics["cpu"]["test"], abs=0.08)
-    scores = [predict(tmp_path / "cuda", tmp_path, f"device={own}")["score"] for own in metrics]
+    scores = [
+        predict(tmp_path / "cuda", tmp_path, f"device={own}", "top_k=30")["score"]
+        for own in metrics
+    ]
     np.testing.assert_allclose(*scores, atol=1e-3)
 
 

@@ -122,7 +122,7 @@ class Ranking:
         for turn in slices(len(pieces), _PIECES_A_THREAD * self.threads):
             responses = thread_map(respond, pieces[turn], self.threads)
             for (_, pairs), own in zip(pieces[turn], responses, strict=True):
-                with torch.inference_mode():
+                with torch.no_grad():
                     odds = self._module.log_odds(upload(torch.from_numpy(own), device))
                 scores[pairs] = odds.cpu().numpy()
         scores[self.index.unknown[tails]] = UNKNOWN_SCORE
