@@ -31,7 +31,8 @@ from wavescale.store import Store
 from wavescale.store.files import write_projection
 from wavescale.store.manifest import LinkEnd, Links, Manifest, listed_files
 
-_TRAINING_ROWS, _VALIDATION_ROWS, _MOST_TESTED = 16_384, 4_096, 100_000
+_TRAINING_ROWS, _VALIDATION_ROWS = 16_384, 4_096
+_TESTED_HEADS, _TESTED_EDGES = 100_000, 20_000
 _PAIRS_TO_SHARE_A_GRAPH = 200_000
 """From this many on, validation uses the graph without the first fold, which saves building one."""
 
@@ -107,9 +108,8 @@ class LinkPipeline(Pipeline):
         ]
 
     def _write_test(self) -> Any:
-        return to_score(self.source, TEST, _MOST_TESTED, self.source.seed).write(
-            self.attempt.folder
-        )
+        most = _TESTED_HEADS if self.source.first_tail else _TESTED_EDGES
+        return to_score(self.source, TEST, most, self.source.seed).write(self.attempt.folder)
 
     def _write_rows(self) -> Any:
         source, pairs, shards = self.source, self.source.pairs, list[Shard]()
