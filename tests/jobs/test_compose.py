@@ -92,3 +92,10 @@ def test_any_text_composes_or_is_a_user_error(key, text):
     with suppress(UserError):
         config = train_config("data=tables", "model=gsan", f"{key}={text}")
         assert json.loads(json.dumps(as_dict(config)))["model"]["name"] == "gsan"
+
+
+def test_a_store_alone_takes_no_task_but_link():
+    words = ["store=s", "run=r"]
+    assert compose(TrainCommandConfig, [*words, "data.task=link"]).model.name == "ranker"
+    with pytest.raises(UserError, match=r"data\.task needs a source"):
+        compose(TrainCommandConfig, [*words, "data.task=regression"])

@@ -105,7 +105,8 @@ def _take_groups(
     """The configs that `data=` and `model=` choose."""
     if any(map(given.get, ("add_nodes", "add_edges", "pairs"))) and given.get("data.name") is None:
         given["data.name"] = "tables"  # Its keys say how those files are read.
-    without_source = {"data.split", "data.normalize", "data.components", "data.task"}
+    without_source = {"data.split", "data.normalize", "data.components"}
+    without_source |= {"data.task"} if _text(given.get("data.task")) == LINK else set()
     if given.keys() & without_source and given.get("data.name") is None:
         given["data.name"] = FROM_STORE
     groups = {
