@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from wavescale.common.memory import Capacity
-from wavescale.common.spans import spans
+from wavescale.common.spans import slices
 from wavescale.datasets.compression.policy import COMPONENTS
 from wavescale.datasets.compression.source import CompressedSource, projected
 from wavescale.datasets.config import DataConfig
@@ -118,8 +118,8 @@ class LinkSource(Stacked):
 
     def _edges(self) -> Iterator[Edges]:
         keys, weights = self.pairs.keys, self.pairs.weights
-        for span in spans(len(keys), _PAIRS_AT_ONCE):
-            shown = self._shown(rows := slice(span.start, span.stop))
+        for rows in slices(len(keys), _PAIRS_AT_ONCE):
+            shown = self._shown(rows)
             own = None if weights is None else weights[rows][shown]
             yield Edges(*ends_of(keys[rows][shown]), own)
 
